@@ -1,0 +1,1 @@
+"""From logs to a published dataset: sources, stages, engines, quality and publishing."""

@@ -1,0 +1,52 @@
+"""The failures that users see. Each message gives the cause, then the remedy on a line of its own."""
+
+from collections.abc import Iterable
+from importlib import import_module
+from types import ModuleType
+
+
+class RlprepError(Exception):
+    """A failure that the command line reports without a traceback."""
+
+    exit_code = 3
+
+
+class GateError(RlprepError):
+    """The data failed a quality gate."""
+
+    exit_code = 1
+
+
+class InputError(RlprepError, ValueError):
+    """The usage, the spec or the input is wrong."""
+
+    exit_code = 2
+
+
+class RunError(RlprepError):
+    """The engine or the storage broke."""
+
+    exit_code = 3
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f'this needs the "{extra}" extra, and {error.name} is not installed.\n'
+            f'In a checkout of rlprep, run: pip install ".[{extra}]"'
+        ) from None
+
+
+def listing(names: Iterable[object], most: int = 20) -> str:
+    """Names for a message, cut short when there are many."""
+    texts = [str(name) for name in names]
+    return ", ".join(texts[:most]) + (f" and {len(texts) - most:,} more" if len(texts) > most else "")
+
+
+def excerpt(value: object, most: int = 60) -> str:
+    """A value from the data, quoted and short enough for a message."""
+    text = repr(value)
+    return text if len(text) <= most else text[: most - 3] + "..."

@@ -1,0 +1,123 @@
+"""The manifest: one numbered JSON file that names everything in a version of a dataset."""
+
+import json
+import re
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any
+
+from rlprep.errors import InputError, listing
+from rlprep.storage import Folder
+
+FORMAT_VERSION = 1
+VERSIONS = "_versions"
+LEDGER_IN = ("read", "carried_in")
+LEDGER_OUT = ("published", "closing", "duplicate", "no_next_state", "quarantined", "filtered", "carried_out")
+REWARD_LEDGER_OUT = ("joined", "duplicate", "late", "unmatched", "quarantined", "carried_out")
+
+
+@dataclass(frozen=True)
+class Shard:
+    """One Parquet file, which never changes. It has at least one row."""
+
+    table: str  # transitions or episodes, or one of the pipeline's own, such as quarantine
+    split: str
+    day: str | None
+    path: str  # below the dataset's folder
+    rows: int
+    bytes: int
+    checksum: str  # XXH3, 128 bits, in hex
+
+
+@dataclass(frozen=True)
+class Run:
+    """What one build counted. A dataset built by the day has one for each day."""
+
+    day: str | None
+    build_id: str
+    created: str
+    ledger: dict[str, int]
+    reward_ledger: dict[str, int] | None
+    quarantine: dict[str, int]  # rows by reason
+    endings: dict[str, int]  # episodes: terminated, truncated, and how many of those were unflagged
+    transitions: dict[str, int]  # by split, whichever tables were written
+    notices: list[str]
+    warnings: list[dict[str, str]] = field(default_factory=list)  # each with `check` and `message`
+    files: dict[str, str] = field(default_factory=dict)  # further files by purpose, such as `report`
+    state_in: str | None = None  # digests of what a day took over and handed on
+    state_out: str | None = None
+
+
+@dataclass(frozen=True)
+class Manifest:
+    version: int
+    build_id: str
+    spec: dict[str, Any]
+    inferred: dict[str, Any]  # what the spec left open: a `Layout`, as JSON
+    transform: str  # the path of features.json
+    features: list[str]  # in column order
+    action_kind: str  # discrete, features or open
+    actions: list[str]  # discrete: the names in id order; features: the names in column order
+    splits: list[str]  # also those that got no row
+    schemas: dict[str, str]  # by table: the Arrow schema, serialized, in base64
+    shards: list[Shard]  # by table, split and day, and within those in row order
+    runs: list[Run]  # in order of day
+    format_version: int = FORMAT_VERSION
+
+    @property
+    def latest(self) -> Run:
+        """The build that made this version."""
+        return next(run for run in self.runs if run.build_id == self.build_id)
+
+    def shards_of(self, table: str, split: str | None = None) -> list[Shard]:
+        return [shard for shard in self.shards if shard.table == table and split in (None, shard.split)]
+
+    def paths(self) -> set[str]:
+        """Every file that this version needs."""
+        further = (path for run in self.runs for path in run.files.values())
+        return {self.transform, *further, *(shard.path for shard in self.shards)}
+
+    def to_json(self) -> bytes:
+        return json.dumps(asdict(self), indent=1).encode()
+
+
+def manifest_path(version: int) -> str:
+    return f"{VERSIONS}/{version:08d}.json"
+
+
+def list_versions(folder: Folder) -> list[int]:
+    if folder.info().is_file:
+        return []
+    return [int(name[:8]) for name in folder.entries(VERSIONS) if re.fullmatch(r"\d{8}\.json", name)]
+
+
+def read_manifest(folder: Folder, version: int | None = None) -> Manifest:
+    """The given version, or the newest."""
+    versions = list_versions(folder)
+    if not versions:
+        raise InputError(f"{folder} holds no rlprep dataset.\nBuild one with: rlprep build --input LOGS --output DIR")
+    if version is not None and version not in versions:
+        raise InputError(f"{folder} has no version {version}. It keeps: {listing(versions)}.")
+    path = manifest_path(versions[-1] if version is None else version)
+    try:
+        stored = json.loads(folder.read(path))
+        written_as = stored["format_version"]
+        if written_as <= FORMAT_VERSION:
+            stored["shards"] = [_known(Shard, shard) for shard in stored["shards"]]
+            stored["runs"] = [_known(Run, run) for run in stored["runs"]]
+            manifest: Manifest = _known(Manifest, stored)
+            if not any(name.startswith("/") or ".." in name.split("/") for name in manifest.paths()):
+                return manifest
+            raise ValueError("it names a file outside the dataset")
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(
+            f"{folder}/{path} is damaged ({error}).\nRestore it, or delete it to fall back to the version before."
+        ) from None
+    raise InputError(
+        f"{folder}/{path} has format version {written_as}, and this rlprep reads up to {FORMAT_VERSION}.\n"
+        "Upgrade rlprep."
+    )
+
+
+def _known(kind: Any, stored: dict[str, Any]) -> Any:
+    """Keys that a later release added within this format are passed over."""
+    return kind(**{item.name: stored[item.name] for item in fields(kind) if item.name in stored})

@@ -1,0 +1,280 @@
+"""The spec: every choice that shapes a dataset. The descriptions here are the reference in docs/spec.md."""
+
+import os
+import re
+from datetime import UTC, date, datetime, timedelta
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+_MICROSECONDS = {"ms": 10**3, "s": 10**6, "m": 60 * 10**6, "h": 3600 * 10**6, "d": 86400 * 10**6, "w": 604800 * 10**6}
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def microseconds(value: str | datetime) -> int:
+    """The length of a duration such as 90s, or an instant's distance from 1970."""
+    if isinstance(value, datetime):
+        return (value - _EPOCH) // timedelta(microseconds=1)
+    parts = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?(ms|s|m|h|d|w)", value.strip().lower())
+    if not parts:
+        raise ValueError("write a duration as a number and one of ms, s, m, h, d, w, such as 90s or 7d")
+    return round(float(parts[1]) * _MICROSECONDS[parts[2]])
+
+
+def _duration(value: Any) -> str:
+    text = "0s" if value == 0 else str(value)
+    microseconds(text)
+    return text
+
+
+def _name(value: Any) -> Any:
+    """YAML reads the name 7 as a number, and true as a flag."""
+    return str(value).lower() if isinstance(value, int | float) else value
+
+
+def _path(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _lower(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _distinct(names: list[str]) -> list[str]:
+    if len(set(names)) < len(names):
+        raise ValueError("a name is listed twice")
+    return names
+
+
+def _midnight(value: Any) -> Any:
+    return datetime(value.year, value.month, value.day) if type(value) is date else value
+
+
+Duration = Annotated[str, BeforeValidator(_duration)]
+Name = Annotated[str, BeforeValidator(_name)]
+Names = Annotated[list[Name], BeforeValidator(_listed), AfterValidator(_distinct)]
+Location = Annotated[str, BeforeValidator(_path)]
+Instant = Annotated[datetime, BeforeValidator(_midnight), AfterValidator(lambda at: at.replace(tzinfo=at.tzinfo or UTC))]
+SplitName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_]+$")]
+Share = Annotated[float, Field(ge=0, le=1)]
+AnyCase = BeforeValidator(_lower)
+FeatureType = Annotated[
+    Literal[
+        "BINARY", "PROBABILITY", "CONTINUOUS", "BOXCOX", "ENUM", "QUANTILE",
+        "CONTINUOUS_ACTION", "DISCRETE_ACTION", "DO_NOT_PREPROCESS", "CLIP_LOG",
+    ],
+    BeforeValidator(lambda value: str(value).upper()),
+]  # fmt: skip
+WarningName = Literal[
+    "constant_reward", "no_terminals", "unused_action", "deterministic_policy", "low_ess",
+    "miscalibrated_propensity", "reward_leak", "empty_split", "drift", "carry_growth",
+]  # fmt: skip
+
+
+def _key(default: Any, description: str, **rules: Any) -> Any:
+    return Field(default=default, description=description, **rules)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, serialize_by_alias=True)
+
+
+class Input(Section):
+    path: Location | list[Location] | None = _key(None, "A file, folder, glob or list of them.")
+    format: Annotated[str, AnyCase] = _key("auto", "`auto` goes by the files' names.")
+    where: dict[Name, Annotated[list[Any], BeforeValidator(_listed)]] = _key(
+        {}, "`column: [values]`. Other rows are `filtered` before any rule."
+    )
+    separator: str | None = _key(None, "What parts CSV cells; found from the header if null.", pattern=r"^[\x01-\x7f]$")
+    decimal: Literal[".", ","] | None = _key(None, "The decimal mark of numbers written as text; found if null.")
+    day_first: bool | None = _key(None, "Whether 01/02/2026 is in February. If null, such a date is an error.")
+    timezone: str = _key("UTC", "The zone of times that name none, such as `Europe/Paris`.")
+    split_files: bool = _key(True, "Whether a large text file is shared among tasks.")
+
+
+class Output(Section):
+    path: Location | None = _key(None, "The dataset's folder.")
+    tables: Annotated[list[Literal["transitions", "episodes"]], BeforeValidator(_listed)] = _key(
+        ["transitions"], "`transitions`, `episodes` or both.", min_length=1
+    )
+    shard_rows: int | None = _key(None, "Rows per shard, roughly. If null, it follows the size of a row.", ge=1)
+    keep_versions: int = _key(3, "How many versions stay readable.", ge=2)
+
+
+class Columns(Section):
+    mdp_id: Name | Names | None = _key("mdp_id", "The episode's id, or a list of columns. Null: a bandit log.")
+    sequence_number: Name | None = _key(
+        "sequence_number", "An integer or a time. Null: a bandit log with an id for each decision."
+    )
+    state_features: Name | Names | None = _key(
+        "state_features", "A map, struct or vector, or a list or glob of columns. Null: none."
+    )
+    action: Name | Names = _key("action", "A string or integer is discrete. A map, vector, float or list is features.")
+    reward: Name | dict[Name, float] | None = _key("reward", "A column, or `{column: weight}`. Null: demonstrations.")
+    action_probability: Name | None = _key("action_probability", "The logging policy's propensity.")
+    possible_actions: Name | None = _key("possible_actions", "The actions allowed, or the candidates.")
+    terminated: Name | None = _key("terminated", "Set where the episode truly ended.")
+    truncated: Name | None = _key("truncated", "Set where the episode was cut short.")
+    discount: Name | None = _key("discount", "Multiplies `gamma` on leaving the step.")
+    next_state_features: Name | Names | None = _key("next_state_features", "The state that the step led to.")
+    timestamp: Name | None = _key("timestamp", "When the step happened.")
+    metrics: Name | None = _key("metrics", "Named numbers, carried along.")
+    info: Name | None = _key("info", "Anything, carried along as JSON.")
+    next_action: Name | Names | None = _key("next_action", "Joined logs only.")
+    possible_next_actions: Name | None = _key("possible_next_actions", "Joined logs only.")
+    time_diff: Name | None = _key("time_diff", "Joined logs only.")
+    reward_timeline: Name | None = _key("reward_timeline", "Joined logs only: steps ahead to reward.")
+    observations: Names = _key([], "Tensors, images or text, carried as they are, each with `next_<name>`.")
+    keep: Names = _key([], "Columns carried as they are.")
+    types: dict[Name, Literal["string", "int64", "float64", "bool", "json"]] = _key(
+        {}, "The type of a carried column, where the sample misleads."
+    )
+
+
+class Actions(Section):
+    names: Names | None = _key(None, "The discrete actions, in id order.")
+    masks: bool = _key(False, "Possible actions are logged as 0/1 masks.")
+    open: bool = _key(False, "A catalogue or free text: actions stay as logged, with no ids.")
+    kind: Annotated[Literal["auto", "discrete", "features"], AnyCase] = _key("auto", "`auto` goes by the column's type.")
+
+
+class Episodes(Section):
+    unflagged: Annotated[Literal["auto", "terminated", "truncated"], AnyCase] = _key(
+        "auto", "How an episode with no end flag ended. `auto`: truncated if the log has a flag column."
+    )
+    on_conflict: Annotated[Literal["quarantine", "latest"], AnyCase] = _key(
+        "quarantine", "For rows with one id and number that differ. `latest` goes by `timestamp`."
+    )
+    joined: bool = _key(False, "Rows already are transitions.")
+    continuing: bool = _key(False, "Ids such as users, which never end. Needs `returns.horizon`.")
+    max_steps: int | None = _key(None, "Longer episodes are `filtered`.", ge=1)
+    time_limit: int | None = _key(None, "Steps per episode, for flat arrays that mark no time-outs.", ge=1)
+    idle_timeout: Duration | None = _key(None, "With `--date`: how long a silent episode stays open.")
+    grace: Duration = _key("0s", "With `--date`: how long an ended episode waits for delayed rows.")
+    memory: Duration = _key("7d", "With `--date`: how long published ids are remembered.")
+
+
+class Returns(Section):
+    gamma: Share = _key(0.99, "The discount for one step or tick.")
+    n_step: int = _key(1, "Steps that a row covers.", ge=1, le=10**9)
+    horizon: int | None = _key(None, "`episode_value` sums rewards less than this many ticks ahead.", ge=1, le=10**15)
+    clock: Annotated[Literal["steps", "sequence_number"], AnyCase] = _key("steps", "What a tick is counted in.")
+    tick: Annotated[int, Field(ge=1, le=10**15)] | Duration | None = _key(
+        None, "One tick of `sequence_number`: a duration if it is a time, else an integer."
+    )
+
+
+class RewardColumns(Section):
+    mdp_id: Name | Names | None = _key(None, "If null, as in the main log.")
+    sequence_number: Name | None = _key(None, "If left out, as in the main log, where the reward log has it.")
+    timestamp: Name | None = _key(None, "If null, as in the main log.")
+    reward: float | str | None = _key(None, "A column, or a number that each row is worth.")
+
+
+class Rewards(Section):
+    path: Location | list[Location] | None = _key(None, "A separate log of rewards.")
+    columns: RewardColumns = RewardColumns()
+    window: Duration | None = _key(None, "How long after its step a reward still counts. Null: no limit.")
+    default: float = _key(0, "The reward of a step with no match.")
+    combine: Annotated[Literal["sum", "max", "first", "last"], AnyCase] = _key("sum", "For several matches.")
+
+
+class Features(Section):
+    names: Names | None = _key(None, "The state features to use, in column order.")
+    normalize: bool | Literal["states"] = _key(False, "`states` leaves feature actions raw.")
+    types: dict[Name, FeatureType] = _key({}, "`name: TYPE`, in place of the type that would be detected.")
+    from_: Location | None = _key(None, "A dataset, a features.json or ReAgent's normalization JSON.", alias="from")
+
+
+class Splits(Section):
+    by: Name = _key("mdp_id", "Episodes with one value in this column share a split.")
+    fractions: dict[SplitName, Share] = _key({"train": 1}, "Each split's share. They sum to 1.")
+    time: dict[SplitName, Instant] = _key({}, "`split: start`, in place of fractions. `train` comes before them.")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if abs(sum(self.fractions.values()) - 1) > 1e-6:
+            raise ValueError(f"the fractions sum to {sum(self.fractions.values()):g}; make them sum to 1")
+        if not self.fractions.get("train"):
+            raise ValueError("the fractions need a split named train, on which features are fitted")
+        if "all" in (name.lower() for name in (*self.fractions, *self.time)):
+            raise ValueError('Hugging Face reserves the split name "all"; choose another')
+        if self.time and (len(self.fractions) > 1 or self.by != "mdp_id"):
+            raise ValueError("give either time, or by and fractions")
+        if "train" in self.time or len(set(self.time.values())) < len(self.time):
+            raise ValueError("under time, give each split but train a start of its own")
+        return self
+
+
+class Checks(Section):
+    enabled: bool = _key(True, "False skips the expectation suite, the warnings and the report.")
+    max_quarantined: Share = _key(0.01, "The share of rows that may be quarantined.")
+    max_unmatched: Share = _key(0.5, "The share of a reward log that may have no step.")
+    allow_empty: bool = _key(False, "With `--date`: a day may have no rows.")
+    suite: Location | None = _key(None, "A Great Expectations suite, as JSON, run on every shard.")
+    promote: Annotated[list[WarningName], BeforeValidator(_listed)] = _key([], "Warnings that fail the build.")
+
+
+class About(Section):
+    description: str | None = _key(None, "For the dataset card and exports.")
+    homepage: str | None = _key(None, "Likewise.")
+    citation: str | None = _key(None, "Likewise.")
+    license: str | None = _key(None, "Likewise.")
+    supervised_keys: tuple[Name, Name] | None = _key(None, "The input and the target, for supervised use.")
+
+
+class Expected(Section):
+    shape: list[int | None] | None = _key(None, "Of one step's value; null stands for any length.")
+    dtype: str | None = _key(None, "A NumPy name such as `float32`, or `string`.")
+
+
+class Spec(Section):
+    """What to read, how to interpret it and where to publish it."""
+
+    input: Input = Input()
+    output: Output = Output()
+    columns: Columns = Columns()
+    actions: Actions = Actions()
+    episodes: Episodes = Episodes()
+    returns: Returns = Returns()
+    rewards: Rewards = Rewards()
+    features: Features = Features()
+    splits: Splits = Splits()
+    checks: Checks = Checks()
+    about: About = About()
+    expect: dict[Name, Expected] = _key({}, "`column: {shape, dtype}`, checked on every row as it was logged.")
+    seed: int = _key(0, "Fixes the shuffle and the splits.", ge=0, lt=2**63)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_empty_sections(cls, given: Any) -> Any:
+        """A YAML section with all of its keys commented out reads as null."""
+        if not isinstance(given, dict):
+            return given
+        return {key: value for key, value in given.items() if value is not None or key not in cls.model_fields}
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        episodes, actions, returns = self.episodes, self.actions, self.returns
+        clashes = {
+            "episodes.joined rows cover one step; remove returns.n_step": episodes.joined and returns.n_step > 1,
+            "episodes.continuing needs returns.horizon": episodes.continuing and returns.horizon is None,
+            "give either episodes.continuing or episodes.joined": episodes.continuing and episodes.joined,
+            "returns.tick needs returns.clock: sequence_number": returns.tick and returns.clock == "steps",
+            "returns.tick must be longer than 0": isinstance(returns.tick, str) and not microseconds(returns.tick),
+            "actions.open has no ids; remove actions.names, masks and kind": actions.open
+            and (actions.names or actions.masks or actions.kind != "auto"),
+            "actions.names and actions.masks are for discrete actions": actions.kind == "features"
+            and (actions.names or actions.masks),
+            "features.from fixes the names and types; remove features.names and features.types": self.features.from_
+            and (self.features.names or self.features.types),
+            "rewards.path needs an id to join by; set columns.mdp_id": self.rewards.path and not self.columns.mdp_id,
+        }
+        for message, holds in clashes.items():
+            if holds:
+                raise ValueError(message)
+        return self

@@ -1,0 +1,54 @@
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+# These folders sit at the top of the repository and install below `rlprep`.
+FOLDERS = ("jobs", "pipelines", "schemas")
+LINKS = [pattern for folder in FOLDERS for pattern in (f"rlprep.{folder}", f"rlprep.{folder}.*")]
+PACKAGES = find_packages(include=["rlprep", "rlprep.*"], exclude=LINKS) + [
+    f"rlprep.{name}" for name in find_packages(include=[f"{folder}*" for folder in FOLDERS])
+]
+
+EXTRAS = {
+    # Without grpcio-status beside pyspark, importing Great Expectations ends the process.
+    "spark": ["pyspark>=4.0", "grpcio-status"],
+    "beam": ["apache-beam>=2.70"],
+    "torch": ["torch>=2.2"],
+    "hf": ["datasets>=3.6"],
+}
+EXTRAS["all"] = sorted({package for packages in EXTRAS.values() for package in packages})
+EXTRAS["test"] = [*EXTRAS["all"], "build", "duckdb", "hypothesis", "pytest", "pytest-xdist"]
+EXTRAS["lint"] = ["import-linter", "mypy", "ruff", "types-python-dateutil", "types-PyYAML"]
+EXTRAS["bench"] = [*EXTRAS["spark"], *EXTRAS["hf"], "duckdb", "polars", "psutil"]
+
+setup(
+    name="rlprep",
+    version="0.1.0",
+    description="Turn raw logs of decisions into training data for offline RL, imitation and bandits",
+    long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="Apache-2.0",
+    python_requires=">=3.11",
+    packages=PACKAGES,
+    package_dir={f"rlprep.{folder}": folder for folder in FOLDERS},
+    package_data={"": ["py.typed", "*.jinja", "*.css"]},
+    install_requires=[
+        "great-expectations>=1.25,<2",
+        "jinja2>=3.1",
+        "jsonpickle>=4",
+        "loky>=3.5",
+        "matplotlib>=3.8",
+        "numpy>=2.0",
+        "orjson>=3.10",
+        "pyarrow>=23",
+        "pydantic>=2.7",
+        "python-dateutil>=2.9",
+        "pyyaml>=6",
+        "rich>=13",
+        "scipy>=1.13",
+        "typer>=0.16",
+        "xxhash>=3",
+    ],
+    extras_require=EXTRAS,
+    entry_points={"console_scripts": ["rlprep = rlprep.jobs.cli:main"]},
+)
