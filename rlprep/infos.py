@@ -68,7 +68,8 @@ def _flatten(value: Any) -> Any:
     if value is np.ndarray or value is np.dtype:
         return {"py/type": f"numpy.{value.__name__}"}
     if kind is np.ndarray or isinstance(value, np.generic | np.dtype):
-        maker, *rest = (np.asarray(value, order="C") if kind is np.ndarray else value).__reduce__()
+        recipe: Any = (np.asarray(value, order="C") if kind is np.ndarray else value).__reduce__()
+        maker, *rest = recipe
         name = _flatten(maker) if maker is np.dtype else {"py/function": f"{maker.__module__}.{maker.__name__}"}
         return {"py/reduce": [name, *map(_flatten, rest)]}
     raise _NotPlainError

@@ -1,0 +1,97 @@
+"""The forms in which actions and their candidates reach a model."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, NoReturn, TypedDict
+
+import numpy as np
+
+from rlprep.errors import InputError
+from rlprep.loader.batch import Batch
+from rlprep.loader.columns import Columns, Ragged, as_lists, finish, length_mask, pad
+from rlprep.loader.order import whole_number
+from rlprep.schemas.manifest import Manifest
+
+_CANDIDATES = ("possible_actions", "possible_next_actions")
+
+
+class ActionOptions(TypedDict, total=False):
+    one_hot_action: bool
+    candidates: Literal["padded", "flat", "lists"]
+    width: int | None
+    next_pairs: bool
+
+
+class FlatBatch(Batch):
+    """Its candidates lie end to end, so its columns do not share their first axis."""
+
+    def __len__(self) -> int:
+        return len(next(self[key] for name in _CANDIDATES if (key := f"{name}_lengths") in self))
+
+    def _by_row(self) -> NoReturn:
+        raise InputError('rows cannot be picked from a batch with flat candidates.\nUse candidates="padded".')
+
+
+@dataclass(frozen=True)
+class ActionForm:
+    """Called on taken rows, it gives the batch."""
+
+    one_hot: int  # the number of actions; 0: leave the ids
+    candidates: str
+    width: int | None
+    next_pairs: bool
+
+    @classmethod
+    def choose(
+        cls,
+        manifest: Manifest,
+        names: list[str],
+        one_hot_action: bool = False,
+        candidates: str | None = None,
+        width: int | None = None,
+        next_pairs: bool = False,
+    ) -> "ActionForm":
+        kind = manifest.action_kind
+        form = candidates or ("lists" if kind == "open" and width is None else "padded")
+        if form not in ("padded", "flat", "lists"):
+            raise InputError(f'candidates is {form!r}.\nChoose "padded", "flat" or "lists".')
+        if one_hot_action and kind != "discrete":
+            raise InputError(f"one_hot_action needs discrete actions, and these are {kind!r}.\nLeave it out.")
+        if (candidates or width is not None) and not set(_CANDIDATES) & set(names):
+            raise InputError("candidates and width need the column possible_actions.\nInclude it, or leave them out.")
+        if width is not None and form != "padded":
+            raise InputError(f"candidates={form!r} has no width.\nLeave one of the two out.")
+        if next_pairs and not (kind == "features" and {"next_state_features", "possible_next_actions"} <= set(names)):
+            raise InputError(
+                "next_pairs needs feature actions, next_state_features and possible_next_actions.\n"
+                "Include those columns, or leave it out."
+            )
+        width = None if width is None else whole_number("width", width, 1)
+        return cls(len(manifest.actions) if one_hot_action else 0, form, width, next_pairs)
+
+    def __call__(self, columns: Columns) -> Batch:
+        shaped: dict[str, Any] = {}
+        for name, column in columns.items():
+            if name.removesuffix("_presence") in _CANDIDATES:
+                shaped.update(self._shape(name, column))
+            elif self.one_hot and name in ("action", "next_action"):
+                shaped[name] = (column[:, None] == np.arange(self.one_hot)).astype(np.float32)
+            else:
+                shaped[name] = finish(column)
+        if self.next_pairs:
+            offered = columns["possible_next_actions"]
+            states = np.repeat(columns["next_state_features"], offered.lengths, axis=0)
+            pairs = Ragged(np.hstack([states, offered.values]), offered.starts, offered.lengths, offered.is_null)
+            shaped.update(self._shape("next_pairs", pairs))
+        return (FlatBatch if self.candidates == "flat" else Batch)._of(shaped)
+
+    def _shape(self, name: str, column: Ragged) -> dict[str, Any]:
+        values, lengths = finish(column.values), column.lengths
+        if self.candidates == "lists":
+            return {name: as_lists(values, lengths, column.is_null)}
+        if self.candidates == "flat":
+            return {name: values} | ({f"{name}_lengths": lengths} if name in _CANDIDATES else {})
+        widest = int(lengths.max(initial=1))  # a max over candidates needs one place, even if it is masked
+        if self.width and widest > self.width:
+            raise InputError(f"a row has {widest} {name}, but width is {self.width}.\nRaise width, or leave it out.")
+        mask = length_mask(lengths, self.width or widest)
+        return {name: pad(values, mask)} | ({f"{name}_mask": mask} if name in _CANDIDATES else {})

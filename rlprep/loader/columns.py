@@ -1,0 +1,139 @@
+"""Arrow columns as NumPy arrays, in a form from which rows are cheap to pick."""
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from rlprep.loader.batch import Batch, objects
+
+Column: TypeAlias = "np.ndarray | Ragged | Columns"
+Columns: TypeAlias = dict[str, Any]  # of Column: a table, or a struct
+
+
+@dataclass(frozen=True)
+class Ragged:
+    """Row i is values[starts[i] : starts[i] + lengths[i]]. After `take`, the rows lie end to end in `values`."""
+
+    values: Any  # a Column
+    starts: np.ndarray
+    lengths: np.ndarray
+    is_null: np.ndarray
+
+
+def from_arrow(array: pa.Array) -> Column:
+    kind = array.type
+    if isinstance(kind, pa.FixedShapeTensorType) and not kind.permutation:
+        return np.reshape(from_arrow(array.storage), (len(array), *kind.shape))  # type: ignore[arg-type]
+    if isinstance(kind, pa.BaseExtensionType):
+        return from_arrow(array.storage)
+    if pa.types.is_dictionary(kind):
+        return from_arrow(array.dictionary_decode())
+    if pa.types.is_struct(kind):
+        return {field.name: from_arrow(child) for field, child in zip(kind, array.flatten(), strict=True)}
+    if pa.types.is_fixed_size_list(kind):
+        size = kind.list_size
+        values = from_arrow(array.values.slice(array.offset * size, len(array) * size))
+        if isinstance(values, np.ndarray):
+            return values.reshape(len(array), size, *values.shape[1:])
+        return Ragged(values, np.arange(len(array)) * size, np.full(len(array), size), _nulls(array))
+    if isinstance(array, pa.ListArray | pa.LargeListArray):
+        offsets = _plain(array.offsets).astype(np.int64)
+        return Ragged(from_arrow(array.values), offsets[:-1], np.diff(offsets), _nulls(array))
+    if array.null_count and (pa.types.is_integer(kind) or pa.types.is_boolean(kind)):
+        return objects(array.to_pylist())  # as floats with NaN, large ids would be rounded
+    return _plain(array)
+
+
+def _plain(array: pa.Array) -> np.ndarray:
+    if pa.types.is_boolean(array.type):
+        return _bits(array, 1)
+    return array.to_numpy(zero_copy_only=False)
+
+
+def _nulls(array: pa.Array) -> np.ndarray:
+    return ~_bits(array, 0) if array.null_count else np.zeros(len(array), bool)
+
+
+def _bits(array: pa.Array, buffer: int) -> np.ndarray:
+    """Many times faster than Arrow's own unpacking."""
+    packed = np.frombuffer(array.buffers()[buffer] or b"", np.uint8)
+    return np.unpackbits(packed, count=array.offset + len(array), bitorder="little")[array.offset :].view(bool)
+
+
+def take(column: Any, rows: np.ndarray) -> Any:
+    """A copy of these rows, which keeps nothing else of the column alive."""
+    if isinstance(column, np.ndarray):
+        return column.take(rows, axis=0)
+    if isinstance(column, dict):
+        return {name: take(child, rows) for name, child in column.items()}
+    lengths = column.lengths[rows]
+    starts = np.cumsum(lengths) - lengths
+    places = np.repeat(column.starts[rows] - starts, lengths) + np.arange(lengths.sum())
+    return Ragged(take(column.values, places), starts, lengths, column.is_null[rows])
+
+
+def concatenate(parts: list[Any]) -> Any:
+    """Uses up parts that are dicts, so that only one column at a time is held twice."""
+    first = parts[0]
+    if len(parts) == 1:
+        return first
+    if isinstance(first, np.ndarray):
+        return np.concatenate(parts)
+    if isinstance(first, dict):
+        return {name: concatenate([part.pop(name) for part in parts]) for name in list(first)}
+    shifts = np.cumsum([0, *(_count(part.values) for part in parts[:-1])])
+    return Ragged(
+        concatenate([part.values for part in parts]),
+        np.concatenate([part.starts + shift for part, shift in zip(parts, shifts, strict=True)]),
+        np.concatenate([part.lengths for part in parts]),
+        np.concatenate([part.is_null for part in parts]),
+    )
+
+
+def _count(column: Any) -> int:
+    if isinstance(column, dict):
+        return _count(next(iter(column.values())))
+    return len(column.lengths if isinstance(column, Ragged) else column)
+
+
+def finish(column: Any) -> Any:
+    """Taken rows as the user gets them. Lists of numbers are stacked if they all have one length."""
+    if isinstance(column, np.ndarray):
+        return column
+    if isinstance(column, dict):
+        return Batch._of({name: finish(child) for name, child in column.items()})
+    if isinstance(column.values, dict):
+        return finish({name: replace(column, values=child) for name, child in column.values.items()})
+    values, lengths = finish(column.values), column.lengths
+    is_numeric = isinstance(values, np.ndarray) and values.dtype != object
+    if is_numeric and len(lengths) and (lengths == lengths[0]).all() and not column.is_null.any():
+        return values.reshape(len(lengths), lengths[0], *values.shape[1:])
+    return as_lists(values, lengths, column.is_null)
+
+
+def as_lists(values: Any, lengths: np.ndarray, is_null: np.ndarray | None = None) -> Any:
+    """Rows laid end to end, as one entry each: an array of numbers, or a list of anything else."""
+    if isinstance(values, Batch):
+        return Batch._of({name: as_lists(child, lengths, is_null) for name, child in values.items()})
+    items = values.tolist() if values.dtype == object else values
+    rows = objects([items[start:stop] for start, stop in pairwise([0, *np.cumsum(lengths).tolist()])])
+    if is_null is not None:
+        rows[is_null] = None
+    return rows
+
+
+def length_mask(lengths: np.ndarray, width: int) -> np.ndarray:
+    return np.arange(width) < lengths[:, None]
+
+
+def pad(values: Any, mask: np.ndarray) -> Any:
+    """Rows laid end to end, spread over the true places of `mask`. The rest is 0, or None among objects."""
+    if isinstance(values, Batch):
+        return Batch._of({name: pad(child, mask) for name, child in values.items()})
+    shape = mask.shape + values.shape[1:]
+    padded = np.full(shape, None) if values.dtype == object else np.zeros(shape, values.dtype)
+    padded[mask] = values
+    return padded

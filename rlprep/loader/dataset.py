@@ -1,0 +1,130 @@
+"""One split of one version of a dataset."""
+
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Unpack
+
+import pyarrow as pa
+
+from rlprep.errors import InputError, listing, require
+from rlprep.loader.actions import ActionForm, ActionOptions
+from rlprep.loader.batch import Batch
+from rlprep.loader.batches import Batches, Rows
+from rlprep.loader.days import Days, choose_days
+from rlprep.loader.episodes import Episodes
+from rlprep.loader.order import Order, OrderOptions, draw, whole_number
+from rlprep.loader.table import Table
+from rlprep.schemas.manifest import Manifest, read_manifest
+from rlprep.schemas.tables import decode_schema
+from rlprep.storage import Folder
+
+if TYPE_CHECKING:
+    from rlprep.loader.torch_dataset import TorchDataset
+
+
+class BatchOptions(OrderOptions, ActionOptions, total=False):
+    """docs/loader.md describes each."""
+
+    columns: Sequence[str] | None
+    limit: int | None
+    days: Days | None
+
+
+def load(
+    path: str | os.PathLike[str], split: str = "train", *, version: int | None = None, days: Days | None = None
+) -> "Dataset":
+    """Open the newest version, or the one given. Later builds do not change what this reads."""
+    folder = Folder(path)
+    manifest = read_manifest(folder, version)
+    if split not in manifest.splits:
+        raise InputError(f"{folder} has no split {split!r}.\nChoose among: {listing(manifest.splits)}.")
+    built = [run.day for run in manifest.runs]
+    return Dataset(folder, manifest, split, built if days is None else choose_days(days, built))
+
+
+class Dataset:
+    def __init__(self, folder: Folder, manifest: Manifest, split: str, days: list[str | None]) -> None:
+        self._folder, self._manifest, self._split, self._days = folder, manifest, split, days
+        self._tables: dict[tuple[str, frozenset[str | None]], Table] = {}
+
+    def __repr__(self) -> str:
+        return f"<{self._folder}, version {self.version}, split {self._split}: {len(self):,} transitions>"
+
+    def __len__(self) -> int:
+        """Transitions, whichever tables were written."""
+        return sum(run.transitions.get(self._split, 0) for run in self._manifest.runs if run.day in self._days)
+
+    @property
+    def version(self) -> int:
+        return self._manifest.version
+
+    @property
+    def features(self) -> list[str]:
+        """The names of the columns of `state_features`."""
+        return list(self._manifest.features)
+
+    @property
+    def actions(self) -> list[str]:
+        """Discrete actions in id order, or the names of the columns of a feature action."""
+        return list(self._manifest.actions)
+
+    def batches(self, batch_size: int, **options: Unpack[BatchOptions]) -> Batches:
+        """Every transition once per epoch across all ranks, in an order fixed by `seed` and `epoch`.
+
+        Order: shuffle=True, seed=0, epoch=0, repeat=1, rank=0, world_size=1, drop_last=False, even=False.
+        Selection: columns, limit, days. Actions: one_hot_action, candidates, width, next_pairs.
+        """
+        return Batches(*self._plan(batch_size, dict(options)))
+
+    def torch(self, batch_size: int, **options: Unpack[BatchOptions]) -> "TorchDataset":
+        """`batches` as tensors, for `DataLoader(batch_size=None)`. The rank defaults to torch.distributed's."""
+        require("torch", "torch")
+        from rlprep.loader.torch_dataset import TorchDataset, process_group
+
+        place = {} if options.keys() & {"rank", "world_size"} else process_group()
+        return TorchDataset(*self._plan(batch_size, {**place, **options}))
+
+    def sample(
+        self, n: int, seed: int | None = None, *, columns: Sequence[str] | None = None, **form: Unpack[ActionOptions]
+    ) -> Batch:
+        """`n` transitions, drawn with replacement."""
+        table = self._table("transitions")
+        names = table.names(columns)
+        return ActionForm.choose(self._manifest, names, **form)(table.take(draw(n, seed, len(table)), names))
+
+    def episodes(self, *, limit: int | None = None, days: Days | None = None, trust: bool = False) -> Episodes:
+        """With `trust`, infos are restored in full, which runs whatever code they name."""
+        return Episodes(self._table("episodes", days, limit), self._manifest, trust)
+
+    def to_arrow(self, columns: Sequence[str] | None = None) -> pa.Table:
+        """The transitions in memory, in stored order."""
+        return self._table("transitions").to_arrow(columns)
+
+    def to_hf(self, columns: Sequence[str] | None = None) -> Any:
+        """The transitions as a Hugging Face `Dataset` in memory, in stored order."""
+        return self._table("transitions").to_hf(columns)
+
+    def _plan(self, batch_size: int, options: dict[str, Any]) -> tuple[Rows, Order]:
+        if unknown := sorted(options.keys() - BatchOptions.__optional_keys__):
+            known = listing(sorted(BatchOptions.__optional_keys__))
+            raise TypeError(f"there is no option {unknown[0]!r}.\nChoose among: {known}.")
+        order = Order(batch_size, **{key: options[key] for key in options.keys() & OrderOptions.__optional_keys__})
+        table = self._table("transitions", options.get("days"), options.get("limit"))
+        names = table.names(options.get("columns"))
+        form = {key: options[key] for key in options.keys() & ActionOptions.__optional_keys__}
+        return Rows(table, names, ActionForm.choose(self._manifest, names, **form)), order
+
+    def _table(self, name: str, days: Days | None = None, limit: int | None = None) -> Table:
+        if name not in self._manifest.schemas:
+            raise InputError(
+                f"{self._folder} has no {name} table.\nBuild it with output.tables: [transitions, episodes]."
+            )
+        chosen = frozenset(self._days if days is None else choose_days(days, self._days))
+        if (name, chosen) not in self._tables:
+            shards = [shard for shard in self._manifest.shards_of(name, self._split) if shard.day in chosen]
+            schema = decode_schema(self._manifest.schemas[name])
+            # Only the latest choice of days is kept, since each may hold its rows in memory.
+            self._tables = {key: table for key, table in self._tables.items() if key[0] != name}
+            self._tables[name, chosen] = Table.open(self._folder, self.version, schema, shards)
+        table = self._tables[name, chosen]
+        return table if limit is None else table.sliced(slice(whole_number("limit", limit, 0)))

@@ -1,0 +1,125 @@
+"""The episodes table: one episode at a time, or in batches."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, Unpack, overload
+
+import numpy as np
+
+from rlprep.loader.actions import ActionForm
+from rlprep.loader.batch import Batch
+from rlprep.loader.batches import Batches, Rows
+from rlprep.loader.columns import Columns, take
+from rlprep.loader.order import Order, OrderOptions, draw, whole_number
+from rlprep.loader.steps import StepForm
+from rlprep.loader.table import Table
+from rlprep.loader.trajectory import Trajectory, to_trajectory
+from rlprep.loader.windows import Windows
+from rlprep.schemas.manifest import Manifest
+
+_MASKS = {"step_mask", "state_mask"}
+
+
+class Episodes(Sequence[Trajectory]):
+    """Episodes in stored order, read when they are asked for."""
+
+    def __init__(self, table: Table, manifest: Manifest, trust: bool) -> None:
+        self._table, self._manifest, self._trust = table, manifest, trust
+        self._observations = list(manifest.inferred["observations"])
+        self._states = frozenset({"state_features", "state_features_presence", "raw_state_features"}).union(
+            self._observations
+        )
+        self._last_read: tuple[int, Columns] = (-1, {})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Episodes, (self._table, self._manifest, self._trust)
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} episodes of {self._table.folder}>"
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    @overload
+    def __getitem__(self, index: int) -> Trajectory: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> "Episodes": ...
+
+    def __getitem__(self, index: int | slice) -> "Trajectory | Episodes":
+        if isinstance(index, slice):
+            return Episodes(self._table.sliced(index), self._manifest, self._trust)
+        if not -len(self) <= index < len(self):
+            raise IndexError(f"there is no episode {index} among {len(self):,}")
+        names, form = self._form(None, padded=False, one_hot_action=False)
+        episode = form(self._read(range(len(self))[index], names))[0]
+        return to_trajectory(episode, self._observations, self._trust)
+
+    @cached_property
+    def dataset(self) -> Any:
+        """These episodes as a Hugging Face `Dataset` in memory, with the stored columns."""
+        return self._table.to_hf()
+
+    def batches(
+        self,
+        batch_size: int,
+        *,
+        padded: bool = False,
+        columns: Sequence[str] | None = None,
+        one_hot_action: bool = False,
+        **order: Unpack[OrderOptions],
+    ) -> Batches:
+        """Whole episodes, each column with one entry for each, or padded to the longest with `step_mask`."""
+        names, form = self._form(columns, padded, one_hot_action)
+        return Batches(Rows(self._table, names, form), Order(batch_size, **order))
+
+    def sample(
+        self,
+        n: int,
+        seed: int | None = None,
+        *,
+        padded: bool = False,
+        columns: Sequence[str] | None = None,
+        one_hot_action: bool = False,
+    ) -> Batch:
+        """`n` whole episodes, drawn with replacement."""
+        names, form = self._form(columns, padded, one_hot_action)
+        return form(self._table.take(draw(n, seed, len(self)), names))
+
+    def windows(
+        self,
+        batch_size: int,
+        *,
+        length: int,
+        stride: int = 1,
+        drop_short: bool = False,
+        columns: Sequence[str] | None = None,
+        one_hot_action: bool = False,
+        **order: Unpack[OrderOptions],
+    ) -> Batches:
+        """Runs of `length` steps within one episode. One that the end cuts short is padded, unless `drop_short`."""
+        length, stride = whole_number("length", length, 1), whole_number("stride", stride, 1)
+        if columns is None:
+            columns = [name for name in self._table.schema.names if name != "total_reward"]
+        names, form = self._form(columns, True, one_hot_action, length)
+        form.check(names, {"window_start"})
+        windows = Windows(self._table, names, form, self._states, length, stride, drop_short)
+        return Batches(windows, Order(batch_size, **order))
+
+    def _form(
+        self, columns: Sequence[str] | None, padded: bool, one_hot_action: bool, steps: int | None = None
+    ) -> tuple[list[str], StepForm]:
+        names = list(dict.fromkeys([*self._table.names(columns), "length"]))
+        form = StepForm(ActionForm.choose(self._manifest, names, one_hot_action), self._states, padded, steps)
+        form.check(names, _MASKS if padded else set())
+        return names, form
+
+    def _read(self, row: int, names: list[str]) -> Columns:
+        if self._table.is_small:
+            return self._table.take(np.array([row]), names)
+        number = int(np.searchsorted(self._table.edges, row, side="right")) - 1
+        held, group = self._last_read
+        if held != number:
+            group = self._table.read([number], names)
+            self._last_read = number, group
+        return take(group, np.array([row - self._table.edges[number]]))

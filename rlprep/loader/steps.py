@@ -1,0 +1,44 @@
+"""The forms in which the steps of several episodes make one batch."""
+
+from dataclasses import dataclass
+
+from rlprep.errors import InputError
+from rlprep.loader.actions import ActionForm
+from rlprep.loader.batch import Batch
+from rlprep.loader.columns import Columns, Ragged, as_lists, finish, length_mask, pad
+
+
+@dataclass(frozen=True)
+class StepForm:
+    """Called on taken episodes, it gives the batch."""
+
+    actions: ActionForm
+    states: frozenset[str]  # the columns that also hold the state after the last step
+    padded: bool
+    steps: int | None = None  # to pad to; None: the batch's longest
+
+    def check(self, names: list[str], added: set[str]) -> None:
+        if taken := sorted(added.intersection(names)):
+            raise InputError(
+                f"the logged column {taken[0]!r} has the name of one that these batches add.\n"
+                "Leave it out with columns=[...], or rename it in the log."
+            )
+
+    def __call__(self, episodes: Columns) -> Batch:
+        steps = self.steps or int(episodes["length"].max())
+        shaped = {}
+        for name, column in episodes.items():
+            if not isinstance(column, Ragged):
+                shaped[name] = finish(column)
+                continue
+            values = self.actions({name: column.values})
+            if not self.padded:
+                shaped.update(as_lists(values, column.lengths).items())
+                continue
+            mask = length_mask(column.lengths, steps + (name in self.states))
+            shaped.update(pad(values, mask).items())
+            if name in self.states:
+                shaped["state_mask"] = mask
+        if self.padded:
+            shaped["step_mask"] = length_mask(episodes["length"], steps)
+        return Batch._of(shaped)

@@ -1,0 +1,61 @@
+"""Runs of steps cut from episodes."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from rlprep.loader.batches import Picker, Rows
+from rlprep.loader.columns import Columns, Ragged, take
+
+
+@dataclass(frozen=True, eq=False)
+class Windows(Rows):
+    """They start every `stride` steps, until one reaches the episode's end. That one may be short."""
+
+    states: frozenset[str]  # the columns that also hold the state after the last step
+    length: int
+    stride: int
+    drop_short: bool
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        groups = range(len(self.table.groups))
+        return np.array(self.table.map(lambda _, group: self._count(group["length"]).sum(), groups, ["length"]), int)
+
+    def identity(self) -> dict[str, Any]:
+        return {**super().identity(), "length": self.length, "stride": self.stride, "drop_short": self.drop_short}
+
+    def picker(self, pool: Columns) -> Picker:
+        edges = np.append(0, np.cumsum(self._count(pool["length"])))
+
+        def pick(windows: np.ndarray) -> Columns:
+            episodes = np.searchsorted(edges, windows, side="right") - 1
+            return self._cut(pool, episodes, (windows - edges[episodes]) * self.stride)
+
+        return pick
+
+    def _count(self, steps: np.ndarray) -> np.ndarray:
+        if self.drop_short:
+            return np.maximum((steps - self.length) // self.stride + 1, 0)
+        to_reach_the_end = -(-np.maximum(steps - self.length, 0) // self.stride) + 1
+        return np.minimum(to_reach_the_end, -(-steps // self.stride))
+
+    def _cut(self, pool: Columns, episodes: np.ndarray, start: np.ndarray) -> Columns:
+        steps_left = pool["length"][episodes] - start
+        is_last = steps_left <= self.length
+        cut: Columns = {"window_start": start}
+        for name, column in pool.items():
+            if isinstance(column, Ragged):
+                lengths = np.minimum(column.lengths[episodes] - start, self.length + (name in self.states))
+                view = Ragged(column.values, column.starts[episodes] + start, lengths, column.is_null[episodes])
+                cut[name] = take(view, np.arange(len(episodes)))
+            else:
+                cut[name] = take(column, episodes)
+        cut["length"] = np.minimum(steps_left, self.length)
+        for name in cut.keys() & {"terminated", "truncated"}:
+            cut[name] &= is_last
+        if "has_final_state" in cut:
+            cut["has_final_state"] |= ~is_last
+        return cut
