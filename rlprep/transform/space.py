@@ -1,0 +1,85 @@
+"""An ordered set of features, and the step from sparse entries to dense columns."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rlprep.transform.normalization import Feature, Floats32, Grid, Ints, Normalizer
+from rlprep.transform.values import text_of
+
+LEFT_OUT = -1
+
+
+class FeatureSpace:
+    """An entry names a slot. Slot i is feature i itself; the slots after those are the known categories."""
+
+    def __init__(self, features: Sequence[Feature]) -> None:
+        self.features = list(features)
+        self.index = {feature.name: number for number, feature in enumerate(features)}
+        names = [_columns(feature) for feature in features]
+        self.columns = [name for own in names for name in own]
+        self._widths = np.array([len(own) for own in names], np.intp)
+        self._starts = np.cumsum(self._widths) - self._widths
+
+        owners = list(range(len(features)))
+        targets = [LEFT_OUT if each.categories is not None else self._starts[at] for at, each in enumerate(features)]
+        self._category_slots: dict[tuple[str, str], int] = {}
+        for number, feature in enumerate(features):
+            for place, category in enumerate(feature.categories or ()):
+                self._category_slots[feature.name, category] = len(owners)
+                owners.append(number)
+                targets.append(self._starts[number] + place)
+        self._owner, self._target = np.array(owners, np.intp), np.array(targets, np.intp)
+
+        self._is_enum = np.array([bool(feature.possible_values) for feature in features], bool)
+        self._enums = Grid([feature.possible_values or () for feature in features])
+        self._expands = any(each.categories is not None or each.possible_values for each in features)
+        self._normalize = Normalizer(features) if any(feature.type for feature in features) else None
+
+    def slot(self, name: str, category: str | None = None) -> int:
+        """An unseen category gets its feature's own slot, which marks presence and fills no column."""
+        own = self.index.get(name, LEFT_OUT)
+        return own if category is None else self._category_slots.get((name, category), own)
+
+    def dense(self, counts: Ints, slots: Ints, values: Floats32) -> tuple[Floats32, NDArray[np.bool_]]:
+        """Values and presence, [rows, columns], of rows that have `counts` entries each. A category's value is 1."""
+        if len(slots) and slots.min() == LEFT_OUT:
+            kept = slots != LEFT_OUT
+            counts = np.bincount(np.arange(len(counts)).repeat(counts)[kept], minlength=len(counts))
+            slots, values = slots[kept], values[kept]
+        rows = np.arange(len(counts))
+        feature = self._owner.take(slots) if self._expands else slots
+        cells = (rows * len(self.features)).repeat(counts)
+        cells += feature
+        present = np.zeros((len(rows), len(self.features)), bool)
+        present.reshape(-1)[cells] = True
+        outputs = self._normalize(feature, values) if self._normalize else values
+        if self._expands:
+            columns, outputs = self._expand(feature, slots, values, outputs)
+            kept = columns != LEFT_OUT
+            cells, outputs = ((rows * len(self.columns)).repeat(counts) + columns)[kept], outputs[kept]
+            present = present.repeat(self._widths, axis=1)
+        matrix = np.zeros(present.shape, np.float32)
+        matrix.reshape(-1)[cells] = outputs
+        return matrix, present
+
+    def _expand(self, feature: Ints, slots: Ints, values: Floats32, outputs: Floats32) -> tuple[Ints, Floats32]:
+        columns = self._target.take(slots)
+        (chosen,) = self._is_enum.take(feature).nonzero()
+        if len(chosen):
+            feature, values = feature[chosen], values[chosen]
+            found = self._enums.floor(feature, values)
+            place = columns[chosen] + found - self._enums.starts[feature]
+            columns[chosen] = np.where(self._enums.points[found] == values, place, LEFT_OUT)
+            outputs = outputs.copy()
+            outputs[chosen] = 1
+        return columns, outputs
+
+
+def _columns(feature: Feature) -> list[str]:
+    if feature.categories is not None:
+        return [f"{feature.name}={category}" for category in feature.categories]
+    if feature.possible_values:
+        return [f"{feature.name}={text_of(value)}" for value in sorted(feature.possible_values)]
+    return [feature.name]

@@ -1,0 +1,83 @@
+"""features.json, and ReAgent's normalization JSON."""
+
+import json
+import math
+from dataclasses import dataclass, fields
+from typing import Any
+
+from rlprep.errors import InputError
+from rlprep.transform.normalization import TYPES, Feature
+from rlprep.transform.values import ranked
+
+FORMAT_VERSION = 1
+_NEEDS = {
+    "CONTINUOUS": ("mean", "stddev"),
+    "BOXCOX": ("boxcox_lambda", "boxcox_shift", "mean", "stddev"),
+    "ENUM": ("possible_values",),
+    "QUANTILE": ("quantiles",),
+    "CONTINUOUS_ACTION": ("min_value", "max_value"),
+}
+
+
+@dataclass(frozen=True)
+class Fit:
+    """All that a build learns from the data. A part that does not apply, or is not known yet, is None."""
+
+    state_features: list[Feature] | None = None
+    action_features: list[Feature] | None = None
+    actions: list[str] | None = None
+
+    def to_json(self) -> bytes:
+        def described(features: list[Feature] | None) -> list[dict[str, Any]] | None:
+            if features is None:
+                return None
+            return [{key: value for key, value in vars(each).items() if value is not None} for each in features]
+
+        stored = {
+            "format_version": FORMAT_VERSION,
+            "state_features": described(self.state_features),
+            "action_features": described(self.action_features),
+            "actions": self.actions,
+        }
+        return json.dumps(stored, indent=1, allow_nan=False).encode()
+
+
+def parse_fit(data: bytes, source: str) -> Fit:
+    try:
+        stored = json.loads(data)
+        if "format_version" not in stored:
+            return Fit(_from_reagent(stored.get("parameters", stored)))
+        if stored["format_version"] <= FORMAT_VERSION:
+            states, actions = (
+                None if stored[part] is None else [_feature(each) for each in stored[part]]
+                for part in ("state_features", "action_features")
+            )
+            return Fit(states, actions, stored["actions"])
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise InputError(
+            f"{source} is not a transform ({type(error).__name__}: {error}).\n"
+            "Give a dataset's features.json, or ReAgent's normalization JSON."
+        ) from None
+    raise InputError(f"{source} has format version {stored['format_version']}.\nUpgrade rlprep.")
+
+
+def _from_reagent(parameters: dict[str, Any]) -> list[Feature]:
+    if not parameters:
+        raise ValueError("it names no feature")
+    features = []
+    for name in ranked(parameters):
+        given = json.loads(parameters[name]) if isinstance(parameters[name], str) else parameters[name]
+        kind = given["feature_type"]
+        features.append(_feature({"name": name, "type": kind} | {key: given[key] for key in _NEEDS.get(kind, ())}))
+    return sorted(features, key=lambda feature: TYPES.index(feature.type))
+
+
+def _feature(stored: dict[str, Any]) -> Feature:
+    feature = Feature(**{item.name: stored[item.name] for item in fields(Feature) if item.name in stored})
+    if feature.type not in (None, *TYPES):
+        raise ValueError(f"feature {feature.name} has the unknown type {feature.type}")
+    for key in () if feature.categories is not None else _NEEDS.get(feature.type or "", ()):
+        value = stored.get(key)
+        if value in (None, []) or not all(map(math.isfinite, value if isinstance(value, list) else [value])):
+            raise ValueError(f"feature {feature.name} lacks a finite {key}")
+    return feature

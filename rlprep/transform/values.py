@@ -1,0 +1,46 @@
+"""How a logged value becomes a named feature. Training and serving share these rules."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from rlprep.errors import InputError
+from rlprep.schemas.limits import MAX_NESTING
+
+NESTED = (Mapping, list, tuple, np.ndarray)
+NULL_WORDS = ("", "na", "n/a", "#n/a", "null", "none", "\\n")  # in a column of numbers
+
+
+def flatten(value: Any, prefix: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
+    """The scalars in a map or vector, each under its dotted path."""
+    if depth > MAX_NESTING:
+        raise InputError(f"a feature is nested more than {MAX_NESTING} deep.\nLog it in a flatter form.")
+    for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+        if isinstance(item, NESTED):
+            yield from flatten(item, f"{prefix}{key}.", depth + 1)
+        else:
+            yield f"{prefix}{key}", item
+
+
+def text_of(value: Any) -> str | None:
+    """A scalar as a name, so that 7, 7.0 and "7" agree. None for a null or NaN."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if value is None or value != value:
+        return None
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def spells_integer(name: str) -> bool:
+    return name.isascii() and len(name) < 40 and name.removeprefix("-").isdigit()
+
+
+def ranked(names: Iterable[str]) -> list[str]:
+    """Sorted as numbers if all are integers, otherwise as strings."""
+    ordered = sorted(names)
+    return sorted(ordered, key=int) if all(map(spells_integer, ordered)) else ordered
