@@ -219,5 +219,5 @@ def _describe(value: Any) -> str:
     if not _has_rows(value):
         return repr(value) if isinstance(value, Batch) else textwrap.shorten(repr(value), 80)
     with np.printoptions(precision=4, threshold=6, edgeitems=3):
-        shown = str(value.numpy(force=True) if _is_tensor(value) and value.dtype.itemsize != 2 else value)
+        shown = str(value)
     return f"{value.dtype}{list(value.shape)} {textwrap.shorten(shown, 70, placeholder=' ...')}"

@@ -12,6 +12,9 @@ from rlprep.loader.batch import Batch, objects
 Column: TypeAlias = "np.ndarray | Ragged | Columns"
 Columns: TypeAlias = dict[str, Any]  # of Column: a table, or a struct
 
+_NUMBER_CODES = ("i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8")
+_NUMBERS = {pa.from_numpy_dtype(dtype): dtype for dtype in map(np.dtype, _NUMBER_CODES)}
+
 
 @dataclass(frozen=True)
 class Ragged:
@@ -25,8 +28,9 @@ class Ragged:
 
 def from_arrow(array: pa.Array) -> Column:
     kind = array.type
-    if isinstance(kind, pa.FixedShapeTensorType) and not kind.permutation:
-        return np.reshape(from_arrow(array.storage), (len(array), *kind.shape))  # type: ignore[arg-type]
+    if isinstance(kind, pa.FixedShapeTensorType):
+        axes = [0, *(axis + 1 for axis in kind.permutation or range(len(kind.shape)))]
+        return np.asarray(from_arrow(array.storage)).reshape(len(array), *kind.shape).transpose(axes)
     if isinstance(kind, pa.BaseExtensionType):
         return from_arrow(array.storage)
     if pa.types.is_dictionary(kind):
@@ -48,9 +52,16 @@ def from_arrow(array: pa.Array) -> Column:
 
 
 def _plain(array: pa.Array) -> np.ndarray:
-    if pa.types.is_boolean(array.type):
+    """Arrow's own `to_numpy` imports pandas wherever that is installed, so only times go through it."""
+    kind = array.type
+    if pa.types.is_boolean(kind):
         return _bits(array, 1)
-    return array.to_numpy(zero_copy_only=False)
+    if pa.types.is_timestamp(kind) or pa.types.is_date(kind) or pa.types.is_duration(kind):
+        return array.to_numpy(zero_copy_only=False)
+    if not (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
+        return objects(array.to_pylist())
+    values = np.frombuffer(array.buffers()[1] or b"", _NUMBERS[kind], array.offset + len(array))[array.offset :]
+    return np.where(_nulls(array), np.nan, values) if array.null_count else values
 
 
 def _nulls(array: pa.Array) -> np.ndarray:
@@ -81,7 +92,11 @@ def concatenate(parts: list[Any]) -> Any:
     if len(parts) == 1:
         return first
     if isinstance(first, np.ndarray):
-        return np.concatenate(parts)
+        if any(part.dtype == object for part in parts):
+            return np.concatenate(parts)
+        # Arrow's allocator reuses what decoding has just freed, where NumPy would ask the system for new pages.
+        memory = np.frombuffer(pa.allocate_buffer(sum(part.nbytes for part in parts)), first.dtype)
+        return np.concatenate(parts, out=memory.reshape(sum(map(len, parts)), *first.shape[1:]))
     if isinstance(first, dict):
         return {name: concatenate([part.pop(name) for part in parts]) for name in list(first)}
     shifts = np.cumsum([0, *(_count(part.values) for part in parts[:-1])])

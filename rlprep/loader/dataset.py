@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Unpack
 
 import pyarrow as pa
@@ -20,6 +21,7 @@ from rlprep.storage import Folder
 
 if TYPE_CHECKING:
     from rlprep.loader.torch_dataset import TorchDataset
+    from rlprep.transform import FeatureTransform
 
 
 class BatchOptions(OrderOptions, ActionOptions, total=False):
@@ -67,6 +69,13 @@ class Dataset:
     def actions(self) -> list[str]:
         """Discrete actions in id order, or the names of the columns of a feature action."""
         return list(self._manifest.actions)
+
+    @cached_property
+    def transform(self) -> "FeatureTransform":
+        """The one that made this version's `state_features`. DIR/features.json follows the newest version."""
+        from rlprep.transform import FeatureTransform
+
+        return FeatureTransform.load(self._folder.locate(self._manifest.transform))
 
     def batches(self, batch_size: int, **options: Unpack[BatchOptions]) -> Batches:
         """Every transition once per epoch across all ranks, in an order fixed by `seed` and `epoch`.

@@ -83,15 +83,16 @@ class Order:
                 yield pool, rows[max(start - edge, 0) : stop - edge]
             edge += count
 
-    def _pools(self, table: tables.Table, epoch: int) -> Iterator[list[int]]:
+    def _pools(self, table: tables.Table, epoch: int) -> list[list[int]]:
         """Row groups from anywhere in the table, in pools of about equal size."""
         count = len(table.groups)
-        is_mixed = self.shuffle and not table.is_small
-        numbers = generator(self.seed, epoch, 0).permutation(count) if is_mixed else np.arange(count)
+        if table.is_small:
+            return [list(range(count))]
+        numbers = generator(self.seed, epoch, 0).permutation(count) if self.shuffle else np.arange(count)
         sizes = np.array([group.bytes for group in table.groups], np.int64)[numbers]
         pools = -(-sizes.sum() // tables.POOL_BYTES)
-        homes = (np.cumsum(sizes) - sizes / 2) // (sizes.sum() / max(pools, 1))
-        return (pool.tolist() for pool in np.split(numbers, np.flatnonzero(np.diff(homes)) + 1))
+        homes = (np.cumsum(sizes) - sizes / 2) // (sizes.sum() / pools)
+        return [pool.tolist() for pool in np.split(numbers, np.flatnonzero(np.diff(homes)) + 1)]
 
 
 def generator(seed: int, *purpose: int) -> np.random.RandomState:

@@ -18,7 +18,8 @@ from rlprep.schemas.manifest import Shard
 from rlprep.storage import Folder
 
 # Rows are shuffled within a pool of about this size. One pool is in use while the next is read.
-POOL_BYTES = 128 * 2**20
+POOL_BYTES = 96 * 2**20
+SMALL_BYTES = 256 * 2**20
 _MOST_DECODERS = 4
 _FOOTER_READERS = 16
 
@@ -69,8 +70,8 @@ class Table:
 
     @cached_property
     def is_small(self) -> bool:
-        """It fits one pool, and stays in memory once read."""
-        return sum(group.bytes for group in self.groups) <= POOL_BYTES
+        """It is shuffled as one pool, and stays in memory once read."""
+        return sum(group.bytes for group in self.groups) <= SMALL_BYTES
 
     def sliced(self, chosen: slice) -> "Table":
         rows, groups = range(len(self))[chosen], self.groups
@@ -144,7 +145,7 @@ class Table:
             rows = file.reader.read_row_group(group.number, leaves, use_threads=False).select(names)
             if len(rows) != file.metadata.row_group(group.number).num_rows:
                 raise pa.ArrowInvalid(f"row group {group.number} ends early")
-        return rows if group.rows == range(len(rows)) else rows.take(np.asarray(group.rows))
+        return rows.slice(group.rows.start, len(group.rows)) if group.rows.step == 1 else rows.take(list(group.rows))
 
 
 @contextmanager

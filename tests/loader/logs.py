@@ -1,0 +1,67 @@
+"""Small random logs, and ways to compare what comes out of them."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+import rlprep
+from rlprep.schemas.manifest import read_manifest
+from rlprep.storage import Folder
+
+ACTIONS = ["left", "right", "stay"]
+
+
+def steps(episodes, seed=0):
+    """Episodes of 1 to 9 steps. They end in turn terminated or truncated, with a closing row or without one."""
+    rng = np.random.default_rng(seed)
+    rows = []
+    for episode in range(episodes):
+        length, is_closed, has_terminated = int(rng.integers(1, 10)), episode % 2, episode % 4 < 2
+        for step in range(length + is_closed):
+            is_last = step == length + is_closed - 1
+            rows.append(
+                {
+                    "mdp_id": f"e{episode}",
+                    "sequence_number": step,
+                    "state_features": {"x": float(np.float32(rng.normal())), "y": float(step)},
+                    "action": ACTIONS[rng.integers(3)] if step < length else None,
+                    "reward": float(rng.integers(-8, 8)) / 4 if step < length else None,
+                    "terminated": is_last and has_terminated,
+                    "truncated": is_last and not has_terminated,
+                }
+            )
+    return rows
+
+
+def build(folder, rows, shard_rows=40, tables=("transitions", "episodes"), **spec):
+    output = {"path": folder, "tables": list(tables), "shard_rows": shard_rows}
+    rlprep.build({"output": output, "checks": {"enabled": False}, **spec}, data=rows)
+    return folder
+
+
+def shard_paths(folder, table="transitions", split="train"):
+    return [folder / shard.path for shard in read_manifest(Folder(folder)).shards_of(table, split)]
+
+
+def stored(folder, table="transitions", split="train"):
+    """The table as pyarrow reads it, without the loader."""
+    return pa.concat_tables(pq.ParquetFile(path).read() for path in shard_paths(folder, table, split))
+
+
+def keys(*batches):
+    return [key for batch in batches for key in zip(*(plain(batch[name]) for name in KEY), strict=True)]
+
+
+KEY = ("mdp_id", "sequence_number")
+
+
+def plain(value):
+    """Nested dicts and lists of Python values, with None for NaN."""
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if hasattr(value, "to_pylist"):
+        return value.to_pylist()
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, list):
+        return [plain(item) for item in value]
+    return None if value != value else value
