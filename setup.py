@@ -15,6 +15,10 @@ EXTRAS = {
     "beam": ["apache-beam>=2.70"],
     "torch": ["torch>=2.2"],
     "hf": ["datasets>=3.6"],
+    "envlogger": ["protobuf>=5"],
+    "rlds": ["google-crc32c>=1.5", "pillow>=11", "protobuf>=5"],
+    "minari": ["h5py>=3.11", "pillow>=11"],
+    "hdf5": ["h5py>=3.11"],
 }
 EXTRAS["all"] = sorted({package for packages in EXTRAS.values() for package in packages})
 EXTRAS["test"] = [*EXTRAS["all"], "build", "duckdb", "hypothesis", "pytest", "pytest-xdist"]
