@@ -1,13 +1,56 @@
 """Formats that store whole episodes. Each is recognized by its files' names, and imported only then."""
 
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from importlib import import_module
 from typing import Any
 
-from rlprep.pipelines.sources.base import Opener, Source
+from rlprep.errors import InputError, listing
+from rlprep.pipelines.sources.base import File, Opener, Source
 from rlprep.schemas.spec import Spec
 
-OPENERS: dict[str, Opener] = {}
+# By format: its module, and the paths that make it worth importing.
+FORMATS = {
+    "envlogger": ("envlogger", re.compile(r"/(metadata|steps)\.riegeli$")),
+    "rlds": ("rlds", re.compile(r"\.(tfrecord|array_record|riegeli)-\d{5}[^/]*$")),
+    "imitation": ("imitation", re.compile(r"/state\.json$|\.npz$")),
+    "minari": ("minari", re.compile(r"/main_data\.hdf5$|/\d+/part-\d+\.(arrow|parquet)$")),
+    "d4rl": ("d4rl", re.compile(r"(?<!/main_data)\.hdf5$|\.h5$")),
+    "textworld": ("text_games", re.compile(r"/(train|valid|test)\.json$")),
+}
+_PLAIN_LOG = re.compile(r"\.(jsonl|ndjson|csv|tsv)(\.\w+)?$|(?<!\d)\.parquet$")
+
+
+def _open(name: str, files: list[File], spec: Spec) -> Source | None:
+    source = _try(name, files, spec)
+    if source is None or spec.input.format == name:
+        return source
+    # Reading one format of several would leave the rest uncounted.
+    for other in list(FORMATS)[list(FORMATS).index(name) + 1 :]:
+        if _try(other, files, spec):
+            raise InputError(f"the input holds both {name} and {other} data.\nName one folder, or set input.format.")
+    if logs := [file.name for file in files if _PLAIN_LOG.search(file.path)]:
+        return replace(source, notices=[*source.notices, f"These files are not {name}, and not read: {listing(logs)}."])
+    return source
+
+
+def _try(name: str, files: list[File], spec: Spec) -> Source | None:
+    module, pattern = FORMATS[name]
+    if spec.input.format != name and not any(pattern.search(file.path) for file in files):
+        return None
+    return import_module(f"{__name__}.{module}").open_source(files, spec)
+
+
+OPENERS: dict[str, Opener] = {name: partial(_open, name) for name in FORMATS}
 
 
 def open_trajectories(data: Any, spec: Spec) -> Source | None:
     """The source for a sequence of objects with `obs` and `acts`, or None for anything else."""
-    return None
+    if not isinstance(data, Sequence) or not len(data):
+        return None
+    first = data[0]
+    if isinstance(first, Mapping) or not (hasattr(first, "obs") and hasattr(first, "acts")):
+        return None
+    return import_module(f"{__name__}.trajectories").open_source(data, spec)

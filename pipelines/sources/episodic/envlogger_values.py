@@ -1,0 +1,71 @@
+"""Decodes the messages in which envlogger stores Python and NumPy values."""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from rlprep.pipelines.sources.episodic.protos import message_types, parse
+
+_SCALAR = (-438,)  # the shape that marks a value with none
+
+_TYPES = message_types(
+    "envlogger",
+    Data={1: "Datum datum", 2: "Items list", 3: "Items tuple", 4: "Dict dict"},
+    Items={1: "repeated Data items"},
+    Dict={1: "repeated Entry entries", 2: "Items pairs"},
+    Entry={1: "string key", 2: "Data value"},
+    Datum={1: "bytes shape", 2: "Values values"},  # few shapes occur, so each is parsed once
+    Shape={2: "repeated Dimension dimensions"},
+    Dimension={1: "int64 size"},
+    Values={
+        1: "repeated float float32", 2: "repeated double float64", 3: "repeated int32 int32",
+        4: "repeated int64 int64", 5: "repeated uint32 uint32", 6: "repeated uint64 uint64", 7: "repeated bool bool",
+        8: "repeated string text", 9: "repeated bytes binary", 10: "repeated bytes integer",
+        11: "bytes i1", 12: "bytes i2", 13: "bytes u1", 14: "bytes u2", 15: "bytes f4",
+    },
+)  # fmt: skip
+_LISTED = {1: np.float32, 2: np.float64, 3: np.int32, 4: np.int64, 5: np.uint32, 6: np.uint64, 7: np.bool_}
+_PACKED = {number: np.dtype(f">{code}") for number, code in enumerate(("i1", "i2", "u1", "u2", "f4"), 11)}
+_PYTHON_SCALARS, _INTEGER = (2, 7, 8, 9), 10
+
+
+def decode_data(record: bytes) -> Any:
+    return _value(parse(_TYPES["Data"], record))
+
+
+def decode_datum(record: bytes) -> Any:
+    return _datum(parse(_TYPES["Datum"], record))
+
+
+def _value(data: Any) -> Any:
+    for field, content in data.ListFields():
+        number = field.number
+        if number == 1:
+            return _datum(content)
+        if number == 4:
+            entries = {entry.key: entry.value for entry in content.entries}
+            return {key: _value(entries[key]) for key in sorted(entries)} | dict(map(_value, content.pairs.items))
+        items = [_value(item) for item in content.items]
+        return items if number == 2 else tuple(items)
+    return None
+
+
+def _datum(datum: Any) -> Any:
+    shape = _shape(datum.shape)
+    for field, values in datum.values.ListFields():
+        number = field.number
+        if number in _PACKED:
+            array = np.frombuffer(values, _PACKED[number]).astype(_PACKED[number].type, copy=False)
+            return array[0] if shape == _SCALAR else array.reshape(shape)
+        if number == _INTEGER:
+            return int.from_bytes(values[0], "big", signed=True)
+        if shape == _SCALAR:
+            return values[0] if number in _PYTHON_SCALARS else _LISTED[number](values[0])
+        return np.array(values[:], _LISTED.get(number, object)).reshape(shape)
+    return None
+
+
+@lru_cache(1024)
+def _shape(encoded: bytes) -> tuple[int, ...]:
+    return tuple(dimension.size for dimension in parse(_TYPES["Shape"], encoded).dimensions)

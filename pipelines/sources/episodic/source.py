@@ -1,0 +1,162 @@
+"""Makes a source from functions that read episodes."""
+
+import json
+import posixpath
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any, ClassVar
+
+import pyarrow as pa
+
+from rlprep.errors import InputError, listing
+from rlprep.pipelines.sources.base import CHUNK_BYTES, PIECE_BYTES, Chunk, File, Piece, Source, Wanted
+from rlprep.pipelines.sources.episodic.damage import reading
+from rlprep.pipelines.sources.episodic.episode import STEP_ROLES, Episode
+from rlprep.pipelines.sources.episodic.rows import Rows, order
+from rlprep.pipelines.sources.episodic.shapes import Shapes
+from rlprep.schemas.limits import MAX_FEATURES, MAX_JSON_ARRAY_BYTES
+from rlprep.schemas.spec import Spec
+from rlprep.storage import open_file
+
+
+@dataclass(frozen=True)
+class EpisodePiece(Piece):
+    unit: ClassVar[str] = "episode"
+
+    read: Callable[[], Iterator[Episode]]
+    split: str | None = None
+    shapes: Shapes | None = None  # set by `make_source`
+
+    def chunks(self, wanted: Wanted) -> Iterator[Chunk]:
+        assert self.shapes is not None
+        needed = cache(lambda name: name in ("observation", "action") or wanted(name))
+        rows, done, share = Rows(self.shapes, needed), 0.0, 0.0
+        for episode in self.read():
+            rows.add(episode, self.place(episode.number))
+            share = episode.share
+            if rows.bytes >= CHUNK_BYTES:
+                yield from self._cut(rows, done, share)
+                rows, done = Rows(self.shapes, needed), share
+        if rows.bytes or rows.notices:
+            yield from self._cut(rows, done, 1.0)
+
+    def _cut(self, rows: Rows, share_before: float, share: float) -> Iterator[Chunk]:
+        """One long episode can be many chunks."""
+        table, positions = rows.finish()
+        if self.split:
+            table = table.append_column("split", pa.repeat(self.split, len(table)))
+        total = max(1, len(table))
+        size = -(-total // max(1, rows.bytes // CHUNK_BYTES))
+        for start in range(0, total, size):
+            stop = min(start + size, total)
+            reached = share_before + (share - share_before) * stop / total
+            yield Chunk(table[start:stop], positions[start:stop], reached, split=self.split, notices=[*rows.notices])
+
+
+def make_source(
+    name: str,
+    pieces: Sequence[EpisodePiece],
+    spec: Spec,
+    *,
+    defaults: dict[str, dict[str, Any]] | None = None,
+    notices: Sequence[str] = (),
+    free: dict[str, pa.DataType] | None = None,
+) -> Source:
+    """The first episode fixes the columns. `free` types episode metadata that this one may lack."""
+    shapes, notices = _first_shapes(name, pieces, free or {}, notices), list(notices)
+    observation = shapes.kinds.get(("observation",))
+    is_flat = observation and observation.is_numeric and len(observation.shape) < 2
+    given = defaults or {}
+    observations = given.get("columns", {}).get("observations", ["observation"])
+    kept = [column for column in shapes.columns if column not in (*observations, *STEP_ROLES, "last_reward")]
+    merged: dict[str, dict[str, Any]] = {
+        "columns": {
+            "state_features": "observation"
+            if observation and is_flat and 0 < observation.size <= MAX_FEATURES
+            else None,
+            "observations": observations,
+            "keep": kept,
+            "per_episode": [column for column in kept if column in shapes.per_episode],
+            "reward": "reward" if shapes.parts("reward") else None,
+        },
+        "actions": _action_defaults(shapes, notices),
+    }
+    for section, keys in given.items():
+        merged[section] = merged.get(section, {}) | keys
+    if spec.actions.model_fields_set:
+        del merged["actions"]  # its keys exclude each other
+
+    splits = tuple(dict.fromkeys(piece.split for piece in pieces if piece.split))
+    if splits and ("train" not in splits or not all(piece.split for piece in pieces)):
+        notices.append(f"The input's own splits ({listing(splits)}) are not used: they lack train, or some data.")
+        splits = ()
+    pieces = [replace(piece, shapes=shapes, split=piece.split if splits else None) for piece in pieces]
+    return Source(name, pieces, merged, splits, notices)
+
+
+def _first_shapes(
+    name: str, pieces: Sequence[EpisodePiece], free: dict[str, pa.DataType], notices: Sequence[str]
+) -> Shapes:
+    for piece in pieces:
+        for episode in piece.read():
+            if episode.action is None:
+                continue
+            shapes = Shapes.of(episode, piece.place(episode.number), free)
+            for column in ("observation", "action"):
+                if not shapes.parts(column):
+                    raise InputError(f"{shapes.origin} has no {column} that can be read.\nLog it as arrays or text.")
+            return shapes
+    reasons = "".join(f" {notice}" for notice in notices[:3])
+    raise InputError(f"the {name} input holds no episode with a step.{reasons}\nCheck input.path.")
+
+
+def _action_defaults(shapes: Shapes, notices: list[str]) -> dict[str, Any]:
+    parts = shapes.parts("action")
+    whole = parts.get(("action",))
+    if whole and whole.is_numeric and len(whole.shape) < 2:
+        return {}
+    if whole and not whole.is_numeric and whole.dtype == pa.string():
+        return {"open": True}
+    layout, start = [], 0
+    for path in order(parts):
+        if not parts[path].is_numeric:
+            raise InputError(
+                f'"{".".join(path)}" is {parts[path]} in {shapes.origin}, which cannot be part of an action vector.\n'
+                "Log the action as numbers of a fixed shape, or as one text."
+            )
+        layout.append(f"{start}:{start + parts[path].size} is {'.'.join(path)} ({parts[path]})")
+        start += parts[path].size
+    notices.append(f"The action is concatenated: {', '.join(layout)}.")
+    return {}
+
+
+def folder_of(file: File) -> str:
+    return posixpath.dirname(file.path)
+
+
+def id_prefix(folder: str, files: Iterable[File]) -> str:
+    """A path below the input's root, which keeps the ids of several datasets apart."""
+    root = posixpath.commonprefix([f"{root.rstrip('/')}/" for root in {file.root for file in files}])
+    return f"{folder}/"[root.rfind("/") + 1 :]
+
+
+def ranges(sizes: Sequence[float]) -> Iterator[tuple[range, int]]:
+    """Runs of episodes that make a piece each, with their bytes."""
+    start, total = 0, 0.0
+    for stop, size in enumerate(sizes, 1):
+        total += size
+        if total >= PIECE_BYTES or stop == len(sizes):
+            yield range(start, stop), round(total)
+            start, total = stop, 0.0
+
+
+def read_json(path: str) -> Any:
+    with open_file(path) as file, reading(path):
+        if file.size() > MAX_JSON_ARRAY_BYTES:
+            raise InputError(f"{path} is larger than {MAX_JSON_ARRAY_BYTES >> 20} MB.\nShare it among several folders.")
+        return json.loads(file.read())
+
+
+def about(**stated: Any) -> dict[str, str]:
+    return {key: value for key, value in stated.items() if value and isinstance(value, str)}

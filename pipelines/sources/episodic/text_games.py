@@ -1,0 +1,67 @@
+"""Text games: train.json, valid.json and test.json, each an array of sequences of steps."""
+
+import posixpath
+import re
+from collections.abc import Iterator
+from functools import partial
+
+import pyarrow as pa
+
+from rlprep.pipelines.sources.base import File, Source
+from rlprep.pipelines.sources.episodic.damage import reading
+from rlprep.pipelines.sources.episodic.episode import EMPTY_EPISODES, Episode
+from rlprep.pipelines.sources.episodic.source import EpisodePiece, id_prefix, make_source, read_json
+from rlprep.schemas.spec import Spec
+from rlprep.storage import open_file
+
+_FILES = ("train.json", "valid.json", "test.json")
+# Carried as observations, so that the last row of a sequence keeps them too.
+_TEXTS = ["observation", "previous_action", "candidate_actions", "candidate_observations"]
+_OPENING = re.compile(rb"(\xef\xbb\xbf)?\s*\[\s*\[")  # a log's array holds objects, not arrays
+
+
+def open_source(files: list[File], spec: Spec) -> Source | None:
+    named = [file for name in _FILES for file in files if posixpath.basename(file.path) == name]
+    if not any(map(_holds_sequences, named)):
+        return None
+    pieces = []
+    for file in named:
+        stem = file.path.removesuffix(".json")
+        read = partial(_episodes, file.path, id_prefix(stem, files))
+        pieces.append(EpisodePiece(file.path, file.size, read, posixpath.basename(stem)))
+    columns = {"observations": _TEXTS, "possible_actions": "candidate_actions"}
+    return make_source("textworld", pieces, spec, defaults={"columns": columns})
+
+
+def _holds_sequences(file: File) -> bool:
+    with open_file(file.path) as stream:
+        return bool(_OPENING.match(stream.read(4096)))
+
+
+def _episodes(path: str, prefix: str) -> Iterator[Episode]:
+    with reading(path):
+        sequences = read_json(path)
+        if not isinstance(sequences, list):
+            raise ValueError("it is not an array of sequences")
+    for number, steps in enumerate(sequences):
+        name, share = f"{prefix}{number}", (number + 1) / len(sequences)
+        if steps == []:
+            yield Episode(name, number, share, {}, None, False, False, notices=[EMPTY_EPISODES])
+            continue
+        with reading(path, f"episode {number}"):
+            offered = [step["candidates"] for step in steps]
+            previous = _texts([step["previous_action"] for step in steps])
+            observation = _texts([step["observation"]["feedback"] for step in steps])
+            actions = [[candidate["action"] for candidate in candidates] for candidates in offered]
+            outcomes = [[candidate["observation"]["feedback"] for candidate in candidates] for candidates in offered]
+            columns = {
+                "previous_action": previous,
+                "candidate_actions": pa.array(actions, pa.list_(pa.string())),
+                "candidate_observations": pa.array(outcomes, pa.list_(pa.string())),
+            }
+        action, is_over = previous[1:] if len(steps) > 1 else None, not offered[-1]
+        yield Episode(name, number, share, observation, action, is_over, not is_over, columns)
+
+
+def _texts(values: list[str]) -> pa.Array:
+    return pa.array(values, pa.string())

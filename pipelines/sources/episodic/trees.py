@@ -1,0 +1,132 @@
+"""Trees of arrays that share their first axis, such as an episode's dict observations."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rlprep.schemas.limits import MAX_EPISODE_BYTES
+
+Leaf: TypeAlias = Any  # a NumPy array of numbers or flags, or an Arrow array of anything else
+Tree: TypeAlias = Any  # a leaf, or a dict of trees
+Path: TypeAlias = tuple[str, ...]
+
+
+class RaggedError(ValueError):
+    """Values that should make one array differ in shape, or some are missing."""
+
+
+def leaves(tree: Tree, path: Path = ()) -> Iterator[tuple[Path, Leaf]]:
+    if isinstance(tree, dict):
+        for name, branch in tree.items():
+            yield from leaves(branch, (*path, name))
+    else:
+        yield path, tree
+
+
+def grow(flat: Mapping[Path, Leaf]) -> Tree:
+    """The inverse of `leaves`."""
+    if () in flat:
+        return flat[()]
+    tree: dict[str, Tree] = {}
+    for (*parents, name), leaf in flat.items():
+        branch = tree
+        for parent in parents:
+            branch = branch.setdefault(parent, {})
+        branch[name] = leaf
+    return tree
+
+
+def cut(tree: Tree, start: int | None, stop: int | None) -> Tree:
+    if isinstance(tree, dict):
+        return {name: cut(branch, start, stop) for name, branch in tree.items()}
+    return tree[start:stop]
+
+
+def length(tree: Tree) -> int:
+    return next((len(leaf) for _, leaf in leaves(tree)), 0)
+
+
+def squeezed(tree: Tree) -> Tree:
+    """Arrays of one number for each step as scalars."""
+    return tree.reshape(-1) if isinstance(tree, np.ndarray) and tree.size == len(tree) else tree
+
+
+def check_size(shape: Sequence[int], itemsize: int) -> None:
+    """Refuse a size that a file claims, before anything is allocated."""
+    if min(shape, default=0) < 0 or math.prod(shape) * itemsize > MAX_EPISODE_BYTES:
+        raise ValueError(f"it claims an array of shape {list(shape)}; the limit is {MAX_EPISODE_BYTES >> 20} MB")
+
+
+def as_leaf(array: np.ndarray) -> Leaf:
+    if array.dtype.kind in "biuf":
+        return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+    values = pa.array(array.ravel().tolist())
+    if array.dtype.kind not in "OSU" or values.null_count or values.type not in (pa.string(), pa.binary()):
+        raise ValueError("it has an array that is neither all numbers nor all text")
+    return nest(values, array.shape)
+
+
+def stack(values: Sequence[Any]) -> Tree:
+    """One tree from the value of each step. A tuple's parts are named by their place."""
+    first = values[0]
+    if isinstance(first, tuple | Mapping):
+        parts = [dict(enumerate(value)) if isinstance(value, tuple) else value for value in values]
+        for part in parts:
+            if not isinstance(part, Mapping) or part.keys() != parts[0].keys():
+                raise RaggedError(f"one step has the parts {list(parts[0])}, and another has not")
+        return {str(name): stack([part[name] for part in parts]) for name in parts[0]}
+    try:
+        # NumPy's own string types drop trailing zero bytes.
+        return as_leaf(np.array(values, object if isinstance(first, str | bytes) else None))
+    except ValueError:
+        shapes = list(dict.fromkeys(str(list(np.shape(value))) if value is not None else "none" for value in values))
+        if len(shapes) > 1:
+            raise RaggedError(f"one step has the shape {shapes[0]}, and another {shapes[1]}") from None
+        raise
+
+
+def nest(values: pa.Array, shape: Sequence[int]) -> pa.Array:
+    """Flat values as `shape[0]` nested fixed-size lists."""
+    for axis in range(len(shape) - 1, 0, -1):
+        if shape[axis]:
+            values = pa.FixedSizeListArray.from_arrays(values, shape[axis])
+        else:
+            values = pa.ListArray.from_arrays(np.zeros(math.prod(shape[:axis]) + 1, np.int32), values)
+    return values
+
+
+def to_arrow(tree: Tree) -> pa.Array:
+    if isinstance(tree, dict):
+        return pa.StructArray.from_arrays([to_arrow(branch) for branch in tree.values()], list(tree))
+    return nest(pa.array(tree.ravel()), tree.shape) if isinstance(tree, np.ndarray) else tree
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+
+
+def to_numpy(array: pa.Array) -> np.ndarray:
+    """Nested lists of one shape as an array. Text comes as objects."""
+    shape = [len(array)]
+    while not array.null_count and is_list(array.type):
+        if isinstance(array.type, pa.FixedSizeListType):
+            shape.append(array.type.list_size)
+        else:
+            sizes = pc.list_value_length(array).to_numpy()
+            shape.append(int(sizes.max(initial=0)))
+            if (sizes != shape[-1]).any():
+                raise RaggedError(f"one list has {sizes.min()} values, and another {shape[-1]}")
+        array = array.flatten()
+    if array.null_count:
+        raise RaggedError("some values are null")
+    return array.to_numpy(zero_copy_only=False).reshape(shape)
+
+
+def from_arrow(array: pa.Array) -> Tree:
+    if isinstance(array.type, pa.StructType):
+        return {field.name: from_arrow(child) for field, child in zip(array.type, array.flatten(), strict=True)}
+    return as_leaf(to_numpy(array))
