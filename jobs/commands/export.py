@@ -1,0 +1,31 @@
+"""rlprep export"""
+
+from typing import Annotated
+
+import typer
+
+from rlprep.errors import InputError
+
+
+def export(
+    dataset: Annotated[str, typer.Argument(metavar="DIR", help="A dataset that has an episodes table.")],
+    destination: Annotated[str, typer.Argument(metavar="DEST", help="A new or empty folder.")],
+    to: Annotated[str, typer.Option(metavar="imitation|rlds|minari", help="The format to write.")],
+    observation: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PATH...", help="Parts of a dict observation, to be joined into one array."),
+    ] = None,
+    # An option takes one value, so the paths after the first arrive here.
+    more_paths: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
+) -> None:
+    """Write a dataset's episodes for imitation, RLDS or Minari."""
+    from rlprep.pipelines import exports
+
+    if more_paths and len(observation or ()) != 1:
+        raise InputError(f'"{more_paths[0]}" is one argument too many.\nList all parts after a single --observation.')
+    report = exports.export(dataset, destination, to.lower(), [*(observation or ()), *(more_paths or ())])
+    for notice in report.notices:
+        typer.echo(f"notice: {notice}", err=True)
+    for split, episodes in report.episodes.items():
+        typer.echo(f"{split}: {episodes:,} episodes, {report.steps[split]:,} steps")
+    typer.echo(f"Exported to {destination}")

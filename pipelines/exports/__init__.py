@@ -1,0 +1,42 @@
+"""Writes a dataset's episodes in another tool's format."""
+
+import os
+import tempfile
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+
+from pyarrow import fs
+
+from rlprep.errors import InputError, RunError, listing
+from rlprep.pipelines.exports.episodes import Export, Report
+from rlprep.storage import Folder
+
+TARGETS = ("imitation", "rlds", "minari")  # each a module here, with `write(export, folder)` and `HOLDS_BYTES`
+
+
+def export(
+    dataset: str | os.PathLike[str], destination: str | os.PathLike[str], to: str, observation: Sequence[str] = ()
+) -> Report:
+    """A local destination appears whole or not at all."""
+    if to not in TARGETS:
+        raise InputError(f'cannot export to "{to}".\nChoose one of: {listing(TARGETS)}.')
+    target, folder = import_module(f"{__name__}.{to}"), Folder(destination)
+    source = Export(Folder(dataset), folder.location.rpartition("/")[2], observation, target.HOLDS_BYTES)
+    if folder.info().is_file or folder.entries():
+        raise InputError(f"{folder} is not empty.\nRemove it, or export to another folder.")
+    try:
+        beside = Path(folder.location).parent if folder.is_local else None
+        if beside:
+            beside.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".rlprep-export-", dir=beside) as scratch:
+            draft = Path(scratch, "export")
+            draft.mkdir()
+            target.write(source, draft)
+            if folder.is_local:
+                draft.replace(folder.location)
+            else:
+                fs.copy_files(str(draft), folder.path(), destination_filesystem=folder.filesystem)
+    except OSError as error:
+        raise RunError(f"cannot write {folder}: {error}.\nCheck its permissions and free space.") from None
+    return source.report()
