@@ -8,10 +8,11 @@ import numpy as np
 from rlprep.pipelines.sources.episodic.protos import message_types, parse
 
 _SCALAR = (-438,)  # the shape that marks a value with none
+_RECURRING_BYTES = 32  # step types, discounts and discrete actions are this short, and mostly the same
 
 _TYPES = message_types(
     "envlogger",
-    Data={1: "Datum datum", 2: "Items list", 3: "Items tuple", 4: "Dict dict"},
+    Data={1: "bytes datum", 2: "Items list", 3: "Items tuple", 4: "Dict dict"},
     Items={1: "repeated Data items"},
     Dict={1: "repeated Entry entries", 2: "Items pairs"},
     Entry={1: "string key", 2: "Data value"},
@@ -34,15 +35,11 @@ def decode_data(record: bytes) -> Any:
     return _value(parse(_TYPES["Data"], record))
 
 
-def decode_datum(record: bytes) -> Any:
-    return _datum(parse(_TYPES["Datum"], record))
-
-
 def _value(data: Any) -> Any:
     for field, content in data.ListFields():
         number = field.number
         if number == 1:
-            return _datum(content)
+            return _decode_recurring(content) if len(content) <= _RECURRING_BYTES else decode_datum(content)
         if number == 4:
             entries = {entry.key: entry.value for entry in content.entries}
             return {key: _value(entries[key]) for key in sorted(entries)} | dict(map(_value, content.pairs.items))
@@ -51,7 +48,8 @@ def _value(data: Any) -> Any:
     return None
 
 
-def _datum(datum: Any) -> Any:
+def decode_datum(record: bytes) -> Any:
+    datum = parse(_TYPES["Datum"], record)
     shape = _shape(datum.shape)
     for field, values in datum.values.ListFields():
         number = field.number
@@ -64,6 +62,9 @@ def _datum(datum: Any) -> Any:
             return values[0] if number in _PYTHON_SCALARS else _LISTED[number](values[0])
         return np.array(values[:], _LISTED.get(number, object)).reshape(shape)
     return None
+
+
+_decode_recurring = lru_cache(1024)(decode_datum)
 
 
 @lru_cache(1024)

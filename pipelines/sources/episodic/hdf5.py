@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from rlprep.schemas.limits import MAX_NESTING
 from rlprep.storage import open_file
 
 h5py = require("h5py", "hdf5")
+_memory_type = cache(h5py.h5t.py_create)
 
 
 @contextmanager
@@ -42,13 +44,19 @@ def datasets(group: Any, depth: int = 0) -> dict[str, Any]:
     return tree
 
 
+def attributes(group: Any, leave_out: frozenset[str]) -> dict[str, Any]:
+    names: list[bytes] = []
+    h5py.h5a.iterate(group.id, names.append)
+    return {name: group.attrs[name] for name in map(bytes.decode, names) if name not in leave_out}
+
+
 def read_array(dataset: Any, rows: range | None = None) -> np.ndarray:
     shape, dtype = dataset.shape, dataset.dtype
     check_size(shape if rows is None else (len(rows), *shape[1:]), dtype.itemsize)
     if rows is not None:
         return h5py.Dataset(dataset)[rows.start : rows.stop]
     array = np.empty(shape, dtype)
-    dataset.read(h5py.h5s.ALL, h5py.h5s.ALL, array)
+    dataset.read(h5py.h5s.ALL, h5py.h5s.ALL, array, _memory_type(dtype) if dtype.kind in "biuf" else None)
     return array
 
 

@@ -153,7 +153,7 @@ def _hdf5_numbers(path: str) -> set[int]:
 
 
 def _hdf5_episodes(path: str, run: range, dataset: _Dataset) -> Iterator[Episode]:
-    from rlprep.pipelines.sources.episodic.hdf5 import datasets, open_hdf5, read_array, read_leaf
+    from rlprep.pipelines.sources.episodic.hdf5 import attributes, datasets, open_hdf5, read_array, read_leaf
 
     def decoded(node: Any, space: _Space) -> Tree:
         if isinstance(node, dict):
@@ -169,8 +169,7 @@ def _hdf5_episodes(path: str, run: range, dataset: _Dataset) -> Iterator[Episode
                 group = file[f"episode_{number}"]
                 spaces = {"observations": dataset.observations, "actions": dataset.actions}
                 fields = decoded(datasets(group.id), _Space(spaces))
-                attributes = group.attrs
-                metadata = grow({tuple(key.split("/")): attributes[key] for key in attributes if key not in _DERIVED})
+                metadata = grow({tuple(key.split("/")): value for key, value in attributes(group, _DERIVED).items()})
                 episode = _episode(dataset, number, (number + 1 - run.start) / len(run), fields, metadata)
             yield episode
 

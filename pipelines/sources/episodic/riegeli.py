@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from rlprep.pipelines.sources.episodic.damage import reading
 from rlprep.pipelines.sources.episodic.highwayhash import hash_all
-from rlprep.pipelines.sources.episodic.riegeli_chunks import simple_records, transposed_records
+from rlprep.pipelines.sources.episodic.riegeli_chunks import simple_records
+from rlprep.pipelines.sources.episodic.riegeli_transposed import transposed_records
 from rlprep.schemas.limits import MAX_EPISODE_BYTES
 from rlprep.storage import open_file
 
