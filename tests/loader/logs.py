@@ -9,6 +9,7 @@ from rlprep.schemas.manifest import read_manifest
 from rlprep.storage import Folder
 
 ACTIONS = ["left", "right", "stay"]
+KEY = ("mdp_id", "sequence_number")
 
 
 def steps(episodes, seed=0):
@@ -33,6 +34,32 @@ def steps(episodes, seed=0):
     return rows
 
 
+def with_candidates(make):
+    rng, rows = np.random.default_rng(0), steps(24)
+    for row in rows:
+        offered = [make(rng) for _ in range(rng.integers(1, 6))]
+        row.update(possible_actions=offered, action=row["action"] and offered[-1])
+    return rows
+
+
+def game(number):
+    """A text game's sequence. An odd one ends with no candidates, and so is terminated."""
+    return [
+        {
+            "observation": {"feedback": f"room {number}.{step}"},
+            "previous_action": f"go {number}.{step}.0" if step else "restart",
+            "candidates": [
+                {"action": f"go {number}.{step + 1}.{way}", "observation": {"feedback": f"{way}"}}
+                for way in range(0 if step == number + 1 and number % 2 else step + 1)
+            ],
+        }
+        for step in range(number + 2)
+    ]
+
+
+GAMES = {"train": [game(n) for n in range(5)], "valid": [game(n) for n in (5, 6, 7)], "test": [game(8)]}
+
+
 def build(folder, rows, shard_rows=40, tables=("transitions", "episodes"), **spec):
     output = {"path": folder, "tables": list(tables), "shard_rows": shard_rows}
     rlprep.build({"output": output, "checks": {"enabled": False}, **spec}, data=rows)
@@ -50,9 +77,6 @@ def stored(folder, table="transitions", split="train"):
 
 def keys(*batches):
     return [key for batch in batches for key in zip(*(plain(batch[name]) for name in KEY), strict=True)]
-
-
-KEY = ("mdp_id", "sequence_number")
 
 
 def plain(value):
