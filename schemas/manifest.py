@@ -17,7 +17,7 @@ REWARD_LEDGER_OUT = ("joined", "duplicate", "late", "unmatched", "quarantined", 
 
 @dataclass(frozen=True)
 class Shard:
-    """One Parquet file, which never changes. It has at least one row."""
+    """One file, which never changes. It has at least one row, and is Parquet but for `carry` and `memory`."""
 
     table: str  # transitions or episodes, or one of the pipeline's own, such as quarantine
     split: str
@@ -45,6 +45,7 @@ class Run:
     files: dict[str, str] = field(default_factory=dict)  # further files by purpose, such as `report`
     state_in: str | None = None  # digests of what a day took over and handed on
     state_out: str | None = None
+    inputs: str | None = None  # a digest of the day's spec and files, by which a backfill skips what is done
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,11 @@
 """The spec: every choice that shapes a dataset. The descriptions here are the reference in docs/spec.md."""
 
+import codecs
 import os
 import re
 from datetime import UTC, date, datetime, timedelta
 from typing import Annotated, Any, Literal, Self
+from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
@@ -50,6 +52,22 @@ def _distinct(names: list[str]) -> list[str]:
     return names
 
 
+def _encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except LookupError:
+        raise ValueError("name a text encoding, such as utf-8, utf-16 or cp1252") from None
+    return codecs.lookup(name).name.removesuffix("-sig")
+
+
+def _zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (KeyError, OSError):
+        raise ValueError("name a time zone, such as UTC or Europe/Paris") from None
+    return name
+
+
 def _midnight(value: Any) -> Any:
     return datetime(value.year, value.month, value.day) if type(value) is date else value
 
@@ -58,7 +76,9 @@ Duration = Annotated[str, BeforeValidator(_duration)]
 Name = Annotated[str, BeforeValidator(_name)]
 Names = Annotated[list[Name], BeforeValidator(_listed), AfterValidator(_distinct)]
 Location = Annotated[str, BeforeValidator(_path)]
-Instant = Annotated[datetime, BeforeValidator(_midnight), AfterValidator(lambda at: at.replace(tzinfo=at.tzinfo or UTC))]
+Instant = Annotated[
+    datetime, BeforeValidator(_midnight), AfterValidator(lambda at: at.replace(tzinfo=at.tzinfo or UTC))
+]
 SplitName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_]+$")]
 Share = Annotated[float, Field(ge=0, le=1)]
 AnyCase = BeforeValidator(_lower)
@@ -89,10 +109,13 @@ class Input(Section):
     where: dict[Name, Annotated[list[Any], BeforeValidator(_listed)]] = _key(
         {}, "`column: [values]`. Other rows are `filtered` before any rule."
     )
+    encoding: Annotated[str, AfterValidator(_encoding)] = _key("utf-8", "Of CSV and JSON files, such as `cp1252`.")
     separator: str | None = _key(None, "What parts CSV cells; found from the header if null.", pattern=r"^[\x01-\x7f]$")
     decimal: Literal[".", ","] | None = _key(None, "The decimal mark of numbers written as text; found if null.")
     day_first: bool | None = _key(None, "Whether 01/02/2026 is in February. If null, such a date is an error.")
-    timezone: str = _key("UTC", "The zone of times that name none, such as `Europe/Paris`.")
+    timezone: Annotated[str, AfterValidator(_zone)] = _key(
+        "UTC", "The zone of times that name none, such as `Europe/Paris`."
+    )
     split_files: bool = _key(True, "Whether a large text file is shared among tasks.")
 
 
@@ -130,8 +153,9 @@ class Columns(Section):
     reward_timeline: Name | None = _key("reward_timeline", "Joined logs only: steps ahead to reward.")
     observations: Names = _key([], "Tensors, images or text, carried as they are, each with `next_<name>`.")
     keep: Names = _key([], "Columns carried as they are.")
+    per_episode: Names = _key([], "Kept columns that describe a whole episode. Exports put them beside the steps.")
     types: dict[Name, Literal["string", "int64", "float64", "bool", "json"]] = _key(
-        {}, "The type of a carried column, where the sample misleads."
+        {}, "The type of a carried column or a state feature, where the sample misleads."
     )
 
 
@@ -139,7 +163,9 @@ class Actions(Section):
     names: Names | None = _key(None, "The discrete actions, in id order.")
     masks: bool = _key(False, "Possible actions are logged as 0/1 masks.")
     open: bool = _key(False, "A catalogue or free text: actions stay as logged, with no ids.")
-    kind: Annotated[Literal["auto", "discrete", "features"], AnyCase] = _key("auto", "`auto` goes by the column's type.")
+    kind: Annotated[Literal["auto", "discrete", "features"], AnyCase] = _key(
+        "auto", "`auto` goes by the column's type."
+    )
 
 
 class Episodes(Section):

@@ -4,6 +4,8 @@ import base64
 
 import pyarrow as pa
 
+TABLES = ("transitions", "episodes")
+
 # In the order in which they are tried: an episode is quarantined for the first that any of its rows has.
 REASONS = (
     "conflict",

@@ -8,7 +8,17 @@ import pyarrow as pa
 import xxhash
 from numpy.typing import NDArray
 
-from rlprep.pipelines.kernels.segments import Hashes, Ints, is_list, is_valid, offsets_of, places, sums, to_numpy, unlist
+from rlprep.pipelines.kernels.segments import (
+    Hashes,
+    Ints,
+    is_list,
+    is_valid,
+    offsets_of,
+    places,
+    sums,
+    to_numpy,
+    unlist,
+)
 
 _SHORT = 64  # bytes; for longer values one call each is faster than a pass for each word
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)

@@ -66,6 +66,7 @@ class File:
     path: str  # absolute, or a URI; `rlprep.storage.open_file` opens it
     size: int
     root: str  # the folder that the user named, or else the one that holds the file
+    modified: int = 0  # in nanoseconds
 
     @property
     def name(self) -> str:

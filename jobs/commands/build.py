@@ -1,0 +1,46 @@
+from typing import Annotated, Any
+
+import typer
+
+
+def build(
+    spec: Annotated[str | None, typer.Argument(help="A YAML, TOML or JSON file. Every key has a default.")] = None,
+    logs: Annotated[list[str] | None, typer.Option("--input", metavar="PATH", help="A file, folder or glob.")] = None,
+    output: Annotated[str | None, typer.Option(metavar="DIR", help="The dataset's folder.")] = None,
+    engine: Annotated[str, typer.Option(metavar="local|spark|beam", help="What runs the tasks.")] = "local",
+    date: Annotated[str | None, typer.Option(metavar="DAY|FIRST..LAST", help="Build by the day.")] = None,
+    overrides: Annotated[list[str] | None, typer.Option("--set", metavar="KEY=YAML", help="Set a spec key.")] = None,
+    workers: Annotated[int | None, typer.Option(metavar="N", help="Tasks at once. Default: every core.")] = None,
+) -> None:
+    """Build a dataset from logs, and publish it."""
+    build_and_report(spec, logs, output, engine, date, overrides, workers)
+
+
+def build_and_report(
+    spec: str | None,
+    logs: list[str] | None,
+    output: str | None,
+    engine: Any,
+    date: str | None,
+    overrides: list[str] | None,
+    workers: int | None = None,
+) -> None:
+    """`engine` is a name or an `Engine`."""
+    import sys
+    import time
+
+    from rlprep.jobs.progress import show_progress
+    from rlprep.jobs.summary import summary
+    from rlprep.pipelines.build import build_each
+    from rlprep.pipelines.specs import load_spec, parse_override
+
+    paths = {"input.path": logs[0] if logs and len(logs) == 1 else logs, "output.path": output}
+    loaded = load_spec(
+        spec, [*map(parse_override, overrides or ()), *((key, path) for key, path in paths.items() if path)]
+    )
+    started = time.monotonic()
+    with show_progress() as progress:
+        for manifest, run in build_each(loaded, None, engine, date, workers, progress):
+            progress.clear()
+            print(summary(manifest, run, loaded.output.path or "", time.monotonic() - started), file=sys.stderr)
+            started = time.monotonic()

@@ -1,0 +1,1 @@
+"""A small decision problem, and a messy log of it."""

@@ -1,0 +1,177 @@
+"""What `rlprep inspect` prints."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from rlprep.errors import InputError, excerpt, listing
+from rlprep.jobs.summary import printable, short, summary
+from rlprep.pipelines.stages.quarantine import describe
+from rlprep.schemas.manifest import Manifest, Shard
+from rlprep.storage import Folder
+
+Row = dict[str, Any]
+_EXAMPLES_PER_REASON = 3
+_STATE_WIDTH = 70
+
+
+def dataset_facts(folder: Folder, manifest: Manifest) -> Row:
+    run = manifest.latest
+    shards = [shard for shard in manifest.shards_of("quarantine") if shard.day == run.day]
+    examples: list[Row] = []
+    for shard in shards[:8]:
+        culprits = _read(folder, shard).read().filter(pc.field("at_fault"))
+        for reason in pc.unique(culprits["reason"]).to_pylist():
+            room = _EXAMPLES_PER_REASON - sum(row["reason"] == reason for row in examples)
+            examples += culprits.filter(pc.field("reason") == reason).slice(0, room).to_pylist()
+    rows: dict[str, Counter[str]] = {table: Counter(dict.fromkeys(manifest.splits, 0)) for table in manifest.schemas}
+    for shard in manifest.shards:
+        rows.get(shard.table, Counter())[shard.split] += shard.rows
+    shown = ("day", "build_id", "created", "ledger", "reward_ledger", "quarantine", "endings", "notices", "warnings")
+    return {key: value for key, value in asdict(run).items() if key in shown} | {
+        "version": manifest.version,
+        "days": [each.day for each in manifest.runs if each.day],
+        "rows": rows,
+        "features": manifest.features,
+        "action_kind": manifest.action_kind,
+        "actions": manifest.actions,
+        "quarantine_files": [folder.locate(shard.path) for shard in shards],
+        "quarantine_examples": examples,
+    }
+
+
+def dataset_text(folder: Folder, manifest: Manifest, facts: Row) -> str:
+    lines = [summary(manifest, manifest.latest, folder.location)]
+    if days := facts["days"]:
+        totals = (
+            f"{table}: {listing(f'{split} {count:,}' for split, count in rows.items())}"
+            for table, rows in facts["rows"].items()
+        )
+        lines += ["", f"All {len(days):,} days, {days[0]}..{days[-1]}. " + "; ".join(totals)]
+    if files := facts["quarantine_files"]:
+        lines += ["", "Some rows that sent their episodes to quarantine:"]
+        lines += [f"  {_describe(row)}" for row in facts["quarantine_examples"]]
+        lines += [f"Every quarantined row, with reason, file and position: {listing(map(short, files), 2)}"]
+    return "\n".join(lines)
+
+
+def episode_facts(folder: Folder, manifest: Manifest, mdp_id: str) -> Row:
+    transitions = sorted(_rows_of(folder, manifest, "transitions", mdp_id), key=lambda row: row["sequence_number"])
+    facts = {
+        "mdp_id": mdp_id,
+        "transitions": transitions,
+        "episodes": [] if transitions else list(_rows_of(folder, manifest, "episodes", mdp_id)),
+        "quarantined": list(_rows_of(folder, manifest, "quarantine", mdp_id)),
+        "carried": _count_carried(folder, manifest, mdp_id),
+    }
+    if not any(value for key, value in facts.items() if key != "mdp_id"):
+        shards = [shard for table in manifest.schemas for shard in manifest.shards_of(table)]
+        known = (
+            _read(folder, shards[0]).read_row_group(0, ["mdp_id"])["mdp_id"].unique()[:5].to_pylist() if shards else []
+        )
+        raise InputError(
+            f"{folder} has no episode {excerpt(mdp_id)}. It was not logged, was filtered, or made no transition.\n"
+            f"Some that it has: {printable(listing(known))}."
+        )
+    return facts
+
+
+def episode_text(manifest: Manifest, facts: Row) -> str:
+    rows = facts["transitions"] or [step for episode in facts["episodes"] for step in _steps_of(episode)]
+    lines = [f"Episode {printable(facts['mdp_id'])}"]
+    if rows:
+        returns, last = manifest.spec["returns"], rows[-1]
+        ending = "terminated" if last["terminated"] else "truncated" if last["truncated"] else "no end"
+        lines[0] += f": split {last['split']}, {len(rows):,} rows, {ending}"
+        lines += [
+            listing(f"{key} {value}" for key, value in returns.items() if value is not None),
+            "",
+            *_table(manifest, rows),
+        ]
+        if "episode_value" in last and returns["n_step"] == 1 and not returns["horizon"]:
+            lines += ["", "Each value is the reward plus the discount times the next value."]
+            if (
+                last["truncated"]
+                and last["next_action"] not in (-1, None)
+                and any(last.get("next_action_presence", [True]))
+            ):
+                lines += ["The last value also counts one more step, which has no next state and so makes no row."]
+    if facts["quarantined"]:
+        lines += ["", "Quarantined (* marks the rows at fault):"]
+        lines += [f"{'*' if row['at_fault'] else ' '} {_describe(row)}" for row in facts["quarantined"]]
+    if facts["carried"]:
+        lines += ["", f"{facts['carried']:,} rows are carried to the next day."]
+    return "\n".join(lines)
+
+
+def _describe(row: Row) -> str:
+    return printable(describe(row | {"file": short(row["file"])}))
+
+
+def _read(folder: Folder, shard: Shard) -> pq.ParquetFile:
+    try:
+        return pq.ParquetFile(folder.open(shard.path))
+    except (FileNotFoundError, pa.ArrowInvalid):
+        raise InputError(f"{folder.locate(shard.path)} is missing or damaged.\nBuild the dataset again.") from None
+
+
+def _rows_of(folder: Folder, manifest: Manifest, table: str, mdp_id: str) -> Iterator[Row]:
+    for shard in manifest.shards_of(table):
+        file = _read(folder, shard)
+        for group in range(file.num_row_groups):
+            matches = pc.equal(file.read_row_group(group, ["mdp_id"])["mdp_id"], mdp_id)
+            if pc.any(matches).as_py():
+                yield from (
+                    row | {"split": shard.split} for row in file.read_row_group(group).filter(matches).to_pylist()
+                )
+
+
+def _count_carried(folder: Folder, manifest: Manifest, mdp_id: str) -> int:
+    shards = [shard for shard in manifest.shards_of("carry", "steps") if shard.day == manifest.runs[-1].day]
+    ids = (pa.ipc.open_stream(folder.read(shard.path)).read_all()["id"] for shard in shards)
+    return sum(pc.sum(pc.equal(each, mdp_id)).as_py() or 0 for each in ids)
+
+
+def _steps_of(episode: Row) -> list[Row]:
+    lists = {name: value for name, value in episode.items() if isinstance(value, list)}
+    return [episode | {name: value[step] for name, value in lists.items()} for step in range(episode["length"])]
+
+
+def _table(manifest: Manifest, rows: list[Row]) -> list[str]:
+    def features(names: list[str], row: Row, column: str) -> str:
+        pairs = zip(names, row[column], row[f"{column}_presence"], strict=True)
+        text = " ".join(
+            f"{name}:{value:.4g}" for name, value, present in pairs if present and (value or "=" not in name)
+        )
+        return text if len(text) <= _STATE_WIDTH else text[: _STATE_WIDTH - 3] + "..."
+
+    def action(row: Row) -> str:
+        if manifest.action_kind == "features":
+            return features(manifest.actions, row, "action")
+        return manifest.actions[row["action"]] if manifest.action_kind == "discrete" else str(row["action"])
+
+    def number(column: str) -> list[str]:
+        return ["" if row.get(column) is None else f"{row[column]:.7g}" for row in rows]
+
+    columns = {
+        "number": [str(row["sequence_number"]) for row in rows],
+        "action": list(map(action, rows)),
+        "probability": number("action_probability"),
+        "reward": number("reward"),
+        "discount": number("discount"),
+        "value": number("episode_value"),
+        "state": [
+            features(manifest.features, row, "state_features") if "state_features" in row else "" for row in rows
+        ],
+    }
+    shown = [[name, *map(printable, cells)] for name, cells in columns.items() if any(cells)]
+    widths = [max(map(len, cells)) for cells in shown]
+    return [
+        "  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip()
+        for line in zip(*shown, strict=True)
+    ]

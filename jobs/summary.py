@@ -1,0 +1,95 @@
+"""A build on one screen."""
+
+import os
+import shlex
+import textwrap
+
+from rlprep.errors import listing
+from rlprep.pipelines.decode.layout import Layout
+from rlprep.schemas.manifest import Manifest, Run
+
+_WIDTH = 110
+
+
+def summary(manifest: Manifest, run: Run, path: str, seconds: float | None = None) -> str:
+    path = short(path)
+    splits = listing(f"{split} {count:,}" for split, count in run.transitions.items())
+    title = f"{path}, version {manifest.version}{f', day {run.day}' if run.day else ''}"
+    if seconds is not None:
+        is_new = run.build_id == manifest.build_id
+        title = f"Published {title}, in {seconds:.1f} s" if is_new else f"{title}: built already, from the same input"
+    rows = [
+        *(_inferred(manifest, Layout.from_json(manifest.inferred)) if manifest.inferred else ()),
+        ("returns", listing(f"{key} {value}" for key, value in manifest.spec["returns"].items() if value is not None)),
+        ("ledger", _balance(run.ledger)),
+        ("rewards", _balance(run.reward_ledger) if run.reward_ledger else ""),
+        ("quarantine", listing(f"{count:,} {reason}" for reason, count in run.quarantine.items())),
+        ("episodes", _endings(manifest, run)),
+        ("transitions", splits),
+        *(("notice", notice) for notice in run.notices),
+        *(("warning", f"{warning['check']}: {warning['message']}") for warning in run.warnings),
+    ]
+    lines = [
+        textwrap.fill(
+            printable(text),
+            _WIDTH,
+            initial_indent=f"  {name:13}",
+            subsequent_indent=" " * 15,
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+        for name, text in rows
+        if text
+    ]
+    if "report" in run.files:
+        lines.append(f"  {'report':13}{path}/{run.files['report']}")
+    how = "batches(1024)" if "transitions" in manifest.schemas else "episodes()"
+    if seconds is not None:
+        lines.append(f"  {'check':13}rlprep inspect {shlex.quote(path)} [--episode ID]")
+    return "\n".join([title, *lines, f"  {'load':13}rlprep.load({path!r}).{how}"])
+
+
+def short(path: str) -> str:
+    """Relative, if it lies below the working folder."""
+    return path.removeprefix(os.getcwd() + "/")  # noqa: PTH109
+
+
+def printable(text: str) -> str:
+    """Names from a log may not move the cursor."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def _inferred(manifest: Manifest, layout: Layout) -> list[tuple[str, str]]:
+    state = layout.features.get("state_features")
+    roles = {
+        "mdp_id": layout.ids,
+        "sequence_number": [layout.number] if layout.number else [],
+        "state_features": state.columns if state else [],
+        "action": layout.features["action"].columns if "action" in layout.features else [],
+        "reward": list(layout.reward),
+    } | {role: [name] for role, name in layout.roles.items()}
+    used = [role if names == [role] else f"{role} = {listing(names, 3)}" for role, names in roles.items() if names]
+    normalized = ", normalized" if manifest.spec["features"]["normalize"] or manifest.spec["features"]["from"] else ""
+    kind = {"discrete": "discrete", "features": "features"}.get(manifest.action_kind)
+    return [
+        ("columns", "; ".join(used)),
+        (
+            "features",
+            f"{len(manifest.features):,}{normalized}: {listing(manifest.features, 8)}" if manifest.features else "",
+        ),
+        ("carried", listing(layout.carried.names, 8)),
+        ("actions", f"{len(manifest.actions):,} {kind}: {listing(manifest.actions, 8)}" if kind else "open, as logged"),
+    ]
+
+
+def _balance(ledger: dict[str, int]) -> str:
+    terms = {key: f"{count:,} {key}" for key, count in ledger.items() if count or key == "read"}
+    rows_in = " + ".join(terms.pop(key) for key in ("read", "carried_in") if key in terms)
+    return f"{rows_in} = {' + '.join(terms.values()) or 0}"
+
+
+def _endings(manifest: Manifest, run: Run) -> str:
+    text = f"{run.endings['terminated']:,} terminated, {run.endings['truncated']:,} truncated"
+    if run.endings["unflagged"]:
+        text += f"; {run.endings['unflagged']:,} had no end flag and count as {manifest.inferred['unflagged']} (episodes.unflagged)"
+    return text

@@ -1,0 +1,69 @@
+"""The dataset card: a README whose header tells Hugging Face where the shards are."""
+
+import re
+
+import yaml
+
+from rlprep.errors import listing
+from rlprep.schemas.manifest import LEDGER_IN, LEDGER_OUT, Manifest
+from rlprep.schemas.tables import TABLES, decode_schema
+
+
+def dataset_card(manifest: Manifest) -> str:
+    about, returns = manifest.spec["about"], manifest.spec["returns"]
+    configs = [
+        {
+            "config_name": table,
+            # Hugging Face keys its cache by the config, so this makes it see a rebuild.
+            "description": f"rlprep build {manifest.build_id}",
+            "data_files": [
+                {"split": split, "path": f"{table}/split={split}/**"}
+                for split in manifest.splits
+                if manifest.shards_of(table, split)
+            ],
+        }
+        for table in TABLES
+        if manifest.shards_of(table)
+    ]
+    header = {
+        "tags": ["reinforcement-learning", "rlprep"],
+        "configs": [each | {"default": True} for each in configs[:1]] + configs[1:],
+    }
+    header |= {"license": about["license"]} if about["license"] else {}
+    lines = [
+        "---",
+        yaml.safe_dump(header, sort_keys=False).strip(),
+        "---",
+        "",
+        "# Logged decisions, prepared by rlprep",
+        "",
+    ]
+    lines += [_plain(about["description"]), ""] if about["description"] else []
+    facts = {
+        "Version": manifest.version,
+        "Homepage": about["homepage"],
+        "Licence": about["license"],
+        "Supervised keys": listing(about["supervised_keys"] or ()),
+        "Discounting": listing(f"{key} {value}" for key, value in returns.items() if value is not None),
+        "Features": listing(manifest.features),
+        f"Actions ({manifest.action_kind})": listing(manifest.actions),
+    }
+    lines += [f"- {name}: {_plain(' '.join(str(value).split()))}" for name, value in facts.items() if value]
+    lines += [f"- {_plain(' '.join(notice.split()))}" for notice in manifest.latest.notices]
+    lines += ["", "```python", "import rlprep", "", 'data = rlprep.load("PATH_OF_THIS_FOLDER", split="train")', "```"]
+    lines += ["", "## Ledger of the latest build", "", "| Rows | Count |", "|---|---|"]
+    lines += [f"| {key} | {manifest.latest.ledger[key]:,} |" for key in (*LEDGER_IN, *LEDGER_OUT)]
+    for table, schema in manifest.schemas.items():
+        rows = (
+            f"{split} {sum(shard.rows for shard in manifest.shards_of(table, split)):,}" for split in manifest.splits
+        )
+        lines += ["", f"## {table}", "", f"Rows: {listing(rows)}.", "", "| Column | Type |", "|---|---|"]
+        lines += [f"| {_plain(field.name)} | {_plain(str(field.type))} |" for field in decode_schema(schema)]
+    if about["citation"]:
+        lines += ["", "## Citation", "", *(f"    {line}" for line in about["citation"].splitlines())]
+    return "\n".join(lines) + "\n"
+
+
+def _plain(text: str) -> str:
+    """So that Markdown shows it as it is."""
+    return re.sub(r"([\\`*\[\]<>|#&]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", text)

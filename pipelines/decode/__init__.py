@@ -1,0 +1,1 @@
+"""From the columns that a log has to the roles that the stages know."""

@@ -1,0 +1,224 @@
+"""Finding a chunk's columns by name, dotted path or glob."""
+
+import ast
+import json
+import re
+from collections.abc import Callable, Iterable, Mapping
+from fnmatch import fnmatchcase
+from functools import cached_property
+from typing import Any
+
+import orjson
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rlprep.errors import InputError
+from rlprep.pipelines.kernels.segments import is_list, unlist
+
+# Rows from JSON stay Python values until their role is known, since Arrow would read each sparse map as a struct.
+Column = pa.Array | list[Any]
+_LONGEST_REPR = 1 << 20
+
+
+class CellError(InputError):
+    """A value that stops the build. The reader adds the file and the position."""
+
+    def __init__(self, row: int, message: str) -> None:
+        super().__init__(message)
+        self.row = int(row)
+
+
+class Unparsed(str):
+    """A cell that should hold JSON and does not."""
+
+
+def fold(name: str) -> str:
+    """A name without the case and spacing that vary between exports."""
+    return "_".join(name.lower().split())
+
+
+def is_glob(name: str) -> bool:
+    return "*" in name or "?" in name
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
+
+
+def wanted_by(names: Iterable[str]) -> Callable[[str], bool]:
+    """Whether a top-level column can serve any of these names."""
+    heads = {name[: dot.start()] for name in map(fold, names) for dot in re.finditer(r"\.|$", name)}
+    globs = [head for head in heads if is_glob(head)]
+    return lambda column: fold(column) in heads or any(fnmatchcase(fold(column), glob) for glob in globs)
+
+
+def parse_json(text: bytes | str) -> Any:
+    """Raises ValueError. The slower parser reads the NaN and Infinity that Python's logs hold."""
+    try:
+        return orjson.loads(text)
+    except orjson.JSONDecodeError:
+        try:
+            value = json.loads(text)
+            orjson.dumps(value)  # refuses half of a surrogate pair, which Arrow cannot hold
+        except (RecursionError, TypeError) as error:
+            raise ValueError(error) from None
+        return value
+
+
+def nested(column: Column) -> Column:
+    """With each cell of text parsed, as JSON or as the Python literal that pandas writes."""
+    if not isinstance(column, list):
+        return nested(column.to_pylist()) if is_text(column.type) else column
+    if str not in set(map(type, column)):
+        return column
+    return [_parse_cell(cell) if type(cell) is str else cell for cell in column]
+
+
+def holds_nested(column: Column) -> bool:
+    """Whether the values are maps or lists, in their own type or written out as text."""
+    if not isinstance(column, list) and not is_text(column.type):
+        return bool(pa.types.is_nested(column.type))
+    cells = column if isinstance(column, list) else column.slice(0, 5000).to_pylist()
+    values = [cell for cell in cells if cell is not None and not (isinstance(cell, str) and not cell.strip())][:50]
+    parsed = (_parse_cell(cell) if isinstance(cell, str) and cell.lstrip()[0] in "[{" else cell for cell in values)
+    return sum(isinstance(cell, Mapping | list | tuple) or getattr(cell, "ndim", 0) > 0 for cell in parsed) * 2 > len(
+        values
+    )
+
+
+def _parse_cell(cell: str) -> Any:
+    text = cell.strip()
+    if text.lower() in ("", "nan", "na", "none", "null"):
+        return None
+    try:
+        return parse_json(text)
+    except ValueError:
+        try:
+            return ast.literal_eval(re.sub(r"(?<=[ \[])nan(?=[,}\]])", "None", text[:_LONGEST_REPR]))
+        except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+            return Unparsed(cell)
+
+
+def plain(array: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """One array, without encodings that say nothing about the values."""
+    if isinstance(array, pa.ChunkedArray):
+        array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+    if isinstance(array, pa.ExtensionArray):
+        array = array.storage
+    if pa.types.is_dictionary(array.type):
+        array = array.dictionary_decode()
+    return array.cast(pa.string()) if pa.types.is_string_view(array.type) else array
+
+
+def is_all_null(column: Column) -> bool:
+    if isinstance(column, list):
+        return all(cell is None for cell in column)
+    is_blank = is_text(column.type) and not pc.any(pc.not_equal(column, "")).as_py()
+    return bool(column.null_count == len(column) or is_blank)
+
+
+class Columns:
+    """A chunk's columns. An exact name wins, then one that differs in case or spacing, then a dotted path."""
+
+    def __init__(
+        self, rows: pa.Table | list[Any], untyped: bool = False, constants: Mapping[str, str] | None = None
+    ) -> None:
+        self.rows, self.untyped, self.constants = rows, untyped, constants or {}
+        self._children: dict[str, Columns] = {}
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @cached_property
+    def names(self) -> list[str]:
+        if not isinstance(self.rows, list):
+            return list(dict.fromkeys([*self.rows.column_names, *self.constants]))
+        first = list(self.rows[0]) if self.rows else []
+        others = sorted(set().union(*self.rows).difference(first), key=str)
+        return list(dict.fromkeys(name for name in (*first, *others, *self.constants) if isinstance(name, str)))
+
+    @cached_property
+    def _spellings(self) -> dict[str, list[str]]:
+        spellings: dict[str, list[str]] = {}
+        for name in self.names:
+            spellings.setdefault(fold(name), []).append(name)
+        return spellings
+
+    def get(self, name: str) -> Column | None:
+        spellings = self._spellings.get(fold(name))
+        if spellings:
+            return self._spelled(name, spellings)
+        for dot in re.finditer(r"\.", name):
+            if fold(name[: dot.start()]) in self._spellings:
+                found = self.child(name[: dot.start()]).get(name[dot.end() :])
+                if found is not None:
+                    return found
+        return None
+
+    def or_nulls(self, name: str) -> Column:
+        column = self.get(name)
+        return pa.nulls(len(self)) if column is None else column
+
+    def matching(self, pattern: str) -> list[str]:
+        """The paths that a glob names."""
+        found = [name for name in self.names if fnmatchcase(fold(name), fold(pattern))]
+        for dot in re.finditer(r"\.", pattern):
+            for name in self.names:
+                if fnmatchcase(fold(name), fold(pattern[: dot.start()])):
+                    found += [f"{name}.{path}" for path in self.child(name).matching(pattern[dot.end() :])]
+        return list(dict.fromkeys(found))
+
+    def child(self, name: str) -> "Columns":
+        """The fields of a nested column; none if it is a scalar."""
+        if name not in self._children:
+            self._children[name] = Columns(_fields(nested(self.or_nulls(name))))
+        return self._children[name]
+
+    def where(self, kept: Any) -> "Columns":
+        if isinstance(self.rows, list):
+            rows = [row for row, keep in zip(self.rows, kept, strict=True) if keep]
+        else:
+            rows = self.rows.filter(kept)
+        return Columns(rows, self.untyped, self.constants)
+
+    def _spelled(self, name: str, spellings: list[str]) -> Column:
+        if isinstance(self.rows, list):
+            if len(spellings) == 1:
+                spelling, constant = spellings[0], self.constants.get(spellings[0])
+                return [row.get(spelling, constant) for row in self.rows]
+            order = [name, *spellings]
+            return [next((row[key] for key in order if key in row), None) for row in self.rows]
+        if name not in spellings and len(spellings) > 1:
+            raise CellError(0, f'"{name}" could mean "{spellings[0]}" or "{spellings[1]}".\nWrite it as the log does.')
+        exact = name if name in spellings else spellings[0]
+        places = self.rows.schema.get_all_field_indices(exact)
+        if len(places) > 1:
+            raise CellError(0, f'two columns are named "{exact}".\nRename one of them.')
+        return plain(self.rows.column(places[0])) if places else pa.repeat(self.constants[exact], len(self))
+
+
+def _fields(column: Column) -> pa.Table | list[Any]:
+    if not isinstance(column, list) and pa.types.is_struct(column.type) and column.type.num_fields:
+        return pa.Table.from_arrays(column.flatten(), column.type.names)
+    if isinstance(column, list):
+        cells = column
+    elif is_list(column.type) or pa.types.is_map(column.type):
+        cells = as_map(column).to_pylist(maps_as_pydicts="lossy")
+    else:
+        cells = [None] * len(column)
+    pairs = (
+        cell.items() if isinstance(cell, Mapping) else enumerate(cell) if isinstance(cell, list) else ()
+        for cell in cells
+    )
+    return [{str(key): value for key, value in each} for each in pairs]
+
+
+def as_map(array: pa.Array) -> pa.Array:
+    """A list of key and value structs as the map that it stands for; any other array as it is."""
+    if not (is_list(array.type) and pa.types.is_struct(array.type.value_type)):
+        return array
+    if array.type.value_type.names != ["key", "value"]:
+        return array
+    counts, pairs = unlist(array)
+    offsets = pa.array([0, *counts.cumsum()], pa.int32())
+    return pa.MapArray.from_arrays(offsets, *pairs.flatten(), mask=array.is_null())

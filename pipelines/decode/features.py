@@ -1,0 +1,303 @@
+"""Maps, structs, vectors and plain columns, as packed sparse entries."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rlprep.pipelines.decode import scalars
+from rlprep.pipelines.decode.columns import (
+    CellError,
+    Column,
+    Columns,
+    Unparsed,
+    as_map,
+    fold,
+    is_glob,
+    is_text,
+    nested,
+    plain,
+)  # fmt: skip
+from rlprep.pipelines.decode.layout import FeatureColumns, FeatureKinds
+from rlprep.pipelines.decode.vocabulary import Vocabulary
+from rlprep.pipelines.kernels.hashing import hash_values
+from rlprep.pipelines.kernels.packed import ENTRY, Entries, entries_of, pack
+from rlprep.pipelines.kernels.segments import (
+    Flags,
+    Ints,
+    is_list,
+    is_valid,
+    offsets_of,
+    owners,
+    places,
+    sums,
+    to_numpy,
+    unlist,
+)  # fmt: skip
+from rlprep.schemas.limits import MAX_NESTING
+from rlprep.transform.values import text_of
+
+VECTORS = (list, tuple, np.ndarray)
+_NUMBERS = {float, int, bool, type(None)}
+
+
+class Sparse(NamedTuple):
+    counts: Ints
+    entries: Entries
+
+
+@contextmanager
+def items_of(counts: Ints) -> Iterator[None]:
+    """Turns an error at an item of a list into one at its row."""
+    try:
+        yield
+    except CellError as error:
+        raise CellError(owners(counts)[error.row], str(error)) from None
+
+
+def list_items(column: Column, name: str, remedy: str) -> tuple[Ints, Column, Flags]:
+    """The length of each list, their items, and which rows are not null."""
+    column = nested(column)
+    if isinstance(column, list):
+        wrong = [row for row, value in enumerate(column) if value is not None and not isinstance(value, VECTORS)]
+        if not wrong:
+            counts = np.array([0 if value is None else len(value) for value in column], np.int64)
+            items = list(chain.from_iterable(value for value in column if value is not None))
+            return counts, items, np.array([value is not None for value in column], bool)
+    elif is_list(column.type):
+        counts, items = unlist(column)
+        return counts, plain(items), is_valid(column)
+    elif not (wrong := np.flatnonzero(is_valid(column)).tolist()):
+        return np.zeros(len(column), np.int64), [], is_valid(column)
+    raise CellError(wrong[0], f'"{name}" is {scalars.cell(column, wrong[0])}, where a list belongs.\n{remedy}')
+
+
+def matched_columns(columns: Columns, layout: FeatureColumns, taken: Collection[str]) -> dict[str, str]:
+    """The column for each feature name. A glob passes over the columns that other roles have `taken`."""
+    found: dict[str, str] = {}
+    for pattern, named in zip(layout.columns, layout.named, strict=True):
+        if not is_glob(pattern) or columns.get(pattern) is not None:
+            found[named] = pattern
+            continue
+        before, after = re.split(r"[*?]", pattern)[0], re.split(r"[*?]", named)[0]
+        for column in columns.matching(pattern):
+            if fold(column) not in taken:
+                found[column if named == pattern else after + column[len(before) :]] = column
+    return found
+
+
+class FeatureDecoder:
+    """Decodes the features of one space, the states' or the actions', and notes of which kind each was."""
+
+    def __init__(
+        self, kinds: FeatureKinds, vocabulary: Vocabulary, decimal: str | None, only: Collection[str] | None = None
+    ) -> None:
+        self.vocabulary, self._decimal, self._only = vocabulary, decimal, only
+        self._text, self._numeric, self._groups = set(kinds.text), set(kinds.numeric), set(kinds.groups)
+        self._spelling = {fold(name): name for name in (*kinds.text, *kinds.numeric)}
+        self._untyped = False
+        self.met_text: set[str] = set()
+        self.met_numeric: set[str] = set()
+
+    def role(self, columns: Columns, layout: FeatureColumns, taken: Collection[str]) -> pa.Array:
+        if layout.shape != "columns":
+            return self.cells(columns.or_nulls(layout.columns[0]), layout.columns[0], layout)
+        parts = []
+        for name, source in matched_columns(columns, layout, taken).items():
+            if name not in self._text and name not in self._numeric and name not in layout.named:
+                name = self._spelling.get(fold(name), name)
+            column = columns.or_nulls(source)
+            self._untyped = columns.untyped and name not in self._groups
+            parts.append(self._any(name, nested(column) if name in self._groups else column, 1))
+        counts, entries = _merged(parts, len(columns))
+        return pack(counts, entries, counts > 0)
+
+    def cells(self, column: Column, name: str, layout: FeatureColumns) -> pa.Array:
+        """One map or vector for each row."""
+        self._untyped = False
+        column = nested(column)
+        valid, is_map, is_vector, is_broken = _shapes(column)
+        if layout.shape == "columns" and not is_map.any() and not is_vector.any():
+            return pack(*self._any(layout.named[0], column, 1), valid)
+        fits = is_vector if layout.shape == "vector" else is_map
+        if layout.shape == "vector" or is_vector.any():
+            lengths = _lengths(column, is_vector)
+            fits = (fits & (lengths == layout.width) if layout.width else fits) | (is_vector & (lengths == 0))
+            valid = valid & ~(is_vector & (lengths == 0))
+        if (wrong := valid & ~fits & ~is_broken).any():
+            row, expected = int(wrong.argmax()), f"vectors of {layout.width}" if layout.width else "maps"
+            raise CellError(
+                row,
+                f'"{name}" is {scalars.cell(column, row)}, and the rows sampled have {expected}.\n'
+                "Log one shape throughout, or carry the column as it is in columns.observations.",
+            )
+        return pack(*self._any(None, column, 0), valid)
+
+    def _any(self, name: str | None, column: Column, depth: int) -> Sparse:
+        if depth > MAX_NESTING:
+            raise CellError(0, f'"{str(name)[:60]}" is nested more than {MAX_NESTING} deep.\nLog it in a flatter form.')
+        if isinstance(column, list):
+            return self._python(name, column, depth)
+        column, prefix = as_map(plain(column)), "" if name is None else f"{name}."
+        if pa.types.is_struct(column.type):
+            fields = zip(column.type.names, column.flatten(), strict=True)
+            return _merged([self._any(prefix + field, values, depth + 1) for field, values in fields], len(column))
+        if pa.types.is_map(column.type):
+            counts, pairs = unlist(column)
+            return self._keyed(prefix, counts, *_labelled(plain(pairs.field(0))), plain(pairs.field(1)), depth)
+        if is_list(column.type):
+            counts, items = unlist(column)
+            return self._keyed(prefix, counts, *_numbered(counts), plain(items), depth)
+        return self._scalar(name or "", column)
+
+    def _python(self, name: str | None, column: list[Any], depth: int) -> Sparse:
+        _, is_map, is_vector, is_broken = _shapes(column)
+        prefix, parts = "" if name is None else f"{name}.", []
+        if is_map.any():
+            maps = column if is_map.all() else [each if ok else {} for each, ok in zip(column, is_map, strict=True)]
+            counts = np.fromiter(map(len, maps), np.int64, len(maps))
+            keys = list(chain.from_iterable(maps))
+            values = list(chain.from_iterable([each.values() for each in maps]))
+            try:
+                labels = _labelled(pa.array(keys, pa.string()))
+            except pa.ArrowException:
+                labels = _labelled(pa.array(list(map(str, keys)), pa.string()))
+            parts.append(self._keyed(prefix, counts, *labels, values, depth))
+        if is_vector.any():
+            counts = _lengths(column, is_vector)
+            values = list(chain.from_iterable(each for each, ok in zip(column, is_vector, strict=True) if ok))
+            parts.append(self._keyed(prefix, counts, *_numbered(counts), values, depth))
+        if is_broken.any():
+            # An infinite entry sends the episode to quarantine as bad_feature.
+            keys_of_broken = np.full(is_broken.sum(), self.vocabulary.key(""))
+            parts.append(Sparse(is_broken.astype(np.int64), entries_of(keys_of_broken, np.inf)))
+        if not (others := is_map | is_vector | is_broken).all() and name is not None:
+            rest = [None if other else each for each, other in zip(column, others, strict=True)]
+            parts.append(self._scalar(name, scalars.scalars(rest, name)))
+        return _merged(parts, len(column))
+
+    def _keyed(self, prefix: str, counts: Ints, labels: list[str], codes: Any, values: Column, depth: int) -> Sparse:
+        """Item i has the name `labels[codes[i]]`. Numbers are taken all at once, and the rest name by name."""
+        names = [prefix + label for label in labels]
+        numbers, is_other = _split_numbers(values)
+        if not self._text.isdisjoint(names):
+            is_other = is_other | np.array([name in self._text for name in names])[codes]
+        present = (numbers == numbers) & ~is_other
+        keys = np.array([self.vocabulary.key(name) for name in names], np.uint32)
+        if present.all():
+            self.met_numeric.update(names)
+            return Sparse(counts, entries_of(keys.take(codes), numbers))
+        self.met_numeric.update(names[code] for code in np.flatnonzero(np.bincount(codes[present])))
+        parts = [Sparse(sums(present, counts), entries_of(keys.take(codes[present]), numbers[present]))]
+        others, rows = np.flatnonzero(is_other), owners(counts)
+        others = others[np.argsort(codes[others], kind="stable")]
+        for items in np.split(others, np.flatnonzero(np.diff(codes[others])) + 1) if len(others) else ():
+            own = [values[item] for item in items] if isinstance(values, list) else values.take(items)
+            try:
+                inner = self._any(names[codes[items[0]]], own, depth + 1)
+            except CellError as error:
+                raise CellError(rows[items[error.row]], str(error)) from None
+            parts.append(Sparse(np.bincount(rows[items], inner.counts, len(counts)).astype(np.int64), inner.entries))
+        return _merged(parts, len(counts))
+
+    def _scalar(self, name: str, array: pa.Array) -> Sparse:
+        if name not in self._text and (name in self._numeric or self._untyped or _is_numeric(array.type)):
+            parsed = scalars.numbers(array, name, self._decimal)
+            if name in self._numeric and parsed.garbage.any() and (self._only is None or name in self._only):
+                row = int(parsed.garbage.argmax())
+                raise CellError(
+                    row,
+                    f'the feature "{name}" is {scalars.cell(array, row)}, and elsewhere it is a number.\n'
+                    f"Mend the value, or read the feature as categories with columns.types: {{{name}: string}}.",
+                )
+            is_code = name not in self._numeric and is_text(array.type) and scalars.matches(array, r"^0\d+$").any()
+            if not parsed.garbage.any() and not is_code:
+                present = parsed.values == parsed.values
+                if present.any():
+                    self.met_numeric.add(name)
+                keys = np.full(present.sum(), self.vocabulary.key(name), np.uint32)
+                return Sparse(present.astype(np.int64), entries_of(keys, parsed.values[present]))
+        text = scalars.texts(array, name, self._untyped)
+        counts, text = is_valid(text).astype(np.int64), text.drop_null()
+        if len(text):
+            self.met_text.add(name)
+        if self._only is not None and name not in self._only:
+            # A feature that is left out still tells a repeat from a conflict, and its values need no names.
+            keys = np.full(len(text), self.vocabulary.key(name), np.uint32)
+            return Sparse(counts, entries_of(keys, (hash_values(text, 0) >> np.uint64(40)).astype(np.float32)))
+        categories, codes = _labelled(text)
+        keys = np.array([self.vocabulary.key(name, category) for category in categories], np.uint32)
+        return Sparse(counts, entries_of(keys.take(codes), 1.0))
+
+
+def _is_numeric(kind: pa.DataType) -> bool:
+    checks = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal, pa.types.is_null)
+    return any(check(kind) for check in checks)
+
+
+def _split_numbers(values: Column) -> tuple[np.ndarray, Flags]:
+    """The values that are numbers, NaN elsewhere; and where a value is neither a number nor null."""
+    none = np.zeros(len(values), bool)
+    if not isinstance(values, list):
+        if not _is_numeric(values.type):
+            return np.full(len(values), np.nan), is_valid(values)
+        return to_numpy(
+            values if pa.types.is_floating(values.type) else values.cast(pa.float64(), safe=False), np.nan
+        ), none
+    try:
+        return to_numpy(pa.array(values, pa.float64()), np.nan), none
+    except (pa.ArrowException, OverflowError):
+        is_other = np.array([type(value) not in _NUMBERS and not isinstance(value, np.number) for value in values])
+        numbers = np.fromiter(values, object, len(values))
+        numbers[is_other] = None
+        return numbers.astype(np.float64), is_other
+
+
+def _shapes(column: Column) -> tuple[Flags, Flags, Flags, Flags]:
+    """Which rows are not null, and which of them are maps, vectors and text that could not be parsed."""
+    if not isinstance(column, list):
+        valid, kind = is_valid(column), as_map(column.slice(0, 0)).type
+        return valid, valid & (pa.types.is_map(kind) or pa.types.is_struct(kind)), valid & is_list(kind), valid & False
+    classes: tuple[Any, ...] = (Mapping, VECTORS, Unparsed, type(None))
+    shape_of = {
+        kind: next((number for number, each in enumerate(classes) if issubclass(kind, each)), len(classes))
+        for kind in set(map(type, column))
+    }
+    shapes = np.fromiter(map(shape_of.__getitem__, map(type, column)), np.int8, len(column))
+    return shapes != 3, shapes == 0, shapes == 1, shapes == 2
+
+
+def _lengths(column: Column, is_vector: Flags) -> Ints:
+    if isinstance(column, list):
+        return np.array([len(each) if ok else 0 for each, ok in zip(column, is_vector, strict=True)], np.int64)
+    return unlist(column)[0] if is_list(column.type) else np.zeros(len(column), np.int64)
+
+
+def _labelled(keys: pa.Array) -> tuple[list[str], Any]:
+    """The distinct keys as text, and each key's place among them."""
+    encoded = pc.dictionary_encode(keys)
+    return [text_of(key) or "" for key in encoded.dictionary.to_pylist()], to_numpy(encoded.indices)
+
+
+def _numbered(counts: Ints) -> tuple[list[str], Ints]:
+    return list(map(str, range(counts.max(initial=0)))), places(counts)
+
+
+def _merged(parts: list[Sparse], rows: int) -> Sparse:
+    """Each row's entries from all parts."""
+    parts = [part for part in parts if len(part.entries)]
+    if len(parts) == 1:
+        return parts[0]
+    counts = sum((part.counts for part in parts), np.zeros(rows, np.int64))
+    offsets = offsets_of(counts)
+    entries, cursor = np.empty(offsets[-1], np.uint64), offsets[:-1]
+    for part in parts:
+        targets = cursor.repeat(part.counts)
+        entries[targets + places(part.counts) if part.counts.max() > 1 else targets] = part.entries.view(np.uint64)
+        cursor += part.counts
+    return Sparse(counts, entries.view(ENTRY))

@@ -1,0 +1,80 @@
+"""What the spec left open, settled once from a sample and stored with the dataset."""
+
+import json
+from dataclasses import asdict, dataclass, field, fields
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+
+from rlprep.pipelines.decode.vocabulary import Token
+from rlprep.schemas.tables import decode_schema, encode_schema
+
+Tokens = dict[str, list[Token]]  # for "state" and for "action"
+
+
+@dataclass(frozen=True)
+class FeatureColumns:
+    """Where one role's features are logged."""
+
+    shape: str  # map or vector, in one column; or columns, each a feature or a group of them
+    columns: list[str]  # names or globs
+    named: list[str]  # what each stands for: the columns of a next state take the state's names
+    width: int | None = None  # of a vector
+
+
+@dataclass(frozen=True)
+class FeatureKinds:
+    """Which features are strings and which are numbers. One in neither list goes by its values."""
+
+    text: list[str] = field(default_factory=list)
+    numeric: list[str] = field(default_factory=list)
+    groups: list[str] = field(default_factory=list)  # columns whose cells hold a map or vector
+
+
+@dataclass(frozen=True)
+class Layout:
+    ids: list[str]  # none: each row gets a digest
+    number: str | None
+    number_is_time: bool
+    reward: dict[str, float]  # the main log's columns, with their weights
+    roles: dict[str, str]  # the column of each optional role in use
+    absent: dict[str, str]  # likewise, for roles that the sample lacks
+    features: dict[str, FeatureColumns]  # by role: state_features, action and their next_ forms
+    kinds: dict[str, FeatureKinds]  # for "state" and for "action"
+    action_kind: str  # discrete, features or open
+    integer_actions: bool
+    unflagged: str
+    observations: list[str]
+    logs_next: list[str]  # observations whose next_<name> is logged
+    carried_schema: str  # the observations and kept columns, with metrics, info and reward_timeline
+
+    @cached_property
+    def carried(self) -> pa.Schema:
+        return decode_schema(self.carried_schema)
+
+    @property
+    def has_state(self) -> bool:
+        return "state_features" in self.features
+
+    def column_names(self) -> set[str]:
+        """The columns, paths and globs that are read."""
+        features = (name for each in self.features.values() for name in each.columns)
+        following = (f"next_{name}" for name in self.logs_next)
+        keys = [*self.ids, *([self.number] if self.number else [])]
+        return {*keys, *self.reward, *self.roles.values(), *features, *self.carried.names, *following}
+
+    def to_json(self) -> dict[str, Any]:
+        stored: dict[str, Any] = json.loads(json.dumps(asdict(self)))
+        return stored
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Layout":
+        known = {item.name: stored[item.name] for item in fields(cls)}
+        known["features"] = {role: FeatureColumns(**each) for role, each in stored["features"].items()}
+        known["kinds"] = {space: FeatureKinds(**each) for space, each in stored["kinds"].items()}
+        return cls(**known)
+
+
+def schema_text(types: dict[str, pa.DataType]) -> str:
+    return encode_schema(pa.schema(list(types.items())))

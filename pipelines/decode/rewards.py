@@ -1,0 +1,68 @@
+"""A chunk of a reward log, as a table of id, number, time and reward."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from rlprep.pipelines.decode import scalars
+from rlprep.pipelines.decode.columns import Columns
+from rlprep.pipelines.decode.infer import listed, missing_column
+from rlprep.pipelines.decode.layout import Layout
+from rlprep.pipelines.decode.sample import Sample
+from rlprep.pipelines.decode.steps import episode_ids, require_columns, sequence_numbers
+from rlprep.pipelines.decode.times import instants
+from rlprep.schemas.spec import Spec
+
+
+@dataclass(frozen=True)
+class RewardColumns:
+    ids: list[str]
+    number: str | None
+    time: str | None
+    reward: str | float
+
+    @classmethod
+    def of(cls, spec: Spec) -> "RewardColumns":
+        own, main = spec.rewards.columns, spec.columns
+        return cls(
+            listed(own.mdp_id or main.mdp_id),
+            own.sequence_number if "sequence_number" in own.model_fields_set else main.sequence_number,
+            own.timestamp or main.timestamp,
+            own.reward if own.reward is not None else main.reward if isinstance(main.reward, str) else "reward",
+        )
+
+    def names(self) -> list[str]:
+        return [*self.ids, *(name for name in (self.number, self.time, self.reward) if isinstance(name, str))]
+
+    def needs_time(self, spec: Spec, layout: Layout, sample: Sample) -> bool:
+        """Whether the join depends on timestamps. Also refuses a sample that lacks a column."""
+        is_numbered = layout.number is None or not sample.parts or bool(self.number and sample.has(self.number))
+        needed = bool(spec.rewards.window or spec.rewards.combine in ("first", "last") or not is_numbered)
+        required = [("mdp_id", name) for name in self.ids] + [("reward", self.reward)]
+        required += [("timestamp", self.time or "timestamp")] if needed else []
+        required += [("sequence_number", name) for name in listed(spec.rewards.columns.sequence_number)]
+        for role, name in required:
+            if isinstance(name, str) and sample.parts and not sample.has(name):
+                otherwise = ", or give the number that each row is worth" if role == "reward" else ""
+                raise missing_column(sample, name, f"rewards.columns.{role}", otherwise)
+        return needed
+
+    def decode(self, columns: Columns, spec: Spec, layout: Layout) -> tuple[pa.Table, np.ndarray]:
+        """Also gives the rows whose number is there but cannot be read."""
+        require_columns(columns, [*self.ids, *([self.reward] if isinstance(self.reward, str) else [])])
+        number = time = pa.nulls(len(columns), pa.int64())
+        garbled = np.zeros(len(columns), bool)
+        if self.number and layout.number:
+            logged = columns.or_nulls(self.number)
+            number = sequence_numbers(logged, self.number, layout, spec)
+            garbled = np.asarray(number.is_null()) & np.asarray(scalars.texts(logged, self.number).is_valid())
+        if self.time:
+            time = instants(columns.or_nulls(self.time), self.time, spec.input)
+        if isinstance(self.reward, str):
+            reward = scalars.numbers(columns.or_nulls(self.reward), self.reward, spec.input.decimal).values
+        else:
+            reward = np.full(len(columns), self.reward)
+        return pa.table(
+            {"id": episode_ids(columns, self.ids), "number": number, "time": time, "reward": reward}
+        ), garbled

@@ -1,0 +1,169 @@
+"""Columns of single values, however they were typed or spelled, as names, numbers or flags."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rlprep.errors import excerpt
+from rlprep.pipelines.decode.columns import CellError, Column, is_text
+from rlprep.pipelines.kernels.segments import Flags, Floats, is_valid, to_numpy
+from rlprep.transform.values import NESTED, NULL_WORDS, text_of
+
+_NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)$"
+_TRUE, _FALSE = ("true", "t", "yes", "y"), ("false", "f", "no", "n")
+_EXACT_IN_FLOAT = 2.0**53
+
+
+@dataclass(frozen=True)
+class Numbers:
+    values: Floats  # NaN where there is no number
+    null: Flags
+    garbage: Flags  # neither a number nor a null
+
+    def to_arrow(self) -> pa.Array:
+        return pa.array(self.values, mask=self.null if self.null.any() else None)
+
+
+def cell(column: Column, row: int) -> str:
+    """A value as an error message shows it."""
+    return excerpt(column[row] if isinstance(column, list) else column[int(row)].as_py())
+
+
+def matches(text: pa.Array, pattern: str) -> Flags:
+    return to_numpy(pc.match_substring_regex(text, pattern), False)
+
+
+def nulled(array: pa.Array, where: Flags) -> pa.Array:
+    return pc.if_else(where, pa.scalar(None, array.type), array) if where.any() else array
+
+
+def scalars(column: Column, name: str) -> pa.Array:
+    """As one Arrow array. Values of mixed types become text."""
+    if isinstance(column, list):
+        kinds = set(map(type, column))
+        if any(issubclass(kind, NESTED) for kind in kinds):
+            raise _not_scalar(column, next(at for at, value in enumerate(column) if isinstance(value, NESTED)), name)
+        try:
+            if len(kinds - {type(None)}) <= 1 or kinds <= {int, float, type(None)}:
+                return pa.array(column)
+        except (pa.ArrowException, OverflowError):
+            pass
+        return pa.array(list(map(text_of, column)), pa.string())
+    if pa.types.is_nested(column.type):
+        if column.null_count < len(column):
+            raise _not_scalar(column, int(is_valid(column).argmax()), name)
+        return pa.nulls(len(column))
+    return column
+
+
+def texts(column: Column, name: str, untyped: bool = False) -> pa.Array:
+    """As strings, where 7, 7.0 and "7" agree and "" is null."""
+    array = scalars(column, name)
+    if pa.types.is_floating(array.type):
+        values = to_numpy(array.cast(pa.float64()), np.nan)
+        if (rounded := np.isfinite(values) & (np.abs(values) > _EXACT_IN_FLOAT)).any():
+            row = int(rounded.argmax())
+            raise CellError(row, f'"{name}" is {cell(array, row)}, a float too large to be exact.\nLog it as a string.')
+    if not (is_text(array.type) or pa.types.is_integer(array.type) or pa.types.is_null(array.type)):
+        encoded = array.dictionary_encode()
+        array = pa.array(list(map(text_of, encoded.dictionary.to_pylist())), pa.string()).take(encoded.indices)
+    array = array.cast(pa.string())
+    if untyped:
+        array = pc.utf8_trim_whitespace(array)
+        # pandas writes a column of integers that has gaps as 1.0, 2.0.
+        if (
+            pc.any(pc.ends_with(array, ".0")).as_py()
+            and pc.all(pc.match_substring_regex(array, r"^(-?\d+\.0)?$")).as_py()
+        ):
+            array = pc.utf8_slice_codeunits(array, 0, -2)
+    return nulled(array, to_numpy(pc.equal(array, ""), False))
+
+
+def numbers(column: Column, name: str, decimal: str | None = None) -> Numbers:
+    array = scalars(column, name)
+    garbage = np.zeros(len(array), bool)
+    try:
+        array = array.cast(pa.float64(), safe=False)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        array, garbage = _parse_numbers(texts(array, name), name, decimal)
+    return Numbers(to_numpy(array, np.nan), ~is_valid(array) & ~garbage, garbage)
+
+
+def integers(column: Column, name: str) -> pa.Array:
+    """As int64, and null where a value is not an integer of that size."""
+    array = scalars(column, name)
+    try:
+        if not is_text(array.type) or not pc.any(pc.match_substring(array, "x", ignore_case=True)).as_py():
+            return array.cast(pa.int64())
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        pass
+    return pa.array(list(map(_integer, array.to_pylist())), pa.int64())
+
+
+def flags(column: Column, name: str) -> Flags:
+    """A null is not set."""
+    array = scalars(column, name)
+    if pa.types.is_boolean(array.type):
+        return to_numpy(array, False)
+    if is_text(array.type):
+        array = _words_as_digits(_trimmed(array), _TRUE, _FALSE)
+    parsed = numbers(array, name)
+    if (wrong := parsed.garbage | ~(np.isin(parsed.values, (0, 1)) | np.isnan(parsed.values))).any():
+        row = int(wrong.argmax())
+        raise CellError(row, f'"{name}" is {cell(column, row)}, which is not a flag.\nLog true, false, 1 or 0.')
+    return parsed.values == 1
+
+
+def _parse_numbers(text: pa.Array, name: str, decimal: str | None) -> tuple[pa.Array, Flags]:
+    text = _words_as_digits(_trimmed(text), _TRUE[:1], _FALSE[:1])
+    text = nulled(text, to_numpy(pc.is_in(text, pa.array(NULL_WORDS))))
+    with_comma = matches(text, r"^[+-]?[\d.]*\d,[\d,]*\d(\.\d+)?(e[+-]?\d+)?$")
+    if with_comma.any():
+        if (decimal or _decimal_mark(text, with_comma, name)) == ",":
+            grouped = matches(text, r"^[+-]?\d{1,3}(\.\d{3})+,\d+$")
+            text = pc.replace_substring(pc.if_else(grouped, pc.replace_substring(text, ".", ""), text), ",", ".")
+        else:
+            grouped = matches(text, r"^[+-]?\d{1,3}(,\d{3})+(\.\d+)?$")
+            text = pc.if_else(grouped, pc.replace_substring(text, ",", ""), text)
+    garbage = ~matches(text, _NUMBER) & is_valid(text)
+    return pc.utf8_ltrim(nulled(text, garbage), "+").cast(pa.float64()), garbage
+
+
+def _decimal_mark(text: pa.Array, with_comma: Flags, name: str) -> str:
+    has_point = (matches(text, r"\.\d+$") & (with_comma | matches(text, _NUMBER))).any()
+    has_comma = (with_comma & ~matches(text, r"^[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?$")).any()
+    if has_point == has_comma:
+        row = int(with_comma.argmax())
+        raise CellError(
+            row,
+            f'"{name}" is {cell(text, row)}, where the comma could mark decimals or thousands.\n'
+            'Name the decimal mark in input.decimal: "," or ".".',
+        )
+    return "," if has_comma else "."
+
+
+def _trimmed(text: pa.Array) -> pa.Array:
+    return pc.utf8_lower(pc.utf8_trim_whitespace(text.cast(pa.string())))
+
+
+def _words_as_digits(text: pa.Array, ones: tuple[str, ...], zeros: tuple[str, ...]) -> pa.Array:
+    return pc.if_else(pc.is_in(text, pa.array(ones)), "1", pc.if_else(pc.is_in(text, pa.array(zeros)), "0", text))
+
+
+def _integer(value: Any) -> int | None:
+    whole, _, fraction = (text_of(value) or "").strip().replace(",", ".").partition(".")
+    try:
+        number = int(whole)
+    except ValueError:
+        return None
+    is_whole = fraction in ("", "0", "00") and not (isinstance(value, float) and abs(value) > _EXACT_IN_FLOAT)
+    return number if is_whole and -(2**63) < number < 2**63 - 1 else None
+
+
+def _not_scalar(column: Column, row: int, name: str) -> CellError:
+    return CellError(
+        row, f'"{name}" is {cell(column, row)}, where a single value belongs.\nName a field of it, as in {name}.FIELD.'
+    )

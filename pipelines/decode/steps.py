@@ -1,0 +1,184 @@
+"""A chunk of a log, as the table of steps that the stages share.
+
+id, number, time          the episode, the place in it, and the timestamp where one is needed
+state, next_state         packed features; null where none was logged
+action, possible          packed, or as logged for open actions; a list of packed rows for candidates
+reward, probability, discount, terminated, truncated
+next_action, possible_next, time_diff      joined logs
+group, split              the hash of `splits.by`, or a split that the source gave
+carried.NAME, next.NAME   observations and kept columns, and logged next observations
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rlprep.pipelines.decode import carried, scalars
+from rlprep.pipelines.decode.actions import ActionDecoder
+from rlprep.pipelines.decode.columns import CellError, Column, Columns, fold, is_all_null, is_glob
+from rlprep.pipelines.decode.features import FeatureDecoder, matched_columns
+from rlprep.pipelines.decode.layout import Layout, Tokens
+from rlprep.pipelines.decode.times import instants
+from rlprep.pipelines.decode.vocabulary import Vocabulary
+from rlprep.pipelines.kernels.hashing import hash_values, salt
+from rlprep.pipelines.kernels.segments import is_valid
+from rlprep.schemas.spec import Spec
+
+
+def episode_ids(columns: Columns, names: list[str]) -> pa.Array:
+    """Several columns are joined by "|", which is escaped within them, so that different ids stay different."""
+    parts = [scalars.texts(columns.or_nulls(name), name, columns.untyped) for name in names]
+    if len(parts) <= 1:
+        return parts[0] if parts else pa.nulls(len(columns), pa.string())
+    return pc.binary_join_element_wise(*(pc.replace_substring_regex(part, r"([|\\])", r"\\\1") for part in parts), "|")
+
+
+def sequence_numbers(column: Column, name: str, layout: Layout, spec: Spec) -> pa.Array:
+    return instants(column, name, spec.input) if layout.number_is_time else scalars.integers(column, name)
+
+
+def require_columns(columns: Columns, names: Iterable[str]) -> None:
+    """A row of JSON may leave a key out, but a file with a header may not."""
+    for name in () if isinstance(columns.rows, list) else names:
+        if not is_glob(name) and columns.get(name) is None:
+            raise CellError(0, f'there is no column "{name}", which other files have.\nAdd it, or leave this file out.')
+
+
+class StepDecoder:
+    def __init__(
+        self, spec: Spec, layout: Layout, tokens: Tokens, only: dict[str, set[str] | None], reads_time: bool
+    ) -> None:
+        self._spec, self._layout, self._reads_time = spec, layout, reads_time
+        self.spaces = {
+            space: FeatureDecoder(kinds, Vocabulary(tokens[space]), spec.input.decimal, only[space])
+            for space, kinds in layout.kinds.items()
+        }
+        self._actions = ActionDecoder(spec, layout, self.spaces["action"])
+        self.roles_met: set[str] = set()
+
+    def decode(self, columns: Columns) -> pa.Table:
+        layout, spec = self._layout, self._spec
+        self._check_columns(columns)
+        steps = {"id": episode_ids(columns, layout.ids), "number": pa.array(np.zeros(len(columns), np.int64))}
+        if layout.number:
+            steps["number"] = sequence_numbers(columns.or_nulls(layout.number), layout.number, layout, spec)
+        if self._reads_time and (name := layout.roles.get("timestamp")):
+            steps["time"] = instants(columns.or_nulls(name), name, spec.input)
+        elif self._reads_time and layout.number_is_time:
+            steps["time"] = steps["number"]
+        if layout.reward:
+            steps["reward"] = self._reward(columns)
+        if spec.splits.by != "mdp_id":
+            groups = scalars.texts(columns.or_nulls(spec.splits.by), spec.splits.by, columns.untyped)
+            steps["group"] = pa.array(hash_values(groups, salt("split", spec.seed)))
+        return pa.table(steps | self._features(columns) | self._optional(columns) | self._carried(columns))
+
+    def _check_columns(self, columns: Columns) -> None:
+        layout = self._layout
+        whole = (
+            each.columns[0] for role, each in layout.features.items() if each.shape != "columns" and "next" not in role
+        )
+        reward = layout.reward if isinstance(self._spec.columns.reward, str) and not self._spec.rewards.path else ()
+        require_columns(
+            columns, [*layout.ids, *filter(None, [layout.number, layout.roles.get("action")]), *reward, *whole]
+        )
+        for role, name in layout.absent.items():
+            if role == "timestamp" and not self._reads_time:
+                continue
+            if (column := columns.get(name)) is not None and not is_all_null(column):
+                raise CellError(
+                    _first_value(column),
+                    f'there is a column "{name}", which the rows sampled lack.\n'
+                    f"Set columns.{role}: {name} to use it, or null to pass over it.",
+                )
+        for role, name in layout.roles.items():
+            if role not in self.roles_met and (
+                columns.matching(name) if is_glob(name) else columns.get(name) is not None
+            ):
+                self.roles_met.add(role)
+        for name, expected in self._spec.expect.items():
+            carried.check_expected(columns.or_nulls(name), name, expected, columns.untyped)
+
+    def _reward(self, columns: Columns) -> pa.Array:
+        decimal = self._spec.input.decimal
+        terms = {name: scalars.numbers(columns.or_nulls(name), name, decimal) for name in self._layout.reward}
+        if isinstance(self._spec.columns.reward, str):
+            return terms[self._spec.columns.reward].to_arrow()
+        with np.errstate(all="ignore"):
+            weighted = [
+                self._layout.reward[name] * np.where(term.null, 0, term.values) for name, term in sorted(terms.items())
+            ]
+            return pa.array(sum(weighted))
+
+    def _features(self, columns: Columns) -> dict[str, pa.Array]:
+        layout = self._layout
+        others = {*layout.ids, layout.number or "", *layout.reward, *layout.roles.values(), *layout.observations}
+        taken = set(map(fold, others))
+        steps = {}
+        # Narrower roles go first, so that a glob such as * leaves their columns alone.
+        for role, name in (
+            ("next_action", "next_action"), ("action", "action"),
+            ("next_state_features", "next_state"), ("state_features", "state"),
+        ):  # fmt: skip
+            if name.endswith("state") and role in layout.features:
+                steps[name] = self.spaces["state"].role(columns, layout.features[role], taken)
+            elif name.endswith("action") and (role in layout.features or role in layout.roles):
+                steps[name] = self._actions.chosen(columns, role, taken)
+            if role in layout.features:
+                taken |= set(map(fold, matched_columns(columns, layout.features[role], taken).values()))
+        return steps
+
+    def _optional(self, columns: Columns) -> dict[str, pa.Array]:
+        def number(column: Column, name: str) -> pa.Array:
+            return scalars.numbers(column, name, self._spec.input.decimal).to_arrow()
+
+        def flag(column: Column, name: str) -> pa.Array:
+            return pa.array(scalars.flags(column, name))
+
+        def gap(column: Column, name: str) -> pa.Array:
+            gaps = carried.conform(column, name, pa.int64(), "int64", False)
+            if pc.any(pc.less(gaps, 0)).as_py():
+                raise CellError(pc.index(pc.less(gaps, 0), True).as_py(), f'"{name}" is negative.\nMend the log.')
+            return gaps
+
+        decoders: dict[str, tuple[str, Any]] = {
+            "action_probability": ("probability", number),
+            "discount": ("discount", number),
+            "terminated": ("terminated", flag),
+            "truncated": ("truncated", flag),
+            "possible_actions": ("possible", self._actions.possible),
+            "possible_next_actions": ("possible_next", self._actions.possible),
+            "time_diff": ("time_diff", gap),
+        }
+        return {
+            decoders[role][0]: decoders[role][1](columns.or_nulls(name), name)
+            for role, name in self._layout.roles.items()
+            if role in decoders
+        }
+
+    def _carried(self, columns: Columns) -> dict[str, pa.Array]:
+        layout, given = self._layout, self._spec.columns
+        steps = {}
+        for field in layout.carried:
+            name = field.name
+            if name in given.observations or name in given.keep:
+                sources = {"carried": name} | ({"next": f"next_{name}"} if name in layout.logs_next else {})
+                for prefix, source in sources.items():
+                    column, declared = columns.or_nulls(source), given.types.get(name)
+                    steps[f"{prefix}.{name}"] = carried.conform(column, source, field.type, declared, columns.untyped)
+            elif name == "info":
+                steps["carried.info"] = carried.as_json(columns.or_nulls(layout.roles[name]))
+            else:
+                steps[f"carried.{name}"] = carried.named_numbers(
+                    columns.or_nulls(layout.roles[name]), layout.roles[name]
+                )
+        return steps
+
+
+def _first_value(column: Column) -> int:
+    if isinstance(column, list):
+        return next(row for row, value in enumerate(column) if value is not None)
+    return int(is_valid(column).argmax())

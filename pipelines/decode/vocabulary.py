@@ -1,0 +1,40 @@
+"""The names that sparse entries refer to by number."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from rlprep.errors import InputError
+from rlprep.schemas.limits import MAX_CATEGORIES, MAX_FEATURES
+
+Token = tuple[str, str | None]  # a feature and perhaps one of its categories, or a discrete action and None
+
+
+class Vocabulary:
+    """Starts from the sample's tokens, which every task shares, so that blocks seldom need renumbering."""
+
+    def __init__(self, shared: Iterable[Token] = ()) -> None:
+        self.tokens = list(shared)
+        self._keys = {token: key for key, token in enumerate(self.tokens)}
+
+    def key(self, name: str, category: str | None = None) -> int:
+        key = self._keys.setdefault((name, category), len(self.tokens))
+        if key == len(self.tokens):
+            self.tokens.append((name, category))
+        return key
+
+
+def check_size(tokens: Iterable[Token], what: str) -> None:
+    """Refuse a set of features that would make too many columns."""
+    widths = Counter(name for name, _ in tokens)
+    for name, count in widths.most_common(1):
+        if count > MAX_CATEGORIES:
+            raise InputError(
+                f'the {what} feature "{name}" has over {MAX_CATEGORIES:,} distinct values, so it is probably an id.\n'
+                "Leave it out of the features and list it in columns.keep. If it is a number written as text, "
+                f"set columns.types: {{{name}: float64}}."
+            )
+    if widths.total() > MAX_FEATURES:
+        raise InputError(
+            f"the log has over {MAX_FEATURES:,} {what} features, and each would be a dense column.\n"
+            "Choose some in features.names, or carry the column as it is in columns.observations."
+        )

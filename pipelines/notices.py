@@ -1,0 +1,80 @@
+"""What a user should know about a build that succeeded."""
+
+from collections import Counter
+
+from rlprep.errors import InputError, listing
+from rlprep.pipelines.stages.plan import Plan
+from rlprep.pipelines.stages.stats import Stats
+from rlprep.transform.normalization import Feature
+from rlprep.transform.stored import Fit
+
+
+def notices_of(plan: Plan, stats: Stats, fit: Fit) -> list[str]:
+    spec, tallies = plan.spec, stats.tallies
+    notices = sorted(stats.notices)
+    for space, features in (("state", fit.state_features), ("action", fit.action_features)):
+        if features is not None:
+            notices += _feature_notices(plan, stats, space, features)
+    names = {feature.name for feature in fit.state_features or ()}
+    names |= {prefix + feature.name for feature in fit.action_features or () for prefix in ("", "action.")}
+    if spec.features.types and not spec.features.normalize:
+        notices.append("features.types has no effect without features.normalize")
+    elif unknown := sorted(spec.features.types.keys() - names):
+        notices.append(f"features.types names features that the dataset lacks: {listing(unknown, 5)}")
+    if tallies["stateless steps"]:
+        notices.append(f"{tallies['stateless steps']:,} steps have no state features; all of theirs are absent")
+    if tallies["broken chains"]:
+        notices.append(f"time_diff skips a row in {tallies['broken chains']:,} places; episode_value stops there")
+    if tallies["unusable rewards"]:
+        notices.append(
+            f"{tallies['unusable rewards']:,} rows of the reward log are quarantined; their steps go without them"
+        )
+    if plan.hold:
+        notices.append("all rows are carried until a day has train rows, which fix the transform")
+    if plan.day and stats.ledger["read"]:
+        notices += [f'no row has the column "{name}" (columns.{role})' for role, name in _unmet(plan, stats).items()]
+    return notices
+
+
+def check_roles_met(plan: Plan, stats: Stats) -> None:
+    """A name that no row has is more likely a slip than a role left empty. On a single day it may be either."""
+    for role, name in _unmet(plan, stats).items() if not plan.day and stats.roles_met else ():
+        raise InputError(f'the log has no column "{name}".\nCorrect columns.{role}, or set it to null.')
+
+
+def _unmet(plan: Plan, stats: Stats) -> dict[str, str]:
+    given = plan.spec.columns.model_fields_set
+    return {role: name for role, name in plan.layout.roles.items() if role in given and role not in stats.roles_met}
+
+
+def _feature_notices(plan: Plan, stats: Stats, space: str, features: list[Feature]) -> list[str]:
+    categories = {feature.name: set(feature.categories or ()) for feature in features}
+    left_out: Counter[str] = Counter()
+    unseen: Counter[str] = Counter()
+    counts = stats.train[space] + stats.elsewhere[space]
+    for (name, category), count in sorted(counts.items(), key=str):
+        if name not in categories:
+            left_out[name] += count
+        elif category is not None and category not in categories[name]:
+            unseen[name] += count
+    notices = []
+    if left_out:
+        why = "new, or not in the transform" if plan.is_fitted or plan.known_names(space) else "not in train"
+        notices.append(
+            f"{len(left_out):,} {space} features are left out ({why}), with {left_out.total():,} values: {listing(left_out, 8)}"
+        )
+    if unseen:
+        notices.append(f"{unseen.total():,} values that train lacked give zeros, in: {listing(unseen, 8)}")
+    present = {name for name, _ in counts}
+    if counts and not plan.day and (never := [name for name in categories if name not in present]):
+        notices.append(f"{len(never):,} {space} features are never present: {listing(never, 8)}")
+    mixed = [name for name, own in categories.items() if len(own) > 2 and sum(map(_is_number, own)) * 2 > len(own)]
+    if mixed := [
+        name for name in mixed if name not in plan.spec.columns.types and name not in plan.spec.features.types
+    ]:
+        notices.append(f"read as categories, though they look like numbers (see columns.types): {listing(mixed, 8)}")
+    return notices
+
+
+def _is_number(text: str) -> bool:
+    return text.removeprefix("-").replace(".", "", 1).isdigit()

@@ -1,0 +1,221 @@
+"""From a spec and a look at the input to the work that an engine runs."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from datetime import date
+
+import pyarrow as pa
+
+from rlprep.errors import InputError
+from rlprep.pipelines.decode.columns import Columns, wanted_by
+from rlprep.pipelines.decode.infer import Inference, missing_column, named_columns
+from rlprep.pipelines.decode.layout import FeatureKinds, Layout
+from rlprep.pipelines.decode.rewards import RewardColumns
+from rlprep.pipelines.decode.sample import Sample
+from rlprep.pipelines.engines.base import Work
+from rlprep.pipelines.publish import Publication
+from rlprep.pipelines.sources.base import PIECE_BYTES, Piece, Source
+from rlprep.pipelines.stages.job import Job, Origin
+from rlprep.pipelines.stages.plan import Plan, Target
+from rlprep.pipelines.stages.read import Task, check_vocabulary
+from rlprep.pipelines.stages.splits import split_names
+from rlprep.schemas.manifest import Shard
+from rlprep.schemas.spec import Spec
+from rlprep.transform.serving import read_fit
+from rlprep.transform.stored import Fit
+
+_BUCKET_BYTES = 40 << 20
+_SHARD_BYTES = 80 << 20  # while sparse, which is how a write task holds it
+_DENSE_SHARD_BYTES = 2 << 30
+_MOST_SHARD_ROWS = 250_000
+_BOOKKEEPING_BYTES = 120  # for each row, in the arrays that `assemble` works with
+_FILE_COST = 256 << 10  # opening a file takes about as long as reading this much of one
+
+
+@dataclass(frozen=True)
+class Inputs:
+    spec: Spec  # with the source's defaults
+    steps: Source
+    rewards: Source | None = None
+
+
+@dataclass(frozen=True)
+class History:
+    """What a dated build takes over from the dataset's other days."""
+
+    day: date | None = None
+    layout: Layout | None = None
+    fit: Fit | None = None
+    stored: list[Shard] = field(default_factory=list)
+
+
+def plan_work(inputs: Inputs, history: History, publication: Publication, workers: int) -> tuple[Work, list[str]]:
+    """Also gives the notices that planning raised."""
+    spec, source = inputs.spec, inputs.steps
+    sample = Sample(source.pieces, wanted_by(named_columns(spec)), spec.input.where)
+    if sample.is_empty and not history.day:
+        raise InputError(f"{spec.input.path or 'the data'} holds no rows.\nGive a file, a folder or a glob of logs.")
+    inference = Inference(spec, sample, history.layout)
+    layout = inference.layout()
+    rewards, reward_bytes, joins_by_time = _reward_log(inputs, layout)
+    reads_time, needs_time = _use_of_time(spec, layout, sample, history.day, joins_by_time)
+    own_splits = bool(source.splits) and not spec.splits.model_fields_set
+    plan = Plan(
+        spec=spec,
+        layout=layout,
+        tokens={"state": [], "action": []},
+        fixed=history.fit or (read_fit(spec.features.from_) if spec.features.from_ else Fit()),
+        splits=list(dict.fromkeys(["train", *source.splits])) if own_splits else split_names(spec),
+        source_splits=own_splits,
+        rewards=rewards,
+        reads_time=reads_time,
+        needs_time=needs_time,
+        step_schema=pa.schema([]),
+        buckets=1,
+        targets=[],
+        folder=publication.folder,
+        directory=publication.directory,
+        day=history.day,
+        is_fitted=history.fit is not None,
+    )
+    plan, rows, size = _with_sample_decoded(plan, sample)
+    carried = sum(shard.rows for shard in history.stored if shard.table == "carry")
+    row_bytes = size / rows if rows else 200
+    total = (rows + carried) * (row_bytes + _BOOKKEEPING_BYTES) + reward_bytes
+    total += sum(shard.bytes + shard.rows * 40 for shard in history.stored if shard.table == "memory")
+    buckets = _count(total / _BUCKET_BYTES, workers)
+    plan = replace(plan, buckets=buckets, targets=_targets(plan, rows + carried, row_bytes, buckets))
+
+    reward_pieces = inputs.rewards.pieces if inputs.rewards else []
+    tasks = [] if source.frame is not None else _tasks("steps", source.pieces, 0, workers)
+    tasks += _tasks("rewards", reward_pieces, len(source.pieces), workers)
+    tasks += [Task("stored", stored=[shard.path]) for shard in history.stored]
+    job = Job(plan, [Origin.of(piece) for piece in (*source.pieces, *reward_pieces)])
+    return Work(job, tasks, int(max(total, sample.size)), publication.scratch, source.frame), inference.notices
+
+
+def _reward_log(inputs: Inputs, layout: Layout) -> tuple[RewardColumns | None, float, bool]:
+    if inputs.rewards is None:
+        return None, 0, False
+    if not layout.ids:
+        raise InputError("rewards.path needs an id to join by, and the log has none.\nSet columns.mdp_id.")
+    columns = RewardColumns.of(inputs.spec)
+    sample = Sample(inputs.rewards.pieces, wanted_by(columns.names()), {})
+    rows = sum(len(part.positions) for part in sample.parts) * sample.scale
+    return columns, rows * (60 + _BOOKKEEPING_BYTES), columns.needs_time(inputs.spec, layout, sample)
+
+
+def _use_of_time(
+    spec: Spec, layout: Layout, sample: Sample, day: date | None, joins_by_time: bool
+) -> tuple[bool, bool]:
+    """Whether timestamps are read, and whether each step needs one."""
+    needs = {"--date": day and layout.number, "splits.time": spec.splits.time, "the reward log": joins_by_time}
+    uses = needs | {"episodes.on_conflict: latest": spec.episodes.on_conflict == "latest"}
+    name = layout.roles.get("timestamp")
+    for user, is_used in uses.items():
+        if is_used and sample.parts and not name and not layout.number_is_time:
+            raise missing_column(
+                sample, spec.columns.timestamp or "timestamp", "columns.timestamp", f", as {user} needs it"
+            )
+    if day and layout.number and not spec.episodes.idle_timeout:
+        raise InputError("--date needs to know when a silent episode is over.\nSet episodes.idle_timeout, such as 6h.")
+    return bool(any(uses.values()) or (layout.ids and (day or spec.rewards.path))), any(needs.values())
+
+
+def _with_sample_decoded(plan: Plan, sample: Sample) -> tuple[Plan, float, float]:
+    """The plan with what the sample's values show, and the input's rows and decoded bytes, roughly."""
+    plan = replace(plan, layout=replace(plan.layout, kinds=_with_fixed_kinds(plan)))
+    decoder, rows, size = plan.decoder(), 0, 0
+    for part in sample.parts:
+        with part.located():
+            table = decoder.decode(part.columns)
+        if plan.needs_time and "time" in table.column_names and table["time"].null_count == len(table) > 1:
+            raise InputError(
+                f'{part.piece.path}: "{plan.layout.roles.get("timestamp")}" holds no time that can be read.\n'
+                "Log ISO 8601 times such as 2026-03-01T12:00:00Z, or seconds since 1970."
+            )
+        rows, size = rows + len(table), size + table.nbytes
+    kinds = {}
+    for space, met in decoder.spaces.items():
+        known = plan.layout.kinds[space]
+        text = {*known.text, *met.met_text} - set(known.numeric)
+        kinds[space] = FeatureKinds(sorted(text), sorted({*known.numeric, *met.met_numeric} - text), known.groups)
+    tokens = {space: met.vocabulary.tokens for space, met in decoder.spaces.items()}
+
+    extra = {"piece": pa.int32(), "position": pa.int64()} | ({"split": pa.int16()} if plan.source_splits else {})
+    if plan.day:
+        extra |= {"file": pa.string(), "unit": pa.string()}
+        extra |= {"through": pa.int64(), "offset": pa.int64()} if plan.spec.episodes.continuing else {}
+    schema = pa.schema([*plan.decoder().decode(Columns([])).schema, *extra.items()])
+    plan = replace(plan, layout=replace(plan.layout, kinds=kinds), tokens=tokens, step_schema=schema)
+    plan = replace(plan, fixed=_with_action_features_apart(plan))
+    for space, own in tokens.items():
+        check_vocabulary(plan, space, own)
+    return plan, rows * sample.scale, size * sample.scale
+
+
+def _with_fixed_kinds(plan: Plan) -> dict[str, FeatureKinds]:
+    """A transform that is given decides which features are strings."""
+    kinds = dict(plan.layout.kinds)
+    for space, features in (("state", plan.fixed.state_features), ("action", plan.fixed.action_features)):
+        if features:
+            text = [each.name for each in features if each.categories is not None]
+            kinds[space] = FeatureKinds(
+                text, [each.name for each in features if each.categories is None], kinds[space].groups
+            )
+    return kinds
+
+
+def _with_action_features_apart(plan: Plan) -> Fit:
+    """ReAgent's parameters may describe the features of states and actions in one file."""
+    fixed = plan.fixed
+    if plan.layout.action_kind != "features" or fixed.action_features is not None or plan.is_fitted:
+        return fixed
+    of_actions = {name for name, _ in plan.tokens["action"]} - {name for name, _ in plan.tokens["state"]}
+    moved = [each for each in fixed.state_features or () if each.name in of_actions]
+    if not moved:
+        return fixed
+    if plan.spec.features.normalize == "states":
+        moved = [replace(each, type=None, possible_values=None) for each in moved]
+    return Fit([each for each in fixed.state_features or () if each.name not in of_actions], moved)
+
+
+def _count(needed: float, workers: int) -> int:
+    """A whole number of rounds, so that no worker idles while one finishes."""
+    return 1 if needed < 0.25 else math.ceil(needed / workers) * workers
+
+
+def _targets(plan: Plan, rows: float, row_bytes: float, buckets: int) -> list[Target]:
+    spec = plan.spec
+    dense_bytes = 10 * len(plan.tokens["state"]) + 2 * len(plan.tokens["action"]) + 1
+    fitting = min(_SHARD_BYTES / (2 * row_bytes), _DENSE_SHARD_BYTES / dense_bytes, _MOST_SHARD_ROWS)
+    shards = rows / (spec.output.shard_rows or max(fitting, 1))
+    shares = spec.splits.fractions if not (spec.splits.time or plan.source_splits) else {}
+    counts = {
+        (table, split): max(math.ceil(shards * shares.get(split, 1)), 1)
+        for table in dict.fromkeys(spec.output.tables)
+        for split in plan.splits
+    }
+    for log in ("steps", "rewards"):
+        counts["quarantine", log], counts["carry", log] = math.ceil(buckets / 16), math.ceil(buckets / 2)
+    counts["memory", "steps"] = math.ceil(buckets / 16)
+    targets: list[Target] = []
+    for (table, split), count in counts.items():
+        targets.append(Target(table, split, sum(each.count for each in targets), count))
+    return targets
+
+
+def _tasks(log: str, pieces: Sequence[Piece], first_number: int, workers: int) -> list[Task]:
+    """Small files share a task."""
+    costs = [piece.size + _FILE_COST for piece in pieces]
+    budget = min(PIECE_BYTES, sum(costs) / workers)
+    groups: list[list[tuple[int, Piece]]] = []
+    spent = math.inf
+    for number, (piece, cost) in enumerate(zip(pieces, costs, strict=True), first_number):
+        if spent + cost > budget:
+            groups.append([])
+            spent = 0
+        groups[-1].append((number, piece))
+        spent += cost
+    return [Task(log, group) for group in groups]

@@ -1,0 +1,131 @@
+"""A text file, or a range of one, as blocks of whole lines."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import ClassVar, Self
+
+import pyarrow as pa
+
+from rlprep.errors import InputError
+from rlprep.pipelines.sources.base import CHUNK_BYTES, PIECE_BYTES, File, Piece
+from rlprep.schemas.limits import MAX_LINE_BYTES
+from rlprep.schemas.spec import Spec
+from rlprep.storage import open_file
+
+CODECS = {".gz": "gzip", ".gzip": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zstd": "zstd"}
+BOM = b"\xef\xbb\xbf"
+_BLOCK_BYTES = CHUNK_BYTES // 4  # text grows about fourfold as it is parsed
+
+
+@dataclass(frozen=True)
+class Lines:
+    text: bytes
+    first: int  # the number of the first line, in the piece
+    count: int
+    share: float
+
+
+@dataclass(frozen=True)
+class TextPiece(Piece):
+    """The lines that begin from `start` on and before `start + size`."""
+
+    unit: ClassVar[str] = "line"
+
+    spec: Spec
+    start: int = 0
+    is_last: bool = True
+
+    @classmethod
+    def cut(cls, file: File, spec: Spec) -> list[Self]:
+        whole = cls(file.path, file.size, spec)
+        if file.size <= PIECE_BYTES or not (whole.is_plain and spec.input.split_files and whole.can_split()):
+            return [whole]
+        count = -(-file.size // PIECE_BYTES)
+        bounds = [file.size * part // count for part in range(count + 1)]
+        return [
+            cls(file.path, bounds[part + 1] - start, spec, start, part == count - 1, continues=part > 0)
+            for part, start in enumerate(bounds[:-1])
+        ]
+
+    def can_split(self) -> bool:
+        raise NotImplementedError
+
+    @property
+    def codec(self) -> str | None:
+        return CODECS.get(PurePosixPath(self.path.lower()).suffix)
+
+    @property
+    def is_plain(self) -> bool:
+        return self.codec is None and self.spec.input.encoding == "utf-8"
+
+    def place(self, position: int) -> str:
+        if self.start:
+            position += sum(lines.count for lines in type(self)(self.path, self.start, self.spec, 0, False).blocks())
+        return super().place(position)
+
+    def head(self) -> bytes:
+        """The start of the whole file."""
+        with open_file(self.path) as file:
+            return self._read(self._decoded(file), 1 << 16, 1).removeprefix(BOM)
+
+    def blocks(self, longest: int = MAX_LINE_BYTES) -> Iterator[Lines]:
+        with open_file(self.path) as file:
+            # Reading from one byte early shows whether a line begins exactly at `start`.
+            position = file.seek(max(self.start - 1, 0))
+            stream, skip, first = self._decoded(file), self.start > 0, 1
+            stop = float("inf") if self.is_last else self.start + self.size
+            held: list[bytes] = []
+            while True:
+                data = self._read(stream, _BLOCK_BYTES, first)
+                cut = (data.rfind(b"\n") + 1) or data.rfind(b"\r", 0, -1) + 1
+                if data and not cut:
+                    held.append(data)
+                    self._check_length(sum(map(len, held)), longest, first)
+                    continue
+                text, held = b"".join([*held, data[:cut]]), [data[cut:]]
+                if skip:
+                    partial = text.find(b"\n") + 1 or len(text)
+                    text, position, skip = text[partial:], position + partial, False
+                if position + len(text) > stop:
+                    text = text[: text.find(b"\n", int(stop) - position - 1) + 1 or None] if position < stop else b""
+                position += len(text)
+                if b"\n" not in text:
+                    text = text.replace(b"\r", b"\n")
+                count = text.count(b"\n") + (text[-1:] not in (b"", b"\n"))
+                share = (position - self.start if self.is_plain else file.tell()) / max(self.size, 1)
+                if text:
+                    yield Lines(text.removeprefix(BOM), first, count, min(share, 1))
+                first += count
+                if not data or position >= stop:
+                    return
+
+    def _decoded(self, file: pa.NativeFile) -> pa.NativeFile:
+        stream = pa.CompressedInputStream(file, self.codec) if self.codec else file
+        return pa.transcoding_input_stream(stream, self.spec.input.encoding, "utf-8")
+
+    def _read(self, stream: pa.NativeFile, size: int, line: int) -> bytes:
+        try:
+            data: bytes = stream.read(size)
+        except UnicodeError as error:
+            raise self.not_text(line, error) from None
+        except OSError as error:
+            if not self.codec or error.errno:
+                raise
+            raise InputError(
+                f"{self.path} is cut off or is not {self.codec} data, from line {line} on ({error}).\n"
+                "Copy the file again, or remove it from the input."
+            ) from None
+        if line == 1 and b"\0" in data[:64] and not self.start:
+            raise self.not_text(1, "it has zero bytes, as UTF-16 and binary files do")
+        return data
+
+    def not_text(self, line: int, cause: object) -> InputError:
+        return InputError(
+            f"{self.place(line)} or a later line is not {self.spec.input.encoding} text: {cause}.\n"
+            "Name the file's encoding in input.encoding, such as utf-16 or cp1252, or save it as UTF-8."
+        )
+
+    def _check_length(self, length: int, longest: int, line: int) -> None:
+        if length > longest:
+            raise InputError(f"{self.place(line)} is longer than {longest >> 20} MB.\nWrite one step on each line.")

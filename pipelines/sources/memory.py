@@ -1,0 +1,110 @@
+"""Rows that the caller already holds: an Arrow table, a pandas or Spark frame, dicts or trajectories."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from rlprep.errors import InputError, excerpt
+from rlprep.pipelines.sources.base import CHUNK_BYTES, PIECE_BYTES, Chunk, Piece, Source, Wanted
+from rlprep.pipelines.sources.episodic import open_trajectories
+from rlprep.schemas.spec import Spec
+
+NAME = "the data"
+_DICTS_PER_PIECE = 20_000
+_FRAME_SAMPLE_ROWS = 2_000
+
+
+@dataclass(frozen=True)
+class TablePiece(Piece):
+    stream: bytes  # Arrow IPC, since a pickled slice would carry the whole table
+    rows_before: int = 0
+
+    @classmethod
+    def of(cls, table: pa.Table, path: str = NAME, rows_before: int = 0) -> "TablePiece":
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, table.schema) as writer:
+            writer.write_table(table)
+        return cls(path, sink.tell(), sink.getvalue().to_pybytes(), rows_before)
+
+    def chunks(self, wanted: Wanted) -> Iterator[Chunk]:
+        table = pa.ipc.open_stream(self.stream).read_all()
+        for start, part in _slices(table, CHUNK_BYTES):
+            positions = np.arange(len(part)) + (self.rows_before + start + 1)
+            yield Chunk(part, positions, (start + len(part)) / len(table))
+
+
+@dataclass(frozen=True)
+class DictsPiece(Piece):
+    rows: list[dict[str, Any]]
+    rows_before: int
+
+    def chunks(self, wanted: Wanted) -> Iterator[Chunk]:
+        yield Chunk(self.rows, np.arange(len(self.rows)) + (self.rows_before + 1))
+
+
+def open_data(data: Any, spec: Spec) -> Source:
+    if hasattr(data, "sparkSession"):
+        return open_frame(data)
+    if type(data).__module__.startswith("pandas"):
+        return _from_pandas(data)
+    if hasattr(data, "__arrow_c_stream__"):
+        return _from_table(pa.table(data), "Arrow")
+    if not isinstance(data, Iterable) or isinstance(data, str | bytes | Mapping):
+        raise InputError(
+            f"data is {excerpt(data)}.\n"
+            "Give an Arrow table, a pandas or Spark frame, or a list of dicts. A path goes in the spec's input.path."
+        )
+    rows = data if hasattr(data, "__len__") else list(data)
+    return open_trajectories(rows, spec) or _from_dicts(list(rows), "dicts")
+
+
+def open_frame(frame: Any) -> Source:
+    """Only a sample of a Spark frame reaches the driver. Its `size` stands for the whole frame's."""
+    sample = frame.limit(_FRAME_SAMPLE_ROWS).toArrow()
+    rows = frame.count() if len(sample) == _FRAME_SAMPLE_ROWS else len(sample)
+    piece = TablePiece.of(sample, "the frame")
+    whole = _SamplePiece(piece.path, piece.size * rows // max(len(sample), 1), piece.stream)
+    return Source("Spark frame", [whole], frame=frame)
+
+
+@dataclass(frozen=True)
+class _SamplePiece(TablePiece):
+    def chunks(self, wanted: Wanted) -> Iterator[Chunk]:
+        table = pa.ipc.open_stream(self.stream).read_all()
+        yield Chunk(table, np.arange(len(table)) + 1, len(self.stream) / max(self.size, 1))
+
+
+def _from_pandas(frame: Any) -> Source:
+    frame = frame.reset_index(drop=not any(frame.index.names)).rename(columns=str)
+    # Arrow would read dicts as structs, whose size grows with the number of distinct keys.
+    if any(kind == np.dtype(object) for kind in frame.dtypes):
+        floats = {name for name, kind in frame.dtypes.items() if kind.kind == "f"}
+        rows = frame.astype(object).where(frame.notna(), None).to_dict("records")
+        for name in floats:
+            if frame[name].isna().any() and (frame[name].dropna() % 1 == 0).all():
+                for row in rows:  # pandas holds integers with gaps as floats
+                    row[name] = None if row[name] is None else int(row[name])
+        return _from_dicts(rows, "pandas")
+    return _from_table(pa.Table.from_pandas(frame, preserve_index=False), "pandas")
+
+
+def _from_table(table: pa.Table, name: str) -> Source:
+    return Source(name, [TablePiece.of(part, rows_before=start) for start, part in _slices(table, PIECE_BYTES)])
+
+
+def _from_dicts(rows: list[Any], name: str) -> Source:
+    for position, row in enumerate(rows, 1):
+        if not isinstance(row, Mapping):
+            raise InputError(f"{NAME}, row {position} is {excerpt(row)}.\nGive each step as a dict.")
+    parts = {start: rows[start : start + _DICTS_PER_PIECE] for start in range(0, len(rows), _DICTS_PER_PIECE)}
+    return Source(
+        name, [DictsPiece(NAME, len(part) * len(repr(part[0])), part, start) for start, part in parts.items()]
+    )
+
+
+def _slices(table: pa.Table, size: int) -> Iterator[tuple[int, pa.Table]]:
+    rows = max(size * len(table) // max(table.nbytes, 1), 1)
+    return ((start, table.slice(start, rows)) for start in range(0, len(table), rows))

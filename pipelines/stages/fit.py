@@ -1,0 +1,157 @@
+"""From the merged statistics to the transform and the action ids."""
+
+import re
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+from fnmatch import fnmatchcase
+
+import numpy as np
+
+from rlprep.errors import InputError
+from rlprep.pipelines.decode.columns import fold, is_glob
+from rlprep.pipelines.decode.layout import FeatureColumns
+from rlprep.pipelines.decode.vocabulary import Token
+from rlprep.pipelines.stages.plan import Plan
+from rlprep.pipelines.stages.profiles import Profile, sample_size
+from rlprep.pipelines.stages.read import check_vocabulary
+from rlprep.pipelines.stages.stats import Stats
+from rlprep.transform.normalization import Feature, boxcox
+from rlprep.transform.stored import Fit
+from rlprep.transform.values import ranked
+
+_LARGEST_OWN_ID = 1023
+_QUANTILES = 20
+_NORMAL_ENOUGH = 1000  # D'Agostino's K2
+_FEWEST_TO_TEST = 20
+
+
+def fit(plan: Plan, stats: Stats) -> Fit:
+    fixed, kind, normalize = plan.fixed, plan.layout.action_kind, plan.spec.features.normalize
+    states, action_features, actions = None, None, None
+    if plan.layout.has_state:
+        states = fixed.state_features
+        if states is None:
+            states = _features(plan, stats, "state", plan.layout.features["state_features"], bool(normalize))
+    if kind == "features":
+        action_features = fixed.action_features
+        if action_features is None:
+            action_features = _features(plan, stats, "action", plan.layout.features["action"], normalize is True)
+    if kind == "discrete":
+        tokens = list(stats.train["action"] + stats.elsewhere["action"])
+        check_vocabulary(plan, "action", tokens)
+        actions = plan.action_names or action_ids(name for name, _ in tokens)
+    return Fit(states, action_features, actions)
+
+
+def action_ids(names: Iterable[str]) -> list[str]:
+    ordered = ranked(names)
+    if (
+        ordered
+        and all(re.fullmatch(r"0|[1-9][0-9]{0,3}", name) for name in ordered)
+        and int(ordered[-1]) <= _LARGEST_OWN_ID
+    ):
+        return list(map(str, range(int(ordered[-1]) + 1)))
+    return ordered
+
+
+def _features(plan: Plan, stats: Stats, space: str, columns: FeatureColumns, normalize: bool) -> list[Feature]:
+    counts: Counter[Token] = stats.train[space]
+    check_vocabulary(plan, space, list(counts))
+    categories: dict[str, list[str]] = defaultdict(list)
+    for name, category in counts:
+        if category is not None:
+            categories[name].append(category)
+    given = plan.spec.features.names if space == "state" else None
+    types, profiles = plan.spec.features.types, stats.profiles[space]
+    features = []
+    for name in given or _ordered({name for name, _ in counts}, columns, plan.layout.kinds[space].groups):
+        if name in categories and (name, None) in counts:
+            raise InputError(
+                f'the feature "{name}" is a number in some rows and a string in others.\n'
+                f"Mend the log, or read it as categories with columns.types: {{{name}: string}}."
+            )
+        declared = types.get(f"{space}.{name}", types.get(name))
+        if name in categories or name in plan.layout.kinds[space].text:
+            features.append(Feature(name, "ENUM" if normalize else None, categories=ranked(categories[name])))
+        elif normalize:
+            features.append(_normalized(name, declared, profiles.get(name), sample_size(len(profiles))))
+        else:
+            features.append(Feature(name))
+    return features
+
+
+def _ordered(seen: set[str], columns: FeatureColumns, groups: list[str]) -> list[str]:
+    if columns.shape != "columns":
+        return ranked(seen | set(map(str, range(columns.width or 0))))
+    ordered: dict[str, None] = {}
+    for pattern in columns.named:
+        if is_glob(pattern) and pattern not in seen:
+            own = [name for name in seen if fnmatchcase(fold(name), fold(pattern))]
+            ordered |= dict.fromkeys(ranked(own))
+        elif pattern not in groups:
+            ordered[pattern] = None
+        prefix = f"{pattern}."
+        if pattern in groups:
+            ordered |= dict.fromkeys(
+                prefix + key for key in ranked(name[len(prefix) :] for name in seen if name.startswith(prefix))
+            )
+    return [*ordered, *ranked(seen - ordered.keys())]
+
+
+def _normalized(name: str, declared: str | None, profile: Profile | None, size: int) -> Feature:
+    if profile is None:  # listed, but never present in train
+        keeps_type = declared in ("BINARY", "PROBABILITY", "DISCRETE_ACTION", "DO_NOT_PREPROCESS", "CLIP_LOG")
+        return Feature(name, declared) if keeps_type else Feature(name, "CONTINUOUS", mean=0.0, stddev=1.0)
+    feature = Feature(name, declared or _obvious_type(profile), min_value=profile.low, max_value=profile.high)
+    if feature.type == "ENUM":
+        return replace(feature, possible_values=sorted(profile.levels or ()))
+    if feature.type not in (None, "CONTINUOUS", "BOXCOX", "QUANTILE"):
+        return feature
+    sample = profile.cut_to(size).sample
+    if sample.min() == sample.max():  # a sample can miss the few rows that differ
+        sample = np.append(sample, [profile.low, profile.high])
+    kind, power = _shape(feature.type, sample, -profile.low)
+    if kind == "QUANTILE":
+        inner = np.quantile(sample, np.arange(1, _QUANTILES) / _QUANTILES).astype(np.float32).tolist()
+        return replace(feature, type=kind, quantiles=sorted({profile.low, *inner, profile.high}))
+    if kind == "BOXCOX":
+        sample = boxcox(sample, -profile.low, power)
+        feature = replace(feature, boxcox_lambda=power, boxcox_shift=-profile.low)
+    is_constant = sample.min() == sample.max()
+    mean, stddev = (sample[0], 1.0) if is_constant else (sample.mean(), sample.std(ddof=1))
+    return replace(feature, type=kind, mean=float(mean), stddev=float(stddev))
+
+
+def _obvious_type(profile: Profile) -> str | None:
+    if profile.levels is not None and profile.levels <= {0, 1}:
+        return "BINARY"
+    if profile.low >= 0 and profile.high <= 1:
+        return "PROBABILITY"
+    return "ENUM" if profile.levels is not None else None
+
+
+def _shape(declared: str | None, sample: np.ndarray, shift: float) -> tuple[str, float]:
+    """The type that suits the distribution, and Box-Cox's lambda."""
+    if declared in ("CONTINUOUS", "QUANTILE"):
+        return declared, 1.0
+    if sample.min() == sample.max() or (not declared and len(sample) < _FEWEST_TO_TEST):
+        return declared or "CONTINUOUS", 1.0
+    from scipy import optimize, stats  # slow to import, and only needed here
+
+    logs = boxcox(sample, shift, 0.0)
+
+    def misfit(power: float) -> float:
+        """The negative log-likelihood of a normal distribution, for each value."""
+        spread = (np.expm1(power * logs) / power).var()
+        return float(np.log(spread) / 2 - (power - 1) * logs.mean()) if 0 < spread < np.inf else np.inf
+
+    with warnings.catch_warnings(action="ignore"):
+        power = round(float(optimize.minimize_scalar(misfit, bounds=(-3, 3), options={"xatol": 1e-4}).x), 4)
+        if declared:
+            return declared, power
+        before, after = stats.normaltest([sample - sample.mean(), boxcox(sample, shift, power)], axis=1).statistic
+    if not 0.9 <= power <= 1.1 and before > 10 * after and after <= _NORMAL_ENOUGH:
+        return "BOXCOX", power
+    return "QUANTILE" if before > _NORMAL_ENOUGH else "CONTINUOUS", power

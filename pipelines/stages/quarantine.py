@@ -1,0 +1,72 @@
+"""Rows that are set aside, and the way back from a row to its file and position."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rlprep.errors import excerpt
+from rlprep.pipelines.kernels.segments import Flags, Ints, pick, to_numpy
+from rlprep.pipelines.stages.stats import EXAMPLES_PER_REASON, Stats
+from rlprep.schemas.tables import QUARANTINE, REASONS
+
+CARRIED_IN = -1  # in place of a piece's number; such a row names its own file
+REJECTED = pa.schema(
+    {
+        "reason": pa.string(), "at_fault": pa.bool_(), "id": pa.string(), "number": pa.int64(), "text": pa.string(),
+        "piece": pa.int32(), "position": pa.int64(), "file": pa.string(), "unit": pa.string(),
+    }
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Origins:
+    """For each piece: its file, what a position counts, and how many came before it in that file."""
+
+    files: list[str]
+    units: list[str]
+    before: Ints
+
+    def resolve(self, table: pa.Table) -> pa.Table:
+        piece = to_numpy(table["piece"].combine_chunks()).astype(np.int64)
+        resolved = {
+            "file": pc.coalesce(pick(pa.array(self.files, pa.string()), piece), table["file"]),
+            "unit": pc.coalesce(pick(pa.array(self.units, pa.string()), piece), table["unit"]),
+            "position": pc.add(table["position"], np.append(self.before, 0)[piece]),
+            "piece": pa.array(np.full(len(table), CARRIED_IN, np.int32)),
+        }
+        return pa.table({name: resolved.get(name, table[name]) for name in table.column_names})
+
+    def published(self, rejected: pa.Table) -> pa.Table:
+        table = self.resolve(rejected).rename_columns({"id": "mdp_id", "number": "sequence_number"})
+        return table.select(QUARANTINE.names).sort_by([("file", "ascending"), ("position", "ascending")])
+
+
+def rejects(
+    columns: dict[str, pa.Array], index: Ints, reason: str | Ints, at_fault: bool | Flags, log: str, stats: Stats
+) -> pa.Table:
+    """The quarantine's rows for these rows of a log, which are also counted by reason."""
+    codes = np.full(len(index), REASONS.index(reason)) if isinstance(reason, str) else reason
+    at_fault = np.broadcast_to(at_fault, len(index)).copy()
+    given = {"reason": pa.array(REASONS).take(codes), "at_fault": pa.array(at_fault)}
+    given |= {name: columns[name].take(index) for name in REJECTED.names if name in columns}
+    table = pa.table([given.get(each.name, pa.nulls(len(index), each.type)) for each in REJECTED], REJECTED)
+    for code in np.unique(codes):
+        if log == "steps":
+            stats.quarantine[REASONS[code]] += int((codes == code).sum())
+        culprits = table.filter((codes == code) & at_fault).sort_by([("piece", "ascending"), ("position", "ascending")])
+        stats.add_examples([row | {"log": log} for row in culprits.slice(0, EXAMPLES_PER_REASON).to_pylist()])
+    return table
+
+
+def locate_examples(stats: Stats, origins: Origins) -> list[dict[str, Any]]:
+    """The first rows at fault for each reason, as rows of the quarantine."""
+    return origins.published(pa.Table.from_pylist(stats.examples, REJECTED)).to_pylist()
+
+
+def describe(row: dict[str, Any]) -> str:
+    """A row of the quarantine, on one line."""
+    what = excerpt(row["text"]) if row["text"] else f"episode {excerpt(row['mdp_id'])}, number {row['sequence_number']}"
+    return f"{row['reason']}: {row['file']}, {row['unit']} {row['position']} ({what})"

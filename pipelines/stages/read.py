@@ -1,0 +1,169 @@
+"""The first stage: decode pieces of the input, and cut the rows into blocks by episode."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from rlprep.errors import InputError
+from rlprep.pipelines.decode.columns import wanted_by
+from rlprep.pipelines.decode.infer import named_columns
+from rlprep.pipelines.decode.layout import Tokens
+from rlprep.pipelines.decode.sample import Rows as Logged
+from rlprep.pipelines.decode.vocabulary import check_size
+from rlprep.pipelines.kernels.hashing import hash_values, ranges
+from rlprep.pipelines.kernels.segments import Flags, is_valid
+from rlprep.pipelines.sources.base import Piece
+from rlprep.pipelines.stages import blocks
+from rlprep.pipelines.stages.blocks import Keyed
+from rlprep.pipelines.stages.plan import Plan
+from rlprep.pipelines.stages.quarantine import rejects
+from rlprep.pipelines.stages.rows import Rows, digests
+from rlprep.pipelines.stages.stats import STATS, Stats
+from rlprep.schemas.limits import MAX_ACTIONS
+
+_BUFFER_BYTES = 32 << 20
+REWARD_SCHEMA = pa.schema(
+    {
+        "id": pa.string(), "number": pa.int64(), "time": pa.int64(), "reward": pa.float64(),
+        "piece": pa.int32(), "position": pa.int64(), "file": pa.string(), "unit": pa.string(),
+    }
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Task:
+    """What one worker reads in one go."""
+
+    log: str  # steps or rewards; or stored, for what earlier days handed on
+    pieces: Iterable[tuple[int, Piece]] = ()  # each with its number in `Job.origins`
+    stored: list[str] = field(default_factory=list)  # paths below the dataset's folder
+
+
+def read(plan: Plan, task: Task) -> Iterator[Keyed]:
+    reader = _Reader(plan, task.log)
+    for number, piece in task.pieces:
+        yield from reader.piece(number, piece)
+    yield from reader.flush()
+    for path in task.stored:
+        yield from reader.stored(path)
+    yield STATS, reader.stats.to_bytes()
+
+
+def conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    """With the schema's columns, null where the table lacks one."""
+    have = set(table.column_names)
+    columns = [table[each.name] if each.name in have else pa.nulls(len(table), each.type) for each in schema]
+    return pa.Table.from_arrays(columns, schema=schema)
+
+
+class _Reader:
+    def __init__(self, plan: Plan, log: str) -> None:
+        self._plan, self._log, self._decoder = plan, log, plan.decoder()
+        self.stats = Stats(roles_met=self._decoder.roles_met)
+        self._ledger = self.stats.reward_ledger if log == "rewards" else self.stats.ledger
+        self._buffer: list[pa.Table] = []
+        self._buffered = 0
+        self._tokens: Tokens = {space: each.vocabulary.tokens for space, each in self._decoder.spaces.items()}
+        self._checked = {space: len(tokens) for space, tokens in self._tokens.items()}
+
+    def piece(self, number: int, piece: Piece) -> Iterator[Keyed]:
+        plan = self._plan
+        rewards = plan.rewards if self._log == "rewards" else None
+        for chunk in piece.chunks(wanted_by(rewards.names() if rewards else named_columns(plan.spec))):
+            rows = Logged.of(piece, chunk, {} if rewards else plan.spec.input.where)
+            self._ledger["read"] += len(chunk.positions) + len(chunk.unreadable)
+            self.stats.ledger["filtered"] += len(chunk.positions) - len(rows.positions)
+            self.stats.notices.update(chunk.notices)
+            if chunk.extent:
+                self.stats.extents[number] = chunk.extent
+            if chunk.unreadable:
+                positions, texts = zip(*chunk.unreadable, strict=True)
+                lines = pa.table(
+                    {"piece": pa.array([number] * len(texts), pa.int32()), "position": positions, "text": texts}
+                )
+                yield from self._reject(lines, "unreadable")
+            if len(rows.positions):
+                with rows.located():
+                    table, unreadable = self._rewards(rows) if rewards else self._steps(rows)
+                table = table.append_column("piece", pa.array(np.full(len(table), number, np.int32)))
+                yield from self._accept(table.append_column("position", pa.array(rows.positions)), unreadable)
+
+    def _steps(self, rows: Logged) -> tuple[pa.Table, Flags]:
+        table = self._decoder.decode(rows.columns)
+        if self._plan.source_splits:
+            split = self._plan.splits.index(rows.chunk.split or "train")
+            table = table.append_column("split", pa.array(np.full(len(table), split, np.int16)))
+        for space, tokens in self._tokens.items():
+            if len(tokens) > self._checked[space]:
+                check_vocabulary(self._plan, space, tokens)
+                self._checked[space] = len(tokens)
+        unreadable = ~is_valid(table["number"].chunk(0))
+        return table, unreadable | ~is_valid(table["id"].chunk(0)) if self._plan.layout.ids else unreadable
+
+    def _rewards(self, rows: Logged) -> tuple[pa.Table, Flags]:
+        plan = self._plan
+        assert plan.rewards
+        table, unreadable = plan.rewards.decode(rows.columns, plan.spec, plan.layout)
+        has = {name: is_valid(table[name].chunk(0)) for name in ("id", "number", "time")}
+        is_timed = plan.window is not None or plan.spec.rewards.combine in ("first", "last")
+        is_placed = has["time"] if is_timed else has["time"] | has["number"] | (plan.layout.number is None)
+        return table, unreadable | ~has["id"] | ~is_placed
+
+    def _accept(self, table: pa.Table, unreadable: Flags) -> Iterator[Keyed]:
+        if unreadable.any():
+            yield from self._reject(table.filter(unreadable), "unreadable")
+            table = table.filter(~unreadable)
+        if self._log == "rewards" and len(table) and (bad := ~(np.abs(table["reward"].to_numpy()) < 3.4e38)).any():
+            yield from self._reject(table.filter(bad), "bad_reward")
+            table = table.filter(~bad)
+        self._buffer.append(conformed(table, REWARD_SCHEMA if self._log == "rewards" else self._plan.step_schema))
+        self._buffered += table.get_total_buffer_size()
+        if self._buffered > _BUFFER_BYTES:
+            yield from self.flush()
+
+    def _reject(self, table: pa.Table, reason: str) -> Iterator[Keyed]:
+        self._ledger["quarantined"] += len(table)
+        self.stats.tallies[f"unusable {self._log}"] += len(table)
+        rejected = rejects(blocks.arrays_of(table), np.arange(len(table)), reason, True, self._log, self.stats)
+        bucket = table["piece"][0].as_py() % self._plan.buckets
+        yield bucket, blocks.dump(rejected, blocks.label(self._plan, f"rejected {self._log}"))
+
+    def flush(self) -> Iterator[Keyed]:
+        if self._buffer:
+            table, self._buffer, self._buffered = pa.concat_tables(self._buffer).combine_chunks(), [], 0
+            yield from self._cut(self._log, table, self._tokens)
+
+    def stored(self, path: str) -> Iterator[Keyed]:
+        merged = blocks.merge(self._plan, [self._plan.folder.read(path)])
+        for kind, table in merged.tables.items():
+            if kind != "memory":
+                (self.stats.ledger if kind == "steps" else self.stats.reward_ledger)["carried_in"] += len(table)
+                table = conformed(table, self._plan.step_schema if kind == "steps" else REWARD_SCHEMA)
+            yield from self._cut(kind, table, merged.tokens)
+
+    def _cut(self, kind: str, table: pa.Table, tokens: Tokens) -> Iterator[Keyed]:
+        plan, columns = self._plan, blocks.arrays_of(table)
+        if not len(table):
+            return
+        if plan.buckets == 1:
+            keys = np.zeros(len(table), np.int64)
+        elif columns["id"].null_count:
+            index = np.arange(len(table))
+            keys = ranges(digests(plan, Rows(columns, index, index), tokens, 0, with_time=True), plan.buckets)
+        else:
+            keys = ranges(hash_values(columns["id"], 0), plan.buckets)
+        yield from blocks.cut(keys, table.take, table.nbytes / len(table), blocks.label(plan, kind, tokens))
+
+
+def check_vocabulary(plan: Plan, space: str, tokens: list[tuple[str, str | None]]) -> None:
+    if space == "action" and plan.layout.action_kind == "discrete":
+        if len(tokens) > MAX_ACTIONS and not plan.action_names:
+            raise InputError(
+                f"the log has over {MAX_ACTIONS:,} distinct actions, and each would be a column of the masks.\n"
+                "For a catalogue or free text, set actions.open: true."
+            )
+    elif (plan.fixed.state_features if space == "state" else plan.fixed.action_features) is None:
+        names = plan.known_names(space)
+        check_size((token for token in tokens if names is None or token[0] in names), space)

@@ -1,0 +1,74 @@
+"""What the tasks count. It is all that reaches the driver, and it merges in any order."""
+
+import pickle
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from rlprep.pipelines.decode.vocabulary import Token
+from rlprep.pipelines.stages.profiles import Profile, sample_size
+
+STATS = -1  # the key under which a task sends its `Stats` along with its blocks
+EXAMPLES_PER_REASON = 5
+_MOST_NOTICES = 20
+
+
+def _for_each_space(kind: type) -> Any:
+    return field(default_factory=lambda: {"state": kind(), "action": kind()})
+
+
+@dataclass
+class Stats:
+    ledger: Counter[str] = field(default_factory=Counter)
+    reward_ledger: Counter[str] = field(default_factory=Counter)
+    quarantine: Counter[str] = field(default_factory=Counter)  # rows by reason
+    endings: Counter[str] = field(default_factory=Counter)  # episodes
+    transitions: Counter[str] = field(default_factory=Counter)  # by split
+    steps: Counter[str] = field(default_factory=Counter)  # by split, also those that make no transition
+    tallies: Counter[str] = field(default_factory=Counter)  # further counts, which become notices
+    reward_delays: Counter[int] = field(default_factory=Counter)  # matched rewards by n: under 2^n seconds
+    train: dict[str, Counter[Token]] = _for_each_space(Counter)  # entries that the transform is fitted on
+    elsewhere: dict[str, Counter[Token]] = _for_each_space(Counter)  # entries in the other splits
+    profiles: dict[str, dict[str, Profile]] = _for_each_space(dict)
+    examples: list[dict[str, Any]] = field(default_factory=list)  # the first quarantined rows for each reason
+    extents: dict[int, int] = field(default_factory=dict)  # how many positions each piece used
+    roles_met: set[str] = field(default_factory=set)
+    notices: set[str] = field(default_factory=set)
+
+    def add(self, other: "Stats") -> "Stats":
+        for name, mine in vars(self).items():
+            if isinstance(mine, Counter | set) or name == "extents":
+                mine.update(getattr(other, name))
+        for space in self.profiles:
+            self.train[space].update(other.train[space])
+            self.elsewhere[space].update(other.elsewhere[space])
+            self.add_profiles(space, other.profiles[space])
+        self.add_examples(other.examples)
+        self.notices = set(sorted(self.notices)[:_MOST_NOTICES])
+        return self
+
+    def add_profiles(self, space: str, profiles: dict[str, Profile]) -> None:
+        mine = self.profiles[space]
+        size = sample_size(len(mine.keys() | profiles.keys()))
+        for name, profile in profiles.items():
+            mine[name] = mine[name].merged(profile, size) if name in mine else profile
+
+    def add_examples(self, rows: list[dict[str, Any]]) -> None:
+        seen: Counter[tuple[str, str]] = Counter()
+        ordered, self.examples = sorted(self.examples + rows, key=lambda row: (row["piece"], row["position"])), []
+        for row in ordered:
+            seen[row["log"], row["reason"]] += 1
+            if seen[row["log"], row["reason"]] <= EXAMPLES_PER_REASON:
+                self.examples.append(row)
+
+    def to_bytes(self) -> bytes:
+        return pickle.dumps(self, pickle.HIGHEST_PROTOCOL)
+
+
+def merge_stats(parts: Iterable[bytes]) -> Stats:
+    """These bytes pass only between a build's own tasks, and are never stored."""
+    total = Stats()
+    for part in parts:
+        total.add(pickle.loads(part))
+    return total
