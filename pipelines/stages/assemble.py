@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from rlprep.pipelines.kernels.segments import Flags, Ints
+from rlprep.pipelines.quality.steps import measure_steps
 from rlprep.pipelines.stages import blocks
 from rlprep.pipelines.stages.blocks import Block, Keyed
 from rlprep.pipelines.stages.bucket import Bucket
@@ -106,7 +107,11 @@ def _settle(bucket: Bucket, rows: Rows, due: Flags) -> Emitter:
     is_surveyed = np.where(is_carried, ~is_filtered & (not plan.is_fitted), fate[rows.index] != Fate.FILTERED)
     uses_next = (uses_next[rows.index] | is_carried)[is_surveyed]
     survey(plan, rows.where(is_surveyed), row_split[is_surveyed] == TRAIN, uses_next, bucket.tokens, bucket.stats)
-    return Emitter(plan, linked, bucket.ids, split, steps.episodes.place + bucket.memory.offset[steps.episode], chosen)
+    step_index = steps.episodes.place + bucket.memory.offset[steps.episode]
+    emitter = Emitter(plan, linked, bucket.ids, split, step_index, chosen)
+    if plan.spec.checks.enabled:
+        bucket.stats.measured = measure_steps(emitter, bucket.tokens)
+    return emitter
 
 
 def _count(bucket: Bucket, linked: Linked, split: Ints, chosen: Flags, has_ended: Flags) -> None:

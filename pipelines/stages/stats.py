@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rlprep.pipelines.decode.vocabulary import Token
+from rlprep.pipelines.quality.tallies import StepTallies
 from rlprep.pipelines.stages.profiles import Profile, sample_size
 
 STATS = -1  # the key under which a task sends its `Stats` along with its blocks
@@ -35,6 +36,7 @@ class Stats:
     extents: dict[int, int] = field(default_factory=dict)  # how many positions each piece used
     roles_met: set[str] = field(default_factory=set)
     notices: set[str] = field(default_factory=set)
+    measured: StepTallies = field(default_factory=StepTallies)  # only if the checks are enabled
 
     def add(self, other: "Stats") -> "Stats":
         for name, mine in vars(self).items():
@@ -45,6 +47,7 @@ class Stats:
             self.elsewhere[space].update(other.elsewhere[space])
             self.add_profiles(space, other.profiles[space])
         self.add_examples(other.examples)
+        self.measured.add(other.measured)
         self.notices = set(sorted(self.notices)[:_MOST_NOTICES])
         return self
 

@@ -28,14 +28,15 @@ def survey(plan: Plan, rows: Rows, is_train: Flags, uses_next: Flags, tokens: To
             is_whole = len(index) == len(rows.columns[name])
             array = rows.columns[name] if is_whole else rows.columns[name].take(index)
             counts[space].update(_counted(array, tokens[space]))
+            vectors = array.flatten() if is_list(array.type) else array
+            stats.tallies[f"{space} vectors"] += len(vectors) - vectors.null_count
             if in_train and _is_profiled(plan, space):
                 _add_profiles(plan, Rows(rows.columns, index, index), name, array, tokens[space], space, stats)
 
 
 def _is_profiled(plan: Plan, space: str) -> bool:
-    """For normalization, and for the report."""
     has_features = space == "state" or plan.layout.action_kind == "features"
-    return has_features and bool(plan.spec.features.normalize or plan.spec.checks.enabled)
+    return has_features and bool(plan.spec.features.normalize)
 
 
 def _counted(array: pa.Array, tokens: list[tuple[str, str | None]]) -> Counter[tuple[str, str | None]]:

@@ -11,6 +11,7 @@ import xxhash
 
 from rlprep.errors import InputError, excerpt
 from rlprep.pipelines.kernels.segments import Ints, Segments, to_numpy
+from rlprep.pipelines.quality.shards import ShardMeasures, ShardWatch
 from rlprep.pipelines.stages import blocks
 from rlprep.pipelines.stages.assemble import empty_rows
 from rlprep.pipelines.stages.blocks import Block
@@ -34,12 +35,14 @@ class Fitted:
 @dataclass(frozen=True)
 class Written:
     shard: Shard
+    measures: ShardMeasures | None = None  # of a published table, if the checks are enabled
 
 
 def write(plan: Plan, fitted: Fitted, key: int, parts: Iterable[Block]) -> Written:
     """The file's name follows from the key, so a task that runs twice writes the same file twice."""
     target, merged = plan.target_of(key), blocks.merge(plan, parts)
     table, suffix = merged.tables[target.table], "parquet"
+    watch = ShardWatch(plan, fitted.fit, target.table)
     if target.table == "quarantine":
         data, rows = _parquet([fitted.origins.published(table)])
     elif target.table in ("carry", "memory"):
@@ -47,11 +50,14 @@ def write(plan: Plan, fitted: Fitted, key: int, parts: Iterable[Block]) -> Writt
         data, rows, suffix = blocks.dump_alone(plan, kind, table, merged.tokens), len(table), "arrow"
     else:
         groups = _transition_groups if target.table == "transitions" else _episode_groups
-        data, rows = _parquet(groups(Densifier(plan, fitted.fit, merged.tokens), blocks.arrays_of(table)))
+        data, rows = _parquet(
+            watch.through(groups(Densifier(plan, fitted.fit, merged.tokens), blocks.arrays_of(table)))
+        )
     path = f"{plan.directory}/{target.table}/{target.split}/part-{key - target.first_key:06d}.{suffix}"
     plan.folder.write(path, data)
     day = plan.day.isoformat() if plan.day else None
-    return Written(Shard(target.table, target.split, day, path, rows, len(data), xxhash.xxh3_128_hexdigest(data)))
+    shard = Shard(target.table, target.split, day, path, rows, len(data), xxhash.xxh3_128_hexdigest(data))
+    return Written(shard, watch.measures)
 
 
 def published_schema(plan: Plan, fit: Fit, table: str) -> pa.Schema:

@@ -1,0 +1,129 @@
+"""Samples of the smallest hashes. They merge exactly in any order, so every engine draws the same ones."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from rlprep.pipelines.decode.layout import Tokens
+from rlprep.pipelines.kernels.packed import unpack
+from rlprep.pipelines.kernels.segments import Floats, Hashes, Ints, owners
+
+Label = tuple[str, str, str | None]  # a space, a feature, and its category if it is a string
+
+_DRAWS = 4000
+_ENTRIES, _STEP_COST = 500_000, 70  # a sample holds 5,000 steps with 30 features, or 470 with 1,000
+
+
+def _empty(dtype: type) -> NDArray:
+    return field(default_factory=lambda: np.zeros(0, dtype))
+
+
+def _smallest(hashes: Hashes, most: int) -> Ints:
+    """Their places, in order of hash."""
+    chosen = np.argpartition(hashes, most)[:most] if len(hashes) > most else np.arange(len(hashes))
+    return chosen[np.argsort(hashes[chosen])]
+
+
+@dataclass(frozen=True)
+class Spread:
+    """Exact totals of some numbers, and a sample of them."""
+
+    count: int = 0
+    low: float = np.inf
+    high: float = -np.inf
+    total: float = 0.0
+    squares: float = 0.0
+    hashes: Hashes = _empty(np.uint64)
+    values: Floats = _empty(np.float64)
+
+    @classmethod
+    def of(cls, values: Floats, hashes: Hashes) -> "Spread":
+        """What float32 cannot hold is left out: it is null, or it fails a gate of its own."""
+        if not (is_finite := np.abs(values) <= np.finfo(np.float32).max).all():
+            values, hashes = values[is_finite], hashes[is_finite]
+        if not len(values):
+            return cls()
+        totals, drawn = (values.min(), values.max(), values.sum(), (values * values).sum()), _smallest(hashes, _DRAWS)
+        low, high, total, squares = map(float, totals)
+        return cls(len(values), low, high, total, squares, hashes[drawn], values[drawn])
+
+    def merged(self, other: "Spread") -> "Spread":
+        hashes = np.concatenate([self.hashes, other.hashes])
+        drawn = _smallest(hashes, _DRAWS)
+        return Spread(
+            self.count + other.count,
+            min(self.low, other.low),
+            max(self.high, other.high),
+            self.total + other.total,
+            self.squares + other.squares,
+            hashes[drawn],
+            np.concatenate([self.values, other.values])[drawn],
+        )
+
+
+@dataclass(frozen=True)
+class StepSample:
+    """Whole steps, with their features as logged. The last three arrays have one item for each feature of each step."""
+
+    hashes: Hashes = _empty(np.uint64)
+    rewards: Floats = _empty(np.float64)
+    labels: list[Label] = field(default_factory=list)
+    step: Ints = _empty(np.int32)
+    label: Ints = _empty(np.int32)
+    value: NDArray[np.float32] = _empty(np.float32)
+
+    @classmethod
+    def of(
+        cls, hashes: Hashes, rewards: Floats, index: Ints, packed: dict[str, pa.Array], tokens: Tokens, most: int
+    ) -> "StepSample":
+        """`index` gives each step's place in the `packed` column of each space."""
+        drawn = _smallest(hashes, most)
+        labels: list[Label] = []
+        parts = [(np.zeros(0, np.int32), np.zeros(0, np.int32), np.zeros(0, np.float32))]
+        for space, column in packed.items():
+            counts, entries = unpack(column.take(index[drawn]))
+            keys = entries["key"].astype(np.int32) + len(labels)
+            parts.append((owners(counts).astype(np.int32), keys, entries["value"]))
+            labels += [(space, *token) for token in tokens[space]]
+        step, label, value = map(np.concatenate, zip(*parts, strict=True))
+        return cls(hashes[drawn], rewards[drawn], labels, step, label, value)._cut(most)
+
+    def merged(self, other: "StepSample", most: int) -> "StepSample":
+        if not len(other.hashes):
+            return self
+        places = {label: place for place, label in enumerate(dict.fromkeys([*self.labels, *other.labels]))}
+        renumbered = np.array([places[label] for label in other.labels], np.int32)
+        return StepSample(
+            np.concatenate([self.hashes, other.hashes]),
+            np.concatenate([self.rewards, other.rewards]),
+            list(places),
+            np.concatenate([self.step, other.step + len(self.hashes)]),
+            np.concatenate([self.label, renumbered.take(other.label)]),
+            np.concatenate([self.value, other.value]),
+        )._cut(most)
+
+    def numbers(self) -> dict[tuple[str, str], tuple[Ints, NDArray[np.float32]]]:
+        """For each numeric feature, by space and name: the steps that have it, and its values there."""
+        order = np.argsort(self.label, kind="stable")
+        groups = np.split(order, np.cumsum(np.bincount(self.label, minlength=len(self.labels))))
+        return {
+            (space, name): (self.step[own], self.value[own])
+            for (space, name, category), own in zip(self.labels, groups, strict=False)
+            if category is None
+        }
+
+    def _cut(self, most: int) -> "StepSample":
+        """The step that crosses the budget stays, so that no later one can take its place in a merge."""
+        order = _smallest(self.hashes, most)
+        costs = np.bincount(self.step, minlength=len(self.hashes))[order] + _STEP_COST
+        order = order[np.cumsum(costs) - costs < _ENTRIES]
+        places = np.full(len(self.hashes), -1, np.int32)
+        places[order] = np.arange(len(order))
+        step = places.take(self.step)
+        step, label, value = (each[step >= 0] for each in (step, self.label, self.value))
+        is_used = np.bincount(label, minlength=len(self.labels)) > 0
+        labels = [self.labels[place] for place in np.flatnonzero(is_used)]
+        renumbered = np.cumsum(is_used, dtype=np.int32) - 1
+        return StepSample(self.hashes[order], self.rewards[order], labels, step, renumbered.take(label), value)
