@@ -17,7 +17,7 @@ from rlprep.pipelines.sources.episodic.imitation import TIME_LIMIT_KEY
 from rlprep.pipelines.sources.episodic.trees import Tree
 
 HOLDS_BYTES = False
-_DISCOUNTED = "steps have a discount other than 1, or 0 at a termination; imitation has no place for it"
+_DISCOUNTED = "steps have a logged discount other than 1, which imitation has no place for"
 
 
 def write(export: Export, folder: Path) -> None:

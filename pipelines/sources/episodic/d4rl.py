@@ -14,7 +14,7 @@ from rlprep.pipelines.sources.episodic import FORMATS
 from rlprep.pipelines.sources.episodic.damage import reading
 from rlprep.pipelines.sources.episodic.episode import Episode, step_metadata
 from rlprep.pipelines.sources.episodic.hdf5 import datasets, open_hdf5, read_array, read_leaf
-from rlprep.pipelines.sources.episodic.source import EpisodePiece, id_prefix, make_source, ranges
+from rlprep.pipelines.sources.episodic.source import EpisodePiece, id_prefixes, make_source, ranges
 from rlprep.pipelines.sources.episodic.trees import Tree, cut, grow, leaves
 from rlprep.schemas.spec import Spec
 
@@ -35,6 +35,7 @@ class _Run:
 
 
 def open_source(files: list[File], spec: Spec) -> Source | None:
+    prefix_of = id_prefixes(files)
     runs, notices, is_found, is_discrete = [], [], False, spec.actions.kind != "features"
     for file in (file for file in files if FORMATS["d4rl"][1].search(file.path)):
         with open_hdf5(file.path) as opened, reading(file.path):
@@ -44,7 +45,7 @@ def open_source(files: list[File], spec: Spec) -> Source | None:
                 continue
             bounds, terminated = _boundaries(file.path, arrays, spec.episodes.time_limit, notices)
             is_found, is_discrete = True, is_discrete and _are_whole(arrays["actions"])
-        prefix = id_prefix(file.path, files)
+        prefix = prefix_of(file.path)
         for run, size in ranges((np.diff(bounds) * file.size / max(bounds[-1], 1)).tolist()):
             span = slice(run.start, run.stop)
             runs.append((file, size, _Run(prefix, run.start, bounds[run.start : run.stop + 1], terminated[span])))

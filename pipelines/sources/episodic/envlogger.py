@@ -18,7 +18,7 @@ from rlprep.pipelines.sources.episodic.damage import reading
 from rlprep.pipelines.sources.episodic.envlogger_values import decode_data, decode_datum
 from rlprep.pipelines.sources.episodic.episode import Episode, episode_column, step_column
 from rlprep.pipelines.sources.episodic.riegeli import RiegeliFile
-from rlprep.pipelines.sources.episodic.source import EpisodePiece, folder_of, id_prefix, make_source, ranges
+from rlprep.pipelines.sources.episodic.source import EpisodePiece, folder_of, id_prefixes, make_source, ranges
 from rlprep.pipelines.sources.episodic.trees import Tree, leaves, squeezed, stack
 from rlprep.schemas.spec import Spec
 
@@ -37,13 +37,13 @@ class _Entry:
 
 
 def open_source(files: list[File], spec: Spec) -> Source:
+    prefix_of = id_prefixes(files)
     shards: dict[str, dict[str, File]] = defaultdict(dict)
     for file in files:
         name = posixpath.basename(file.path).removesuffix(".riegeli")
         if file.path.endswith(".riegeli") and name in _SHARD_FILES:
             shards[folder_of(file)][name] = file
     counts = {folder_of(file): 0 for file in files if file.path.endswith("/metadata.riegeli")}
-    prefixes = {log: id_prefix(log, files) for log in counts}
 
     pieces: list[EpisodePiece] = []
     entries, notices = [], []
@@ -59,7 +59,7 @@ def open_source(files: list[File], spec: Spec) -> Source:
             lost = f"has {size:,} bytes of steps but no index" if size else "is empty"
             notices.append(f"{folder} {lost}, as when a writer dies before it closes. Its episodes are lost.")
             continue
-        indexed = _index(shard, len(offsets), prefixes[log], counts[log])
+        indexed = _index(shard, len(offsets), prefix_of(log), counts[log])
         counts[log] += len(indexed)
         entries += indexed
         pieces += _pieces(shard["steps"], offsets, indexed)

@@ -16,7 +16,7 @@ from rlprep.infos import decode_info
 from rlprep.pipelines.sources.base import File, Source
 from rlprep.pipelines.sources.episodic.damage import reading
 from rlprep.pipelines.sources.episodic.episode import Episode
-from rlprep.pipelines.sources.episodic.source import EpisodePiece, about, folder_of, id_prefix, make_source, read_json
+from rlprep.pipelines.sources.episodic.source import EpisodePiece, about, folder_of, id_prefixes, make_source, read_json
 from rlprep.pipelines.sources.episodic.trees import as_leaf, check_size, from_arrow
 from rlprep.schemas.spec import Spec
 from rlprep.storage import open_file
@@ -30,6 +30,7 @@ _PARQUET_BATCH = 8  # trajectories
 
 
 def open_source(files: list[File], spec: Spec) -> Source | None:
+    prefix_of = id_prefixes(files)
     by_path, limit = {file.path: file for file in files}, spec.episodes.time_limit
     pieces: list[EpisodePiece] = []
     notices, stated = [], []
@@ -43,7 +44,7 @@ def open_source(files: list[File], spec: Spec) -> Source | None:
                 stated.append(
                     about(**{key: info.get(key) for key in ("description", "homepage", "citation", "license")})
                 )
-            pieces += _folder_pieces(folder, by_path, limit)
+            pieces += _folder_pieces(folder, prefix_of(folder), by_path, limit)
         elif file.path.endswith(".npz"):
             with open_file(file.path) as stream, reading(file.path, f"{file.size:,} bytes long,"):
                 names = zipfile.ZipFile(stream).namelist()
@@ -51,10 +52,10 @@ def open_source(files: list[File], spec: Spec) -> Source | None:
                 continue
             if "infos.npy" in names:
                 notices.append("The infos of an .npz file are pickled, and reading them could run code: left out.")
-            read = partial(_npz_episodes, file.path, id_prefix(file.path, files), limit)
+            read = partial(_npz_episodes, file.path, prefix_of(file.path), limit)
             pieces.append(EpisodePiece(file.path, file.size, read))
         elif file.path.endswith(".parquet") and spec.input.format == "imitation":
-            read = partial(_table_episodes, file.path, id_prefix(file.path, files), limit)
+            read = partial(_table_episodes, file.path, prefix_of(file.path), limit)
             pieces.append(EpisodePiece(file.path, file.size, read))
     if not pieces:
         return None
@@ -71,12 +72,11 @@ def ending(terminal: bool, last_info: Any, steps: int, limit: int | None) -> tup
     return terminal, [_UNMARKED] * terminal
 
 
-def _folder_pieces(folder: str, by_path: dict[str, File], limit: int | None) -> Iterator[EpisodePiece]:
+def _folder_pieces(folder: str, prefix: str, by_path: dict[str, File], limit: int | None) -> Iterator[EpisodePiece]:
     with reading(f"{folder}/state.json"):
         paths = [f"{folder}/{entry['filename']}" for entry in read_json(f"{folder}/state.json")["_data_files"]]
     parent, _, name = folder.rpartition("/")
     is_split = f"{parent}/dataset_dict.json" in by_path and re.fullmatch(r"\w+", name, re.ASCII)
-    prefix = id_prefix(folder, by_path.values())
     for shard, path in enumerate(paths):
         if path not in by_path:
             raise InputError(f"{path} is missing, though state.json lists it.\nCopy the dataset again.")

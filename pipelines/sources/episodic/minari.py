@@ -24,7 +24,7 @@ from rlprep.pipelines.sources.episodic.source import (
     EpisodePiece,
     about,
     folder_of,
-    id_prefix,
+    id_prefixes,
     make_source,
     ranges,
     read_json,
@@ -62,6 +62,7 @@ class _Dataset:
 
 
 def open_source(files: list[File], spec: Spec) -> Source | None:
+    prefix_of = id_prefixes(files)
     paths = {file.path for file in files}
     single = {folder_of(file): file for file in files if file.path.endswith("/main_data.hdf5")}
     parted: dict[str, dict[int, list[File]]] = defaultdict(lambda: defaultdict(list))
@@ -76,7 +77,7 @@ def open_source(files: list[File], spec: Spec) -> Source | None:
             metadata = read_json(path) if path in paths else _root_attributes(single[folder].path)
             if "total_episodes" not in metadata and folder not in single:
                 continue
-            dataset, split = _dataset(metadata, id_prefix(folder, files)), metadata.get("split")
+            dataset, split = _dataset(metadata, prefix_of(folder)), metadata.get("split")
             split = split if isinstance(split, str) and re.fullmatch(r"\w+", split, re.ASCII) else None
             count = int(metadata["total_episodes"])
             action_names.append(_action_names(metadata))

@@ -16,7 +16,7 @@ from rlprep.pipelines.sources.episodic.source import (
     EpisodePiece,
     about,
     folder_of,
-    id_prefix,
+    id_prefixes,
     make_source,
     ranges,
     read_json,
@@ -35,6 +35,7 @@ _PADDED_REWARD = (
 
 
 def open_source(files: list[File], spec: Spec) -> Source:
+    prefix_of = id_prefixes(files)
     sizes = {file.path: file.size for file in files}
     folders = sorted(
         folder_of(file)
@@ -55,7 +56,7 @@ def open_source(files: list[File], spec: Spec) -> Source:
             notices.append(f"These features are of a kind that cannot be read, and are left out: {listing(unread)}.")
         with reading(f"{folder}/dataset_info.json"):
             info = read_json(f"{folder}/dataset_info.json")
-            pieces += _pieces(folder, info, sizes, features, id_prefix(folder, files))
+            pieces += _pieces(folder, info, sizes, features, prefix_of(folder))
             stated = about(
                 description=info.get("description"),
                 citation=info.get("citation"),

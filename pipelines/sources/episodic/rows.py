@@ -42,6 +42,9 @@ class Rows:
         for name, flags in (("terminated", episode.terminated), ("truncated", episode.truncated)):
             if isinstance(flags, np.ndarray) and len(flags) not in (steps, rows):
                 raise _uneven(place, steps, name, len(flags))
+        for name, value in episode.metadata.items():
+            if isinstance(value, list) and value[0] is not None and name not in self._shapes.free:
+                self.notices[f'The episode metadata "{name}" is left out: the first episode gives it no type.'] = None
         self.bytes += rows * _ROW_OVERHEAD
         self.notices.update(dict.fromkeys(episode.notices))
         self._episodes.append(episode)

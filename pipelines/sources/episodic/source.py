@@ -135,10 +135,10 @@ def folder_of(file: File) -> str:
     return posixpath.dirname(file.path)
 
 
-def id_prefix(folder: str, files: Iterable[File]) -> str:
-    """A path below the input's root, which keeps the ids of several datasets apart."""
+def id_prefixes(files: Iterable[File]) -> Callable[[str], str]:
+    """Gives a path as it is below the input's root, which keeps the ids of several datasets apart."""
     root = posixpath.commonprefix([f"{root.rstrip('/')}/" for root in {file.root for file in files}])
-    return f"{folder}/"[root.rfind("/") + 1 :]
+    return lambda path: f"{path}/"[root.rfind("/") + 1 :]
 
 
 def ranges(sizes: Sequence[float]) -> Iterator[tuple[range, int]]:

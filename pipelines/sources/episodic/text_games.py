@@ -10,7 +10,7 @@ import pyarrow as pa
 from rlprep.pipelines.sources.base import File, Source
 from rlprep.pipelines.sources.episodic.damage import reading
 from rlprep.pipelines.sources.episodic.episode import EMPTY_EPISODES, Episode
-from rlprep.pipelines.sources.episodic.source import EpisodePiece, id_prefix, make_source, read_json
+from rlprep.pipelines.sources.episodic.source import EpisodePiece, id_prefixes, make_source, read_json
 from rlprep.schemas.spec import Spec
 from rlprep.storage import open_file
 
@@ -21,13 +21,14 @@ _OPENING = re.compile(rb"(\xef\xbb\xbf)?\s*\[\s*\[")  # a log's array holds obje
 
 
 def open_source(files: list[File], spec: Spec) -> Source | None:
+    prefix_of = id_prefixes(files)
     named = [file for name in _FILES for file in files if posixpath.basename(file.path) == name]
     if not any(map(_holds_sequences, named)):
         return None
     pieces = []
     for file in named:
         stem = file.path.removesuffix(".json")
-        read = partial(_episodes, file.path, id_prefix(stem, files))
+        read = partial(_episodes, file.path, prefix_of(stem))
         pieces.append(EpisodePiece(file.path, file.size, read, posixpath.basename(stem)))
     columns = {"observations": _TEXTS, "possible_actions": "candidate_actions"}
     return make_source("textworld", pieces, spec, defaults={"columns": columns})
