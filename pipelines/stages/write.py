@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 import xxhash
 
 from rlprep.errors import InputError, excerpt
 from rlprep.pipelines.kernels.segments import Ints, Segments, to_numpy
 from rlprep.pipelines.quality.shards import ShardMeasures, ShardWatch
+from rlprep.pipelines.shards.parquet import to_parquet
 from rlprep.pipelines.stages import blocks
 from rlprep.pipelines.stages.assemble import empty_rows
 from rlprep.pipelines.stages.blocks import Block
@@ -44,13 +44,13 @@ def write(plan: Plan, fitted: Fitted, key: int, parts: Iterable[Block]) -> Writt
     table, suffix = merged.tables[target.table], "parquet"
     watch = ShardWatch(plan, fitted.fit, target.table)
     if target.table == "quarantine":
-        data, rows = _parquet([fitted.origins.published(table)])
+        data, rows = to_parquet([fitted.origins.published(table)])
     elif target.table in ("carry", "memory"):
         kind, table = (target.split, fitted.origins.resolve(table)) if target.table == "carry" else ("memory", table)
         data, rows, suffix = blocks.dump_alone(plan, kind, table, merged.tokens), len(table), "arrow"
     else:
         groups = _transition_groups if target.table == "transitions" else _episode_groups
-        data, rows = _parquet(
+        data, rows = to_parquet(
             watch.through(groups(Densifier(plan, fitted.fit, merged.tokens), blocks.arrays_of(table)))
         )
     path = f"{plan.directory}/{target.table}/{target.split}/part-{key - target.first_key:06d}.{suffix}"
@@ -101,24 +101,3 @@ def _shuffled(rows: Arrays) -> Ints:
 
 def _in_groups(order: Ints, bytes_so_far: Ints) -> list[Ints]:
     return np.split(order, Segments(bytes_so_far // ROW_GROUP_BYTES).starts[1:])
-
-
-def _parquet(groups: Iterable[pa.Table]) -> tuple[pa.Buffer, int]:
-    sink, writer, rows = pa.BufferOutputStream(), None, 0
-    for table in groups:
-        if writer is None:
-            # Dictionaries and statistics double the time that lists of floats take, and gain nothing there.
-            scalars = [field.name for field in table.schema if not pa.types.is_nested(field.type)]
-            writer = pq.ParquetWriter(
-                sink,
-                table.schema,
-                compression="zstd",
-                use_dictionary=[name for name in scalars if not pa.types.is_floating(table.schema.field(name).type)],
-                write_statistics=scalars,
-                write_page_checksum=True,
-            )
-        writer.write_table(table)
-        rows += len(table)
-    assert writer
-    writer.close()
-    return sink.getvalue(), rows

@@ -1,0 +1,1 @@
+"""Writing a shard as Parquet."""
