@@ -18,7 +18,7 @@ from rlprep.schemas.manifest import Shard
 from rlprep.storage import Folder
 
 # Rows are shuffled within a pool of about this size. One pool is in use while the next is read.
-POOL_BYTES = 96 * 2**20
+POOL_BYTES = 64 * 2**20
 SMALL_BYTES = 256 * 2**20
 _MOST_DECODERS = 4
 _FOOTER_READERS = 16
