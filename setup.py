@@ -21,7 +21,7 @@ EXTRAS = {
     "hdf5": ["h5py>=3.11"],
 }
 EXTRAS["all"] = sorted({package for packages in EXTRAS.values() for package in packages})
-EXTRAS["test"] = [*EXTRAS["all"], "build", "duckdb", "hypothesis", "pytest", "pytest-xdist"]
+EXTRAS["test"] = [*EXTRAS["all"], "build", "duckdb", "hypothesis", "moto[server]", "pytest", "pytest-xdist"]
 EXTRAS["lint"] = ["import-linter", "mypy", "ruff", "types-python-dateutil", "types-PyYAML"]
 EXTRAS["bench"] = [*EXTRAS["spark"], *EXTRAS["hf"], "duckdb", "polars", "psutil"]
 
