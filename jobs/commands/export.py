@@ -16,7 +16,7 @@ def export(
         typer.Option(metavar="PATH...", help="Parts of a dict observation, to be joined into one array."),
     ] = None,
     # An option takes one value, so the paths after the first arrive here.
-    more_paths: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
+    more_paths: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="PATH")] = None,
 ) -> None:
     """Write a dataset's episodes for imitation, RLDS or Minari."""
     from rlprep.pipelines import exports

@@ -1,11 +1,12 @@
 """Turns the stored columns into arrays of a fixed shape, or into JSON text where they have none."""
 
+import base64
+import json
 from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
 
-from rlprep.infos import encode_info
 from rlprep.pipelines.sources.episodic.trees import Path, RaggedError, is_list, to_numpy
 
 
@@ -48,6 +49,9 @@ def as_array(array: pa.Array) -> np.ndarray:
 
 def as_json(array: pa.Array) -> np.ndarray:
     is_plain = array.type.num_fields or is_tensor(array.type) or is_bytes(array.type)
-    return np.array(
-        [encode_info(value) for value in (array if is_plain else array.cast(pa.string())).to_pylist()], object
-    )
+    values = (array if is_plain else array.cast(pa.string())).to_pylist()
+    return np.array([json.dumps(value, default=_as_text) for value in values], object)
+
+
+def _as_text(value: object) -> str:
+    return base64.b64encode(value).decode() if isinstance(value, bytes) else str(value)
