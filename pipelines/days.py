@@ -1,8 +1,12 @@
 """Building by the day: which files a day reads, and how it fits among the days already published."""
 
 import json
+import uuid
 from collections.abc import Iterable
+from dataclasses import replace
 from datetime import date, datetime, timedelta
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 import xxhash
@@ -13,7 +17,7 @@ from rlprep.pipelines.planning import History
 from rlprep.pipelines.sources.base import File
 from rlprep.pipelines.sources.files import matching_files
 from rlprep.pipelines.stages.stats import Stats
-from rlprep.schemas.manifest import Manifest, Run
+from rlprep.schemas.manifest import Manifest, Run, Shard
 from rlprep.schemas.spec import Spec, microseconds
 from rlprep.schemas.tables import TABLES
 from rlprep.storage import Folder
@@ -23,18 +27,18 @@ _DAY = timedelta(days=1)
 _LONGEST_RANGE = 36_600
 # Days that differed in one of these would not be one dataset.
 _SHAPING = (
-    "seed", "returns", "splits", "features", "actions", "output.tables", "episodes.joined", "episodes.continuing",
-    "rewards.default", "rewards.combine",
+    "seed", "returns", "splits", "features.names", "features.normalize", "features.types", "actions", "output.tables",
+    "episodes.joined", "episodes.continuing", "rewards.window", "rewards.default", "rewards.combine",
 )  # fmt: skip
+_STALE = "later days are stale"
 
 
 def parse_days(given: str | date) -> list[date]:
     """One day, or FIRST..LAST."""
-    if isinstance(given, date):
-        return [given.date() if isinstance(given, datetime) else given]
+    text = str(given.date() if isinstance(given, datetime) else given)
     try:
-        first, last = (date.fromisoformat(part.strip()) for part in (given.split("..", 1) * 2)[:2])
-        if 0 <= (last - first).days < _LONGEST_RANGE:
+        first, last = (date.fromisoformat(part.strip()) for part in (text.split("..", 1) * 2)[:2])
+        if date.min < first <= last < date.max and (last - first).days < _LONGEST_RANGE:
             return [first + _DAY * number for number in range((last - first).days + 1)]
     except ValueError:
         pass
@@ -63,31 +67,27 @@ def history_for(day: date, spec: Spec, folder: Folder, manifest: Manifest | None
         return History(day)
     if manifest.latest.day is None:
         raise InputError(f"{folder} was built without --date.\nBuild the days into a new folder.")
-    others = sorted(date.fromisoformat(run.day) for run in manifest.runs if run.day and run.day != str(day))
+    others = [run for run in manifest.runs if run.day != str(day)]
     if not others:
         return History(day)
-    if not others[0] - _DAY <= day <= others[-1] + _DAY:
-        first, last = (others[-1] + _DAY, day) if day > others[-1] else (day, others[-1])
-        skipped = first if day > others[-1] else day + _DAY
-        raise InputError(f"{skipped} has not been built, and days go in order.\nRun with --date {first}..{last}")
+    _check_no_gap(day, date.fromisoformat(others[0].day or ""), date.fromisoformat(others[-1].day or ""))
     _check_same_shape(spec, manifest)
 
-    reach = _DAY * -(-microseconds(spec.episodes.memory) // microseconds("1d"))
-    stored = [
-        shard
-        for shard in manifest.shards
-        if (shard.table == "carry" and shard.day == str(day - _DAY))
-        or (
-            shard.table == "memory"
-            and shard.day != str(day)
-            and abs(date.fromisoformat(shard.day or "") - day) <= reach
-        )
-    ]
-    if not spec.rewards.path and any(shard.split == "rewards" for shard in stored):
-        raise InputError(f"{day - _DAY} carried rows of a reward log, and the spec has none.\nSet rewards.path again.")
-    is_fitted = any(shard.table in TABLES and shard.day != str(day) for shard in manifest.shards)
-    fit = parse_fit(folder.read(manifest.transform), manifest.transform) if is_fitted else None
-    return History(day, Layout.from_json(manifest.inferred) if manifest.inferred else None, fit, stored)
+    def days_ahead(shard: Shard) -> int:
+        return (date.fromisoformat(shard.day or "") - day).days
+
+    reach = -(-microseconds(spec.episodes.memory) // microseconds("1d"))
+    stored = [shard for shard in manifest.shards_of("carry") if days_ahead(shard) == -1]
+    stored += [shard for shard in manifest.shards_of("memory") if 0 < abs(days_ahead(shard)) <= reach]
+    published = [days_ahead(shard) for shard in manifest.shards if shard.table in TABLES and shard.day != str(day)]
+    fit = parse_fit(folder.read(manifest.transform), manifest.transform) if published else None
+    # A day whose rows were all filtered or unreadable could only guess at the layout.
+    is_known = any(
+        run.ledger["read"] + run.ledger["carried_in"] > run.ledger["filtered"] + run.ledger["quarantined"]
+        for run in others
+    )
+    layout = Layout.from_json(manifest.inferred) if is_known else None
+    return History(day, layout, fit, stored)
 
 
 def state_before(day: date, runs: Iterable[Run]) -> str:
@@ -95,23 +95,47 @@ def state_before(day: date, runs: Iterable[Run]) -> str:
 
 
 def state_after(stats: Stats) -> str:
-    """A digest of what a day hands on. It also changes if a later day has published one of its episodes."""
+    """A digest of what a day hands on.
+
+    If a later day relied on a memory that has changed, a mark follows that no day can have taken over yet.
+    """
     carried = stats.ledger["carried_out"] + stats.reward_ledger["carried_out"]
-    return f"{carried}-{stats.tallies['carry digest'] % 2**64:016x}-{stats.tallies['finished twice']}"
+    mark = f"+{uuid.uuid4().hex[:12]}" if stats.tallies["misled ids"] else ""
+    return f"{carried}-{stats.tallies['carry digest'] % 2**64:016x}{mark}"
 
 
 def stale_days(manifest: Manifest) -> list[str]:
     """The days from the first one that was built on what the day before no longer hands on."""
     runs = [run for run in manifest.runs if run.day]
+    handed_on = state_after(Stats())
     for place, run in enumerate(runs):
-        if run.state_in != state_before(date.fromisoformat(run.day or ""), runs):
+        if handed_on not in (run.state_in, (run.state_in or "").partition("+")[0]):
             return [later.day or "" for later in runs[place:]]
+        handed_on = run.state_out or ""
     return []
 
 
 def stale_message(days: list[str]) -> str:
     span = days[0] if len(days) == 1 else f"{days[0]}..{days[-1]}"
-    return f"what the day before {days[0]} hands on has changed since {days[0]} was built. Rebuild with --date {span}"
+    return f"{_STALE}: what {days[0]} took over has changed since it was built. Rebuild with --date {span}"
+
+
+def with_notices(manifest: Manifest, previous: Manifest | None) -> Manifest:
+    """Tells the newest build what it means for the other days. What earlier builds said of stale days is dropped."""
+    stale, latest = stale_days(manifest), manifest.latest
+    notices = [stale_message(stale)] if stale else []
+    before, now = (each.inferred.get("unflagged") if each else None for each in (previous, manifest))
+    if before != now and (others := [run.day for run in manifest.runs if run != latest and run.endings["unflagged"]]):
+        notices.append(
+            f"an episode with no end flag now counts as {now}, and on other days it counted as {before}. "
+            f"Set episodes.unflagged, and rebuild with --date {others[0]}..{manifest.runs[-1].day}"
+        )
+
+    def noted(run: Run) -> Run:
+        kept = [notice for notice in run.notices if not notice.startswith(_STALE)]
+        return replace(run, notices=kept + (notices if run is latest else []))
+
+    return replace(manifest, runs=list(map(noted, manifest.runs)))
 
 
 def input_digest(spec: Spec, files: Iterable[File], day_before: Run | None) -> str:
@@ -122,22 +146,35 @@ def input_digest(spec: Spec, files: Iterable[File], day_before: Run | None) -> s
     )
 
 
+def _check_no_gap(day: date, first: date, last: date) -> None:
+    if day > last + _DAY:
+        raise InputError(
+            f"{last + _DAY} has not been built, and days go in order.\nRun with --date {last + _DAY}..{day}"
+        )
+    if day < first - _DAY:
+        raise InputError(
+            f"the dataset begins on {first}, so {day + _DAY} would be skipped.\n"
+            f"Build --date {day}..{last} into a new folder."
+        )
+
+
 def _check_same_shape(spec: Spec, manifest: Manifest) -> None:
-    now = spec.model_dump(mode="json")
-    stored = Spec.model_validate(manifest.spec).model_dump(mode="json")
-    for key in _SHAPING:
-        if (difference := _difference(key, _at(stored, key), _at(now, key))) and not difference.startswith(
-            "features.from"
-        ):
-            raise InputError(
-                f"{difference}, so the days would not be one dataset.\nSet it back, or build into a new folder."
-            )
+    before, now = _shape(Spec.model_validate(manifest.spec)), _shape(spec)
+    if difference := next(filter(None, (_difference(key, before[key], now[key]) for key in now)), None):
+        raise InputError(
+            f"{difference}, so the days would not be one dataset.\nSet it back, or build into a new folder."
+        )
 
 
-def _at(keys: Any, dotted: str) -> Any:
-    for part in dotted.split("."):
-        keys = keys[part]
-    return keys
+def _shape(spec: Spec) -> dict[str, Any]:
+    """Columns may be renamed from one day to the next, but what makes up the reward may not change."""
+    keys, reward, worth = spec.model_dump(mode="json"), spec.columns.reward, spec.rewards.columns.reward
+    return {
+        "the use of rewards.path": bool(spec.rewards.path),
+        "the weighting in columns.reward": sorted(reward.values()) if isinstance(reward, dict) else reward and [1.0],
+        "the number in rewards.columns.reward": worth if isinstance(worth, float) else None,
+        **{key: reduce(getitem, key.split("."), keys) for key in _SHAPING},
+    }
 
 
 def _difference(key: str, before: Any, now: Any) -> str | None:

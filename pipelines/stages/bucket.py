@@ -2,9 +2,10 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from rlprep.pipelines.kernels.hashing import combine, hash_values
-from rlprep.pipelines.kernels.segments import LOWEST, Floats, Hashes, to_numpy
+from rlprep.pipelines.kernels.segments import Floats, Hashes, Ints, to_numpy
 from rlprep.pipelines.stages import blocks
 from rlprep.pipelines.stages.faults import SOUND
 from rlprep.pipelines.stages.memory import MEMORY, Memory
@@ -31,16 +32,15 @@ class Bucket:
         if steps["id"].null_count:
             steps["id"] = digest_ids(plan, steps, self.tokens)
 
-        encoded = pa.concat_arrays([steps["id"], self.rewards["id"], stored["id"]]).dictionary_encode()
+        # An id that only earlier days met plays no part. One that a later day met may have been misled.
+        later = stored["id"].filter(to_numpy(stored["day"]) > (plan.day.toordinal() if plan.day else 0))
+        encoded = pa.concat_arrays([steps["id"], self.rewards["id"], later]).dictionary_encode()
         self.ids = encoded.dictionary
         bounds = np.cumsum([len(steps["id"]), len(self.rewards["id"])])
-        self.episode, self.reward_episode, remembered = np.split(to_numpy(encoded.indices).astype(np.int64), bounds)
+        self.episode, self.reward_episode, _ = np.split(to_numpy(encoded.indices).astype(np.int64), bounds)
         order = np.lexsort((to_numpy(steps["number"]), self.episode))
         self.rows = Rows(steps, order, self.episode[order])
-
-        self.memory = Memory.of(plan, stored, remembered, len(self.ids))
-        if "through" in steps:
-            self.memory.advance(self.rows.episode, self.rows.values("through", LOWEST), self.rows.values("offset", 0))
+        self.memory = Memory(plan, len(self.ids), self._entries(stored), self.rows)
 
         self.fate = np.full(len(order), -1, np.int8)
         self.reason = np.full(len(order), SOUND)
@@ -50,3 +50,12 @@ class Bucket:
 
     def fingerprints(self, rows: Rows, with_time: bool = False) -> Hashes:
         return combine(hash_values(rows["id"], 0), digests(self.plan, rows, self.tokens, 0, with_time))
+
+    def met(self) -> Ints:
+        """The ids that today's rows have. They come first in `ids`."""
+        return np.arange(max(self.episode.max(initial=-1), self.reward_episode.max(initial=-1)) + 1)
+
+    def _entries(self, stored: dict[str, pa.Array]) -> Rows:
+        episode = to_numpy(pc.index_in(stored["id"], self.ids), -1) if len(stored["id"]) else np.zeros(0)
+        index = np.flatnonzero(episode >= 0)
+        return Rows(stored, index, episode[index].astype(np.int64))

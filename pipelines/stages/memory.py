@@ -1,73 +1,93 @@
-"""What a dated build remembers of the episodes that it has finished with."""
+"""What a dated build remembers of the ids that other days have met. Each day adds one entry for each of its ids."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
-from rlprep.pipelines.kernels.segments import HIGHEST, LOWEST, Flags, Hashes, Ints, lists, to_numpy, unlist
+from rlprep.pipelines.kernels.hashing import combine
+from rlprep.pipelines.kernels.segments import HIGHEST, LOWEST, Flags, Hashes, Ints, lists, to_numpy
+from rlprep.pipelines.stages.faults import SOUND
 from rlprep.pipelines.stages.plan import Plan
+from rlprep.pipelines.stages.rows import Rows
 
 MEMORY = pa.schema(
     {
         "id": pa.string(),
         "day": pa.int32(),  # as an ordinal
-        "through": pa.int64(),  # a row numbered at or below this is too late
-        "offset": pa.int64(),  # steps so far, from which a continuing episode's step_index goes on
+        "took_over": pa.uint32(),  # a digest of the standing that the day began with
         "seen": pa.list_(pa.uint64()),  # fingerprints of rows, which tell a duplicate from a late row
+        "through": pa.int64(),  # for continuing episodes, the rest of `Standing` follows
     }
 )
 
 
-@dataclass
-class Memory:
-    """Arrays with an entry for each id in the bucket."""
+@dataclass(frozen=True)
+class Standing:
+    """How far each id in the bucket has come."""
 
-    through: Ints
-    offset: Ints
-    seen: Hashes
-    finished_on: Ints  # the last day up to now on which the whole episode was finished, or LOWEST
-    finished_later: Ints  # the first later day that finished it, or HIGHEST; only a day that is run again has any
+    through: Ints  # a row numbered at or below this is too late
+    offset: Ints  # steps so far, from which a continuing episode's step_index goes on
+    spoiled: Ints  # the highest number that a continuing episode has lost to the quarantine
+    reason: Ints  # and why
 
     @classmethod
-    def of(cls, plan: Plan, stored: dict[str, pa.Array], episode: Ints, count: int) -> "Memory":
-        day, through, offset = (to_numpy(stored[name]).astype(np.int64) for name in ("day", "through", "offset"))
-        is_past = day < (plan.day.toordinal() if plan.day else 0)
-        counts, seen = unlist(stored["seen"])
-        lowest = np.full(count, LOWEST)
-        memory = cls(lowest.copy(), np.zeros(count, np.int64), to_numpy(seen)[is_past.repeat(counts)], lowest, ~lowest)
-        memory.advance(episode[is_past], through[is_past], offset[is_past])
-        earlier, later = is_past & (through == HIGHEST), ~is_past & (through == HIGHEST)
-        np.maximum.at(memory.finished_on, episode[earlier], day[earlier])
-        np.minimum.at(memory.finished_later, episode[later], day[later])
-        return memory
+    def of(cls, count: int, *sources: Rows) -> "Standing":
+        """The furthest that any of these entries or carried rows says."""
+        standing = cls(np.full(count, LOWEST), np.zeros(count, np.int64), np.full(count, LOWEST), np.full(count, SOUND))
+        for name, own in vars(standing).items():
+            fold, blank = np.minimum if name == "reason" else np.maximum, int(own[0]) if count else 0
+            for rows in sources:
+                if name in rows:
+                    fold.at(own, rows.episode, rows.values(name, blank))
+        return standing
 
-    def advance(self, episode: Ints, through: Ints, offset: Ints) -> None:
-        np.maximum.at(self.through, episode, through)
-        np.maximum.at(self.offset, episode, offset)
+    def digest(self) -> np.ndarray:
+        return combine(combine(self.through.view(np.uint64), self.offset), self.spoiled).astype(np.uint32)
 
-    def has_seen(self, fingerprints: Hashes) -> Flags:
-        if not len(fingerprints) or not len(self.seen):
-            return np.zeros(len(fingerprints), bool)
-        seen = np.sort(self.seen)
-        return seen[np.minimum(seen.searchsorted(fingerprints), len(seen) - 1)] == fingerprints
 
-    def count_clashes(self, plan: Plan, progressed: Flags) -> int:
-        """Episodes that a later day published too, since this day did not have them when that day was built."""
-        assert plan.day
-        finished = np.where(progressed & (self.through == HIGHEST), plan.day.toordinal(), self.finished_on)
-        return int((self.finished_later <= finished + plan.memory_days).sum())
+class Memory:
+    def __init__(self, plan: Plan, count: int, entries: Rows, steps: Rows) -> None:
+        """Only a day that is run again has entries of later days."""
+        self._plan, self._count = plan, count
+        self._today = plan.day.toordinal() if plan.day else 0
+        is_past = entries.values("day") < self._today
+        self._past, self._later = entries.where(is_past), entries.where(~is_past)
+        self.standing = Standing.of(count, self._past, steps)
 
-    def to_table(self, plan: Plan, ids: pa.Array, progressed: Flags, episode: Ints, fingerprints: Hashes) -> pa.Table:
-        """Today's additions. Late rows add only their fingerprints, so they do not keep an id remembered."""
-        assert plan.day
-        counts = np.bincount(episode, minlength=len(ids))
-        touched = np.flatnonzero(counts)
-        columns = [
-            ids.take(touched),
-            np.full(len(touched), plan.day.toordinal(), np.int32),
-            np.where(progressed, self.through, LOWEST)[touched],
-            np.where(progressed, self.offset, 0)[touched],
-            lists(pa.array(fingerprints[np.argsort(episode, kind="stable")]), counts[touched]),
-        ]
-        return pa.table(columns, MEMORY)
+    @property
+    def offset(self) -> Ints:
+        return self.standing.offset
+
+    def has_seen(self, episode: Ints, fingerprints: Hashes) -> Flags:
+        is_asked = np.bincount(episode, minlength=self._count) > 0
+        return np.isin(fingerprints, to_numpy(self._past.where(is_asked[self._past.episode])["seen"].flatten()))
+
+    def additions(self, ids: pa.Array, met: Ints, reached: Standing, episode: Ints, seen: Hashes) -> Rows:
+        """Today's entries. `reached` is blank for an id that did not move, so late rows keep no id remembered."""
+        names = vars(reached) if self._plan.spec.episodes.continuing else ["through"]
+        columns = {
+            "id": ids.take(met),
+            "day": pa.array(np.full(len(met), self._today, np.int32)),
+            "took_over": pa.array(self.standing.digest()[met]),
+            "seen": lists(
+                pa.array(seen[np.argsort(episode, kind="stable")]), np.bincount(episode, minlength=len(ids))[met]
+            ),
+            **{name: pa.array(getattr(reached, name)[met]) for name in names},
+        }
+        return Rows(columns, np.arange(len(met)), met)
+
+    def count_misled(self, additions: Rows, carried: Ints) -> int:
+        """Ids whose next day was built on another standing than it would find now, as when both days publish one.
+
+        Ids with carried steps are passed over, since the digest of the carried rows answers for them.
+        """
+        if not len(self._later):
+            return 0
+        next_day = np.full(self._count, HIGHEST)
+        np.minimum.at(next_day, self._later.episode, self._later.values("day").astype(np.int64))
+        next_day[carried] = HIGHEST
+        following = self._later.where(self._later.values("day") == next_day[self._later.episode])
+        in_reach = self._past.where(self._past.values("day") >= next_day[self._past.episode] - self._plan.memory_days)
+        found = Standing.of(self._count, in_reach, additions).digest()
+        return int((found[following.episode] != following.values("took_over")).sum())

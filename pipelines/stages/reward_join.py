@@ -1,11 +1,12 @@
 """Rewards that were logged apart from their steps."""
 
 from collections import Counter
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
-from rlprep.pipelines.kernels.hashing import combine, hash_values, salt
+from rlprep.pipelines.kernels.hashing import combine, hash_values, mix, salt
 from rlprep.pipelines.kernels.segments import LOWEST, Flags, Floats, Hashes, Ints, Segments
 from rlprep.pipelines.stages.memory import Memory
 from rlprep.pipelines.stages.plan import Plan
@@ -23,10 +24,7 @@ class RewardJoin:
         order = np.lexsort(keys[::-1])
         self.rows = unsorted.where(order)
         _, self._time, self._number, self._reward = keys = [key[order] for key in keys]
-        self._through = memory.through[self.rows.episode]
-        self._duplicate = ~Segments(*keys).first
-        if plan.day:
-            self._duplicate |= memory.has_seen(self.fingerprints())
+        self._through = memory.standing.through[self.rows.episode]
 
         self.fate = np.full(len(order), -1)
         self._step = self._match()
@@ -35,10 +33,24 @@ class RewardJoin:
         self._delay = np.where(self._is_timed, self._time - step_time, 0)
         self._has_step = (self._step >= 0) & (self._delay >= 0)
         self._in_window = self._has_step & (plan.window is None or self._delay <= plan.window)
+        self._waits = self._step_may_come() if plan.day else np.zeros(len(order), bool)
+        self._duplicate = ~Segments(*keys).first
+        if plan.day:
+            self._duplicate |= memory.has_seen(self.rows.episode, self.fingerprints)
+            self._duplicate |= memory.has_seen(self.rows.episode, mix(self.fingerprints)) & ~self._has_step
 
+    @cached_property
     def fingerprints(self) -> Hashes:
         hashes = hash_values(self.rows["id"], salt("reward"))
         return combine(combine(combine(hashes, self._time), self._number), (self._reward + 0.0).view(np.uint64))
+
+    def settled(self) -> tuple[Ints, Hashes]:
+        """The episode and the fingerprint of each row to remember.
+
+        A row that had no step is marked, so that it still counts if it is sent again together with its step.
+        """
+        chosen = (self.fate != Fate.CARRIED_OUT) & (self.fate != Fate.DUPLICATE)
+        return self.rows.episode[chosen], np.where(self._has_step, self.fingerprints, mix(self.fingerprints))[chosen]
 
     def combined(self) -> Floats:
         """Each step's reward from this log."""
@@ -56,28 +68,38 @@ class RewardJoin:
 
     def settle(self, step_fates: np.ndarray, episode_fates: np.ndarray) -> None:
         """`episode_fates` is QUARANTINED or CARRIED_OUT for an id where that holds for all of its rows."""
-        plan, episode_fate = self._plan, episode_fates[self.rows.episode]
+        episode_fate = episode_fates[self.rows.episode]
         fate_of_step = np.where(self._has_step, np.append(step_fates, -1)[self._step], episode_fate)
-        is_too_late = ~self._has_step & (self._through != LOWEST) & (self._number <= self._through)
-        waits = np.zeros(len(self.rows), bool)
-        if plan.day:
-            patience = max(microseconds(plan.spec.episodes.grace), plan.window or 0)
-            may_come = plan.spec.episodes.continuing | ~np.isin(self.rows.episode, self._steps.episode)
-            waits = ~self._has_step & may_come & (self._time >= plan.midnight - patience)
+        is_too_late = ~self._has_step & ~self._waits & (self._through != LOWEST) & (self._number <= self._through)
         outcomes = {
             Fate.DUPLICATE: self._duplicate,
             Fate.LATE: is_too_late,
             Fate.QUARANTINED: fate_of_step == Fate.QUARANTINED,
-            Fate.CARRIED_OUT: (fate_of_step == Fate.CARRIED_OUT) | waits,
+            Fate.CARRIED_OUT: (fate_of_step == Fate.CARRIED_OUT) | self._waits,
             Fate.JOINED: self._in_window,
         }
         self.fate = np.select(
             list(outcomes.values()), list(outcomes), np.where(self._has_step, Fate.LATE, Fate.UNMATCHED)
         )
 
+    def count_waiting(self) -> int:
+        """Rows that are carried in the hope of a step."""
+        return int((self._waits & ~self._has_step & (self.fate == Fate.CARRIED_OUT)).sum())
+
     def delays(self) -> Counter[int]:
         seconds = self._delay[self._is_timed & self._has_step & np.isin(self.fate, (Fate.JOINED, Fate.LATE))] // 10**6
         return Counter({bits: int(count) for bits, count in enumerate(np.bincount(np.frexp(seconds)[1])) if count})
+
+    def _step_may_come(self) -> Flags:
+        """The recent rows whose step may be in a later day's input."""
+        plan = self._plan
+        patience = max(microseconds(plan.spec.episodes.grace), plan.window or 0)
+        if plan.spec.episodes.continuing:
+            is_numbered = self._number != LOWEST
+            is_unplaced = np.where(is_numbered, (self._step < 0) & (self._number > self._through), ~self._in_window)
+        else:
+            is_unplaced = (self._through == LOWEST) & ~np.isin(self.rows.episode, self._steps.episode)
+        return is_unplaced & (self._time >= plan.midnight - patience)
 
     def _match(self) -> Ints:
         steps, episode = self._steps, self.rows.episode
