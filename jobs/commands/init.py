@@ -1,0 +1,26 @@
+"""rlprep init"""
+
+from typing import Annotated
+
+import typer
+
+from rlprep.errors import InputError
+
+
+def init(
+    paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="A file, folder or glob of logs.")],
+    overrides: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=YAML", help="Set a spec key that need not be guessed.")
+    ] = None,
+) -> None:
+    """Print a commented spec that fits these logs."""
+    from rlprep.pipelines.specs import parse_override
+    from rlprep.pipelines.suggest import suggest_spec
+
+    suggestion = suggest_spec(paths, map(parse_override, overrides or ()))
+    typer.echo(suggestion.text, nl=False)
+    for notice in suggestion.notices:
+        typer.echo(f"notice: {notice}", err=True)
+    if suggestion.problem:
+        problem = str(suggestion.problem).replace(", or run: rlprep init LOGS", ".")
+        raise InputError(f"this spec does not build yet: {problem}\nEdit it, or run init again with --set KEY=VALUE.")

@@ -1,0 +1,93 @@
+"""Which column plays each role that holds one value."""
+
+from rlprep.errors import InputError
+from rlprep.pipelines.decode import scalars
+from rlprep.pipelines.decode.columns import Column
+from rlprep.pipelines.decode.infer.carried import CARRIED_ROLES
+from rlprep.pipelines.decode.infer.evidence import Evidence, listed
+from rlprep.pipelines.decode.sample import Rows
+from rlprep.pipelines.decode.times import holds_times, instants
+
+OPTIONAL = (
+    "action_probability", "possible_actions", "terminated", "truncated", "discount", "next_state_features",
+    "timestamp", "metrics", "info",
+)  # fmt: skip
+JOINED = ("next_action", "possible_next_actions", "time_diff", "reward_timeline")
+
+
+def key_columns(log: Evidence) -> tuple[list[str], str | None]:
+    """The columns of the episode's id, and that of the sequence number."""
+    columns, joined = log.spec.columns, log.spec.episodes.joined
+    ids = [] if joined and log.is_left_out("mdp_id") else listed(columns.mdp_id)
+    number = None if not ids or (joined and log.is_left_out("sequence_number")) else columns.sequence_number
+    log.require("columns.mdp_id", ids)
+    log.require("columns.sequence_number", listed(number))
+    return ids, number
+
+
+def number_is_time(log: Evidence, name: str) -> bool:
+    returns = log.spec.returns
+    is_time = any(log.sample.each(name, lambda column, _: holds_times(column, name)))
+    is_time = log.previous.number_is_time if log.previous else is_time
+
+    def usable(column: Column, _: Rows) -> float:
+        parsed = instants(column, name, log.spec.input) if is_time else scalars.integers(column, name)
+        return float(1 - parsed.null_count / len(parsed))
+
+    if max(log.sample.each(name, usable), default=1) < 0.5 and _is_mostly_filled(log, name):
+        raise log.wrong_type(name, "integers or times", "sequence_number")
+    if returns.clock == "sequence_number" and is_time != isinstance(returns.tick, str):
+        raise InputError(
+            f'"{name}" is {"a time" if is_time else "an integer"}, and returns.tick is {returns.tick or "not set"}.\n'
+            f"Set returns.tick to {'a duration, such as 1h' if is_time else 'an integer, or leave it out'}."
+        )
+    return is_time
+
+
+def reward_columns(log: Evidence) -> dict[str, float]:
+    reward = log.spec.columns.reward
+    if reward is None or (log.spec.rewards.path and isinstance(reward, str) and not log.has(reward)):
+        return {}
+    weights = {reward: 1.0} if isinstance(reward, str) else reward
+    log.require("columns.reward", weights)
+    for name in weights:
+        _require_numbers(log, name, "reward")
+    return weights
+
+
+def optional_roles(log: Evidence, action_kind: str, is_bandit: bool) -> tuple[dict[str, str], dict[str, str]]:
+    """The column of each role in use, and of each that the sample lacks."""
+    columns, known = log.spec.columns, log.previous.roles if log.previous else {}
+    # These add columns to the dataset, which would be empty throughout if the log's are.
+    widening = {*CARRIED_ROLES, *(() if action_kind == "discrete" else ("possible_actions", "possible_next_actions"))}
+    roles, absent = {}, {}
+    for role in (*OPTIONAL, *(JOINED if log.spec.episodes.joined else ())):
+        names = listed(getattr(columns, role))
+        if not names or (is_bandit and role in ("terminated", "truncated")):
+            continue
+        name = names[0]
+        if log.is_given(role):
+            roles[role] = name
+        elif role in CARRIED_ROLES and name in columns.keep:
+            continue
+        elif log.has(name) and (role not in widening or role in known or log.has_values(name)):
+            roles[role] = name
+        else:
+            absent[role] = name
+    for role in ("action_probability", "discount"):
+        if role in roles:
+            _require_numbers(log, roles[role], role)
+    if action_kind != "features":
+        roles["action"] = listed(columns.action)[0]
+    return roles, absent
+
+
+def _is_mostly_filled(log: Evidence, name: str) -> bool:
+    """Rows with no number at all are quarantined, and say nothing of the column's type."""
+    return max(log.sample.each(name, lambda column, _: scalars.scalars(column, name).null_count / len(column))) < 0.5
+
+
+def _require_numbers(log: Evidence, name: str, role: str) -> None:
+    found = log.sample.each(name, lambda column, _: scalars.numbers(column, name, log.spec.input.decimal))
+    if any(each.garbage.any() for each in found) and all((each.garbage | each.null).all() for each in found):
+        raise log.wrong_type(name, "numbers", role)

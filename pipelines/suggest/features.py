@@ -1,0 +1,118 @@
+"""Choosing the state's features from the columns that have no other role."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+
+from rlprep.errors import listing
+from rlprep.pipelines.decode.columns import fold, is_glob
+from rlprep.pipelines.suggest import names
+from rlprep.pipelines.suggest.fields import Field
+from rlprep.pipelines.suggest.roles import Roles
+from rlprep.pipelines.suggest.suspects import Outcomes, by_name, unusable
+
+_CHECK = "check that each was known before the action was chosen"
+_FEWEST_FOR_GLOB = 4
+
+
+def guess_features(roles: Roles) -> None:
+    outcomes = Outcomes(roles)
+    state = roles.claim("state_features", names.STATE, ("map", "list"), fits=lambda field: not unusable(field))
+    if state and len(roles.of("state_features")) == 1:
+        _review_state(roles, state, outcomes)
+    if "columns.state_features" in roles.draft.entries:
+        roles.claim("next_state_features", names.NEXT_STATE, ("map", "list"))
+        taken = roles.taken
+        if rest := [field.path for field in roles.top if field.kind != "empty" and taken.isdisjoint(field.walk())]:
+            roles.draft.remarks.append(f"Not used: {listing(rest)}.")
+    else:
+        _choose_columns(roles, outcomes)
+
+
+def _review_state(roles: Roles, state: Field, outcomes: Outcomes) -> None:
+    """The log calls these its features, so a suspect one stays and is named."""
+    leaves = [field for field in state.walk() if not field.members]
+    refused = {field: why for field in leaves if field.kind not in ("empty", "list") and (why := unusable(field))}
+    suspects = {
+        field: why
+        for field in leaves
+        if field not in refused and (why := outcomes.leak(field) or (field is not state and by_name(field)))
+    }
+    _remark(roles, "CHECK these features, which are in use:", suspects)
+    _remark(roles, "Left out by features.names:", refused)
+    if refused:
+        usable = [field for field in leaves if field not in refused and field.kind != "list"]
+        paths = [field.path.removeprefix(f"{state.path}.") for field in usable]
+        roles.draft.guess("features.names", paths, "the usable features that the sample has")
+
+
+def _choose_columns(roles: Roles, outcomes: Outcomes) -> None:
+    taken, left_out = roles.taken, {}
+    filters = roles.draft.value("input.where") or {}
+
+    def usable(field: Field) -> Iterator[Field]:
+        """The field if all of it will do, or else those of its members that will."""
+        if field in taken or field.path in filters:
+            return
+        if field.members:
+            parts = [part for member in field.members for part in usable(member)]
+            yield from [field] if parts == field.members else parts
+        elif why := unusable(field) or by_name(field) or outcomes.leak(field):
+            left_out[field] = why
+        else:
+            yield field
+
+    chosen = [part for field in roles.top for part in usable(field)]
+    by_path = {fold(field.path): field for field in roles.fields}
+    following = {field: by_path[name] for field in chosen if (name := fold(f"next_{field.path}")) in by_path}
+    if following and not roles.draft.value("columns.next_state_features"):
+        left_out |= {field: "has no next_ column, unlike the rest" for field in chosen if field not in following}
+        used = {each for field in following.values() for each in field.walk()}
+        left_out = {field: why for field, why in left_out.items() if field not in used}
+        chosen = list(following)
+        roles.draft.guess("columns.next_state_features", [each.path for each in following.values()], "by their names")
+    if chosen:
+        paths = [field.path for field in chosen] if following else _with_globs(chosen, roles.fields)
+        roles.draft.guess("columns.state_features", paths, f"the other columns; {_CHECK}")
+    else:
+        roles.draft.guess("columns.state_features", None, "no other column will do")
+    _remark(roles, "Left out of the features:", left_out)
+    for field in chosen:
+        if field.spellings.intersection(names.SLOT):
+            roles.draft.remarks.append(f"CHECK {field.path}: a feature only if the slot is fixed before its item is.")
+    _pin_numbers(roles, chosen)
+    tensors = [field for field in left_out if field.kind in ("list", "bytes", "text")]
+    for field in tensors:
+        if field.spellings.intersection((*names.STATE, "image", "pixels", "text")):
+            roles.draft.guess("columns.observations", [field.path], "no features, so it is carried as it is")
+
+
+def _pin_numbers(roles: Roles, chosen: list[Field]) -> None:
+    """One stray word would turn a column of numbers into categories. Declared, it is reported with its line."""
+    leaves = (each for field in chosen for each in field.walk() if each.is_number)
+    if strays := [field.path for field in leaves if field.has_strays]:
+        roles.draft.guess("columns.types", dict.fromkeys(strays, "float64"), "numbers, but for a few cells to mend")
+
+
+def _with_globs(chosen: list[Field], fields: list[Field]) -> list[str]:
+    """Numbered columns as one glob, where it matches no others."""
+    stems = {field.path: re.sub(r"(?<=.)\d+$", "*", field.path) for field in chosen}
+    groups = defaultdict(set)
+    for path, stem in stems.items():
+        groups[stem].add(path)
+    globs = {
+        stem
+        for stem, paths in groups.items()
+        if len(paths) >= _FEWEST_FOR_GLOB and not is_glob(stem[:-1]) and "[" not in stem
+        if paths == {field.path for field in fields if fnmatchcase(fold(field.path), fold(stem))}
+    }
+    return list(dict.fromkeys(stem if stem in globs else path for path, stem in stems.items()))
+
+
+def _remark(roles: Roles, heading: str, reasons: dict[Field, str]) -> None:
+    by_reason = defaultdict(list)
+    for field, why in reasons.items():
+        by_reason[why].append(field.path)
+    if reasons:
+        roles.draft.remarks += [heading, *(f"  {', '.join(paths)}: {why}" for why, paths in by_reason.items())]
