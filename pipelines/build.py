@@ -112,6 +112,7 @@ class _Build:
                 return previous, done
         work, notices = plan_work(inputs, history, publication, engine.workers)
         try:
+            publication.begin()
             work, outcome = self._compute(engine, work, progress)
             plan = work.job.plan
             notices = [*inputs.steps.notices, *notices, *notices_of(plan, outcome.stats, outcome.fitted.fit)]
@@ -154,7 +155,7 @@ class _Build:
         locations = days.paths_on(self._day, listed(paths)) if self._day else listed(paths)
         if any("{ds}" in location for location in locations):
             raise InputError(f"{locations[0]} stands for one day's logs.\nGive --date, or put * in place of {{ds}}.")
-        apart = [each for each in listed(others) if each not in listed(paths)]
+        apart = [each.replace("{ds}", str(self._day)) for each in listed(others) if each not in listed(paths)]
         return find_files(locations, [self._spec.output.path, *apart])
 
     def _compute(self, engine: Engine, work: Work, progress: Progress) -> tuple[Work, Outcome]:

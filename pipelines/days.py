@@ -87,7 +87,7 @@ def history_for(day: date, spec: Spec, folder: Folder, manifest: Manifest | None
         for run in others
     )
     layout = Layout.from_json(manifest.inferred) if is_known else None
-    return History(day, layout, fit, stored)
+    return History(day, layout, fit, stored, has_published=any(ahead < 0 for ahead in published))
 
 
 def state_before(day: date, runs: Iterable[Run]) -> str:

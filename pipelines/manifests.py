@@ -1,7 +1,6 @@
 """The manifest of the next version: this build's shards and counts, beside those of the other days."""
 
 from collections import Counter
-from dataclasses import replace
 from datetime import UTC, datetime
 
 import pyarrow as pa
@@ -63,10 +62,7 @@ def next_manifest(
         shards=sorted(shards, key=lambda shard: (shard.table, shard.split, shard.day or "", shard.path)),
         runs=sorted([*other_runs, run], key=lambda each: each.day or ""),
     )
-    if stale := days.stale_days(manifest):
-        noted = replace(run, notices=[*notices, days.stale_message(stale)])
-        manifest = replace(manifest, runs=[noted if each is run else each for each in manifest.runs])
-    return manifest
+    return days.with_notices(manifest, previous)
 
 
 def _check_written(plan: Plan, outcome: Outcome) -> None:

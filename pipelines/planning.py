@@ -48,6 +48,7 @@ class History:
     layout: Layout | None = None
     fit: Fit | None = None
     stored: list[Shard] = field(default_factory=list)
+    has_published: bool = False  # on an earlier day; `fit` may come from a later one
 
 
 def plan_work(inputs: Inputs, history: History, publication: Publication, workers: int) -> tuple[Work, list[str]]:
@@ -80,6 +81,7 @@ def plan_work(inputs: Inputs, history: History, publication: Publication, worker
         is_fitted=history.fit is not None,
     )
     plan, rows, size = _with_sample_decoded(plan, sample)
+    plan = replace(plan, may_hold=bool(history.day) and not history.has_published and _leaves_a_fit(plan))
     carried = sum(shard.rows for shard in history.stored if shard.table == "carry")
     row_bytes = size / rows if rows else 200
     total = (rows + carried) * (row_bytes + _BOOKKEEPING_BYTES) + reward_bytes
@@ -93,6 +95,15 @@ def plan_work(inputs: Inputs, history: History, publication: Publication, worker
     tasks += [Task("stored", stored=[shard.path]) for shard in history.stored]
     job = Job(plan, [Origin.of(piece) for piece in (*source.pieces, *reward_pieces)])
     return Work(job, tasks, int(max(total, sample.size)), publication.scratch, source.frame), inference.notices
+
+
+def _leaves_a_fit(plan: Plan) -> bool:
+    """Whether the spec leaves any of the transform or the action ids to the data."""
+    features, layout = plan.spec.features, plan.layout
+    given = plan.fixed if features.from_ else Fit()
+    is_listed = features.names and not features.normalize and not set(features.names) & set(layout.kinds["state"].text)
+    actions = {"discrete": plan.spec.actions.names or given.actions, "features": given.action_features, "open": True}
+    return not actions[layout.action_kind] or (layout.has_state and not (given.state_features or is_listed))
 
 
 def _reward_log(inputs: Inputs, layout: Layout) -> tuple[RewardColumns | None, float, bool]:

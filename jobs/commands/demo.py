@@ -11,7 +11,7 @@ _SPEC = """\
 # Written by rlprep demo.
 input: {path: logs}
 output: {path: dataset, tables: [transitions, episodes]}
-episodes: {idle_timeout: 2h}  # only with --date
+episodes: {idle_timeout: 2h, grace: 15m}  # only with --date
 returns: {gamma: 0.95}
 splits: {fractions: {train: 0.9, valid: 0.1}}
 """

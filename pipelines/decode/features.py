@@ -25,7 +25,7 @@ from rlprep.pipelines.decode.columns import (
 )  # fmt: skip
 from rlprep.pipelines.decode.layout import FeatureColumns, FeatureKinds
 from rlprep.pipelines.decode.vocabulary import Vocabulary
-from rlprep.pipelines.kernels.hashing import hash_values
+from rlprep.pipelines.kernels.hashing import left_out_codes
 from rlprep.pipelines.kernels.packed import ENTRY, Entries, entries_of, pack
 from rlprep.pipelines.kernels.segments import (
     Flags,
@@ -229,7 +229,7 @@ class FeatureDecoder:
         if self._only is not None and name not in self._only:
             # A feature that is left out still tells a repeat from a conflict, and its values need no names.
             keys = np.full(len(text), self.vocabulary.key(name), np.uint32)
-            return Sparse(counts, entries_of(keys, (hash_values(text, 0) >> np.uint64(40)).astype(np.float32)))
+            return Sparse(counts, entries_of(keys, left_out_codes(text)))
         categories, codes = _labelled(text)
         keys = np.array([self.vocabulary.key(name, category) for category in categories], np.uint32)
         return Sparse(counts, entries_of(keys.take(codes), 1.0))

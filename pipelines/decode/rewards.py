@@ -25,10 +25,13 @@ class RewardColumns:
     @classmethod
     def of(cls, spec: Spec) -> "RewardColumns":
         own, main = spec.rewards.columns, spec.columns
+        time = own.timestamp or main.timestamp
+        # A column that both numbers and times the steps gives a reward's own time, and not its step's.
+        number = main.sequence_number if main.sequence_number != time else None
         return cls(
             listed(own.mdp_id or main.mdp_id),
-            own.sequence_number if "sequence_number" in own.model_fields_set else main.sequence_number,
-            own.timestamp or main.timestamp,
+            own.sequence_number if "sequence_number" in own.model_fields_set else number,
+            time,
             own.reward if own.reward is not None else main.reward if isinstance(main.reward, str) else "reward",
         )
 

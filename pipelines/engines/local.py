@@ -1,7 +1,12 @@
 """The embedded engine: a pool of processes that exchange blocks through files."""
 
+import gc
+import os
 import pickle
+import signal
 import tempfile
+import threading
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, as_completed
@@ -25,7 +30,14 @@ Span = tuple[str, int, int]  # a spill file, an offset and a length
 Spilled = tuple[list[tuple[int, Span]], bytes]  # where each block lies, and the task's statistics
 
 _WORTH_A_POOL = 16 << 20  # bytes; less is done before the workers would have started
-_ONE_THREAD_EACH = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+_WORKER_SETTINGS = {
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    # One allocator for Arrow and NumPy, which keeps what a task frees for the next: fresh pages cost more than copies.
+    "ARROW_DEFAULT_MEMORY_POOL": "system",
+    "MALLOC_MMAP_THRESHOLD_": str(256 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(512 << 20),
+}
 
 
 class LocalEngine(Engine):
@@ -40,7 +52,9 @@ class LocalEngine(Engine):
     def run(self, work: Work, progress: Progress) -> Outcome:
         job, stats = work.job, Stats()
         if self._pool is None and self.workers > 1 and (self._asked or work.size > _WORTH_A_POOL):
-            self._pool = loky.ProcessPoolExecutor(self.workers, env=_ONE_THREAD_EACH)
+            self._pool = loky.ProcessPoolExecutor(
+                self.workers, initializer=_start_worker, initargs=(os.getpid(),), env=_WORKER_SETTINGS
+            )
 
         def exchange(
             stage: str, calls: list[Callable[[], Spilled]], counted: Callable[[], int]
@@ -92,6 +106,19 @@ class LocalEngine(Engine):
             if isinstance(error, loky.BrokenProcessPool):
                 raise RunError("a worker died, most likely for lack of memory.\nRun with fewer --workers.") from None
             raise
+
+
+def _start_worker(driver: int) -> None:
+    """Leave Ctrl-C to the driver, and end with it even if it is killed."""
+
+    def follow() -> None:
+        while os.getppid() == driver:
+            time.sleep(0.2)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=follow, daemon=True).start()
+    gc.set_threshold(200_000)  # parsed JSON is many containers and no cycle
 
 
 @contextmanager

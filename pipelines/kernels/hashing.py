@@ -71,6 +71,11 @@ def hash_values(array: pa.Array, seed: int) -> Hashes:
     return hashes * is_valid(array) if array.null_count else hashes
 
 
+def left_out_codes(texts: pa.Array) -> NDArray[np.float32]:
+    """What stands for the values of a string feature that the transform leaves out."""
+    return (hash_values(texts, 0) >> np.uint64(40)).astype(np.float32)
+
+
 def _is_number(kind: pa.DataType) -> bool:
     return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind))
 

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from rlprep.pipelines.kernels.segments import is_list
 from rlprep.pipelines.shards import thrift
 from rlprep.pipelines.shards.pages import CODEC, LEVEL, PLAIN, RLE, Pages, is_plain_vector, vector_pages
 from rlprep.pipelines.shards.thrift import I32, I64, LIST, STRUCT, Struct
@@ -61,15 +62,23 @@ def _open_writer(sink: pa.NativeFile, draft: pa.Schema, schema: pa.Schema) -> pq
         draft,
         compression=CODEC,
         compression_level=LEVEL,
-        # Shuffled rows gain nothing from statistics, and floats and ids little from a dictionary.
-        write_statistics=False,
-        use_dictionary=[each.name for each in schema if pa.types.is_integer(each.type) or each.nullable],
+        write_statistics=False,  # of no use on shuffled rows
+        use_dictionary=[path for each in schema if each.name != "mdp_id" for path in _repetitive(each.name, each.type)],
         write_page_index=False,
         write_page_checksum=True,
         store_schema=False,
     )
     writer.add_key_value_metadata({"ARROW:schema": encode_schema(schema)})
     return writer
+
+
+def _repetitive(path: str, kind: pa.DataType) -> list[str]:
+    """The paths of the integers and strings in a column, which a dictionary makes smaller and quicker."""
+    if is_list(kind):
+        return _repetitive(f"{path}.list.element", kind.value_type)
+    if pa.types.is_struct(kind):
+        return [leaf for field in kind for leaf in _repetitive(f"{path}.{field.name}", field.type)]
+    return [path] if pa.types.is_integer(kind) or pa.types.is_string(kind) else []
 
 
 def _spliced(draft: pa.Buffer, vectors: list[dict[str, Pages]]) -> pa.Buffer:

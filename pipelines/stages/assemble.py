@@ -135,6 +135,7 @@ def _settle_rewards(bucket: Bucket, join: RewardJoin, rows: Rows) -> None:
     join.settle(fates[~closing_rows(bucket.plan, rows)], episode_fates)
     bucket.stats.reward_ledger.update(count_fates(join.fate))
     bucket.stats.reward_delays.update(join.delays())
+    bucket.stats.tallies["waiting rewards"] += join.count_waiting()
 
     reasons = np.full(len(bucket.ids), SOUND)
     np.minimum.at(reasons, bucket.episode, bucket.reason)

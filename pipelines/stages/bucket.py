@@ -49,7 +49,7 @@ class Bucket:
         self.reward: Floats = np.array(to_numpy(steps["reward"], 0.0)) if "reward" in steps else np.zeros(len(order))
 
     def fingerprints(self, rows: Rows, with_time: bool = False) -> Hashes:
-        return combine(hash_values(rows["id"], 0), digests(self.plan, rows, self.tokens, 0, with_time))
+        return combine(hash_values(rows["id"], 0), digests(self.plan, rows, self.tokens, 0, with_time, lasting=True))
 
     def met(self) -> Ints:
         """The ids that today's rows have. They come first in `ids`."""

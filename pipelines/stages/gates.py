@@ -21,7 +21,7 @@ def check_ledgers(stats: Stats) -> None:
 
 def must_hold(plan: Plan, stats: Stats) -> bool:
     """A day has rows for other splits before any train row has fixed the transform."""
-    return bool(plan.day) and _cannot_fit(plan, stats)
+    return plan.may_hold and _lacks_train(stats)
 
 
 def failed_gates(plan: Plan, stats: Stats) -> dict[str, str]:
@@ -36,9 +36,11 @@ def failed_gates(plan: Plan, stats: Stats) -> dict[str, str]:
             f"Mend the log, or raise checks.max_quarantined from {checks.max_quarantined:g}."
         )
     lost = rewards["unmatched"] + stats.tallies["unusable rewards"]
-    if rows_in(rewards) and lost / rows_in(rewards) > checks.max_unmatched:
+    # Rows that still wait for a step would hide a join that has failed for all the rows before them.
+    judged = max(rewards["read"], rows_in(rewards) - stats.tallies["waiting rewards"])
+    if judged and lost / judged > checks.max_unmatched:
         failed["max_unmatched"] = (
-            f"of {rows_in(rewards):,} rows in the reward log, {rewards['unmatched']:,} are unmatched and "
+            f"of {judged:,} rows in the reward log, {rewards['unmatched']:,} are unmatched and "
             f"{stats.tallies['unusable rewards']:,} cannot be used.\nCheck that ids and times are written alike in both "
             f"logs, or raise checks.max_unmatched from {checks.max_unmatched:g}."
         )
@@ -62,8 +64,12 @@ def _steps_written(plan: Plan, stats: Stats) -> int:
 
 
 def _cannot_fit(plan: Plan, stats: Stats) -> bool:
-    if plan.is_fitted or stats.steps["train"] or not stats.steps.total():
+    if not _lacks_train(stats):
         return False
     layout = plan.layout
     fits_states = layout.has_state and plan.fixed.state_features is None
-    return bool(plan.day) or fits_states or (layout.action_kind == "features" and plan.fixed.action_features is None)
+    return fits_states or (layout.action_kind == "features" and plan.fixed.action_features is None)
+
+
+def _lacks_train(stats: Stats) -> bool:
+    return stats.steps.total() > 0 and not stats.steps["train"]

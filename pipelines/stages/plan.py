@@ -44,6 +44,7 @@ class Plan:
     directory: str  # this build's own, below `folder`
     day: date | None = None
     is_fitted: bool = False  # by an earlier day
+    may_hold: bool = False  # no earlier day has published, and the spec leaves something to fit
     hold: bool = False  # carry everything, since no train row has fixed the transform yet
 
     def target(self, table: str, split: str) -> Target:
