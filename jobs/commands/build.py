@@ -32,8 +32,10 @@ def build_and_report(
     from rlprep.jobs.progress import show_progress
     from rlprep.jobs.summary import summary
     from rlprep.pipelines.build import build_each
+    from rlprep.pipelines.engines.worker import spare_pandas
     from rlprep.pipelines.specs import load_spec, parse_override
 
+    spare_pandas()
     paths = {"input.path": logs[0] if logs and len(logs) == 1 else logs, "output.path": output}
     loaded = load_spec(
         spec, [*map(parse_override, overrides or ()), *((key, path) for key, path in paths.items() if path)]

@@ -40,5 +40,8 @@ class Engine(ABC):
     def run(self, work: Work, progress: Progress) -> Outcome:
         """Raises a task's `RlprepError` as it is, and `RunError` for any other failure of a task."""
 
+    def expect(self, size: int) -> None:  # noqa: B027
+        """Get ready for an input of this many bytes, while the work is being planned."""
+
     def close(self) -> None:  # noqa: B027
         """Release what the engine started."""
