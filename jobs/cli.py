@@ -11,12 +11,16 @@ import typer
 import rlprep
 from rlprep.errors import RlprepError, RunError
 from rlprep.jobs.commands.build import build
+from rlprep.jobs.commands.check import check
 from rlprep.jobs.commands.demo import demo
 from rlprep.jobs.commands.export import export
+from rlprep.jobs.commands.init import init
 from rlprep.jobs.commands.inspect import inspect
+from rlprep.jobs.commands.report import report
+from rlprep.pipelines.quality.validation import skip_backends
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (build, inspect, export, demo):
+for command in (build, init, inspect, check, report, export, demo):
     app.command()(command)
 
 
@@ -50,6 +54,7 @@ def run(action: Callable[[], object]) -> None:
     """Run an entry point, and turn its failures into a message and an exit status."""
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
+    skip_backends()
     try:
         action()
     except RlprepError as error:

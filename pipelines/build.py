@@ -5,23 +5,24 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from rlprep.errors import GateError, InputError, RlprepError, RunError
+from rlprep.errors import InputError, RlprepError, RunError
 from rlprep.pipelines import days
 from rlprep.pipelines.decode.infer import listed
 from rlprep.pipelines.engines import open_engine
 from rlprep.pipelines.engines.base import Engine, Outcome, Progress, Work
-from rlprep.pipelines.manifests import next_manifest
+from rlprep.pipelines.manifests import next_manifest, run_of
 from rlprep.pipelines.mirror import refresh_mirror
 from rlprep.pipelines.notices import check_roles_met, notices_of
 from rlprep.pipelines.planning import History, Inputs, plan_work
 from rlprep.pipelines.publish import Publication
+from rlprep.pipelines.quality.review import review
+from rlprep.pipelines.quality.user_suite import UserSuite
 from rlprep.pipelines.sources import open_files
 from rlprep.pipelines.sources.base import File
 from rlprep.pipelines.sources.files import find_files
 from rlprep.pipelines.sources.memory import open_data
 from rlprep.pipelines.specs import SpecLike, load_spec, with_defaults
 from rlprep.pipelines.stages.gates import check_ledgers, failed_gates, must_hold
-from rlprep.pipelines.stages.quarantine import describe, locate_examples
 from rlprep.schemas.manifest import Manifest, Run
 from rlprep.schemas.spec import Spec
 from rlprep.storage import Folder
@@ -110,18 +111,19 @@ class _Build:
             if skip_if_done and previous and (done := runs.get(str(self._day))) and done.inputs == digest:
                 refresh_mirror(publication.folder)
                 return previous, done
+        engine.expect(sum(piece.size for piece in inputs.steps.pieces))
         work, notices = plan_work(inputs, history, publication, engine.workers)
+        checks = inputs.spec.checks
+        suite = UserSuite.read(checks.suite) if checks.enabled and checks.suite else None
         try:
             publication.begin()
+            if suite:
+                suite.share(work.job.plan)
             work, outcome = self._compute(engine, work, progress)
             plan = work.job.plan
             notices = [*inputs.steps.notices, *notices, *notices_of(plan, outcome.stats, outcome.fitted.fit)]
-            if failed := failed_gates(plan, outcome.stats):
-                examples = [f"  {describe(row)}" for row in locate_examples(outcome.stats, outcome.fitted.origins)[:10]]
-                raise GateError(
-                    "\n".join(["nothing was published, because " + "\nAlso, ".join(failed.values()), *examples])
-                )
-            manifest = next_manifest(publication, plan, outcome, notices, digest)
+            run = review(publication, plan, outcome, run_of(publication, plan, outcome.stats, notices, digest), suite)
+            manifest = next_manifest(publication, plan, outcome, run)
             publication.folder.write(manifest.transform, outcome.fitted.fit.to_json())
             publication.commit(manifest, plan.spec.output.keep_versions)
         except (OSError, RlprepError):

@@ -10,42 +10,43 @@ from rlprep.pipelines import days
 from rlprep.pipelines.engines.base import Outcome
 from rlprep.pipelines.publish import Publication
 from rlprep.pipelines.stages.plan import Plan
+from rlprep.pipelines.stages.stats import Stats
 from rlprep.pipelines.stages.write import published_schema
 from rlprep.schemas.manifest import LEDGER_IN, LEDGER_OUT, REWARD_LEDGER_OUT, Manifest, Run
 from rlprep.schemas.tables import REASONS, decode_schema, encode_schema
 from rlprep.transform.space import FeatureSpace
 
 
-def next_manifest(
-    publication: Publication, plan: Plan, outcome: Outcome, notices: list[str], inputs: str | None
-) -> Manifest:
-    stats, fit, previous = outcome.stats, outcome.fitted.fit, publication.previous
-    _check_written(plan, outcome)
-    schemas = {table: published_schema(plan, fit, table) for table in plan.spec.output.tables}
-    day = plan.day.isoformat() if plan.day else None
-    other_runs = [run for run in previous.runs if run.day != day] if previous and day else []
-    other_shards = [shard for shard in previous.shards if shard.day != day] if previous and day else []
-    if previous and plan.is_fitted:
-        _check_same_columns(schemas, previous)
+def run_of(publication: Publication, plan: Plan, stats: Stats, notices: list[str], inputs: str | None) -> Run:
+    previous, day = publication.previous, plan.day
     if previous and previous.latest.day and not day:
         notices = [*notices, f"this full build replaced a dataset of {len(previous.runs):,} days"]
-
-    run = Run(
-        day=day,
+    reward_ledger = {key: stats.reward_ledger[key] for key in (*LEDGER_IN, *REWARD_LEDGER_OUT)}
+    return Run(
+        day=day.isoformat() if day else None,
         build_id=publication.build_id,
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         ledger={key: stats.ledger[key] for key in (*LEDGER_IN, *LEDGER_OUT)},
-        reward_ledger={key: stats.reward_ledger[key] for key in (*LEDGER_IN, *REWARD_LEDGER_OUT)}
-        if plan.rewards
-        else None,
+        reward_ledger=reward_ledger if plan.rewards else None,
         quarantine={reason: stats.quarantine[reason] for reason in REASONS if stats.quarantine[reason]},
         endings={key: stats.endings[key] for key in ("terminated", "truncated", "unflagged")},
         transitions={split: stats.transitions[split] for split in plan.splits},
         notices=notices,
-        state_in=days.state_before(plan.day, other_runs) if plan.day else None,
-        state_out=days.state_after(stats) if plan.day else None,
+        state_in=days.state_before(day, previous.runs if previous else []) if day else None,
+        state_out=days.state_after(stats) if day else None,
         inputs=inputs,
     )
+
+
+def next_manifest(publication: Publication, plan: Plan, outcome: Outcome, run: Run) -> Manifest:
+    stats, fit, previous, day = outcome.stats, outcome.fitted.fit, publication.previous, run.day
+    _check_written(plan, outcome)
+    schemas = {table: published_schema(plan, fit, table) for table in plan.spec.output.tables}
+    other_runs = [each for each in previous.runs if each.day != day] if previous and day else []
+    other_shards = [shard for shard in previous.shards if shard.day != day] if previous and day else []
+    if previous and plan.is_fitted:
+        _check_same_columns(schemas, previous)
+
     shards = [*other_shards, *(each.shard for each in outcome.written)]
     has_seen_rows = stats.ledger["read"] or (other_runs and previous and previous.inferred)
     manifest = Manifest(

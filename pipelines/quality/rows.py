@@ -1,6 +1,6 @@
 """The invariants of a shard's rows. A build checks the rows that it writes, and `check` those that it reads back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +13,24 @@ from rlprep.schemas.tables import RESERVED
 Arrays = dict[str, pa.Array]
 
 
+def row_invariants(action_kind: str, tables: Collection[str]) -> list[str]:
+    """Those that `RowChecks` can break in such a dataset."""
+    of_masks = ["action_outside_mask", *(["no_next_action"] if "transitions" in tables else [])]
+    return ["not_finite", *(of_masks if action_kind == "discrete" else []), "repeated_key"]
+
+
+def schema_differences(found: pa.Schema, expected: pa.Schema) -> list[str]:
+    differences = [f"{name} is missing" for name in expected.names if name not in found.names]
+    for field in found:
+        if field.name not in expected.names:
+            differences.append(f"{field.name} is extra")
+        elif field.type != (wanted := expected.field(field.name)).type:
+            differences.append(f"{field.name} is {field.type}, not {wanted.type}")
+        elif field.nullable != wanted.nullable:
+            differences.append(f"{field.name} is {'' if field.nullable else 'not '}nullable")
+    return differences or ([] if found.names == expected.names else ["the columns are in another order"])
+
+
 class RowChecks:
     """Takes one shard, a row group at a time."""
 
@@ -21,8 +39,8 @@ class RowChecks:
         self._findings = Findings()
         self._keys: list[pa.Table] = []
 
-    def add(self, group: pa.Table | pa.RecordBatch) -> None:
-        for batch in group.to_batches() if isinstance(group, pa.Table) else [group]:
+    def add(self, group: pa.Table) -> None:
+        for batch in group.to_batches():
             # Carried columns hold what was logged, NaN included.
             self._add({name: batch[name] for name in batch.schema.names if name in RESERVED})
 

@@ -1,6 +1,7 @@
 """Samples of the smallest hashes. They merge exactly in any order, so every engine draws the same ones."""
 
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -14,10 +15,6 @@ Label = tuple[str, str, str | None]  # a space, a feature, and its category if i
 
 _DRAWS = 4000
 _ENTRIES, _STEP_COST = 500_000, 70  # a sample holds 5,000 steps with 30 features, or 470 with 1,000
-
-
-def _empty(dtype: type) -> NDArray:
-    return field(default_factory=lambda: np.zeros(0, dtype))
 
 
 def _smallest(hashes: Hashes, most: int) -> Ints:
@@ -35,8 +32,8 @@ class Spread:
     high: float = -np.inf
     total: float = 0.0
     squares: float = 0.0
-    hashes: Hashes = _empty(np.uint64)
-    values: Floats = _empty(np.float64)
+    hashes: Hashes = field(default_factory=partial(np.zeros, 0, np.uint64))
+    values: Floats = field(default_factory=partial(np.zeros, 0, np.float64))
 
     @classmethod
     def of(cls, values: Floats, hashes: Hashes) -> "Spread":
@@ -67,12 +64,12 @@ class Spread:
 class StepSample:
     """Whole steps, with their features as logged. The last three arrays have one item for each feature of each step."""
 
-    hashes: Hashes = _empty(np.uint64)
-    rewards: Floats = _empty(np.float64)
+    hashes: Hashes = field(default_factory=partial(np.zeros, 0, np.uint64))
+    rewards: Floats = field(default_factory=partial(np.zeros, 0, np.float64))
     labels: list[Label] = field(default_factory=list)
-    step: Ints = _empty(np.int32)
-    label: Ints = _empty(np.int32)
-    value: NDArray[np.float32] = _empty(np.float32)
+    step: Ints = field(default_factory=partial(np.zeros, 0, np.int32))
+    label: Ints = field(default_factory=partial(np.zeros, 0, np.int32))
+    value: NDArray[np.float32] = field(default_factory=partial(np.zeros, 0, np.float32))
 
     @classmethod
     def of(

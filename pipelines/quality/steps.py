@@ -13,6 +13,7 @@ from rlprep.pipelines.quality.findings import MOST_EXAMPLES, Findings, name_row
 from rlprep.pipelines.quality.samples import Spread, StepSample
 from rlprep.pipelines.quality.tallies import SAMPLED_REWARDS, SAMPLED_STEPS, StepTallies
 from rlprep.pipelines.stages.emit import Emitter
+from rlprep.pipelines.stages.plan import Plan
 from rlprep.pipelines.stages.rows import Rows
 
 _CERTAIN = 0.999
@@ -92,10 +93,15 @@ def _measure_propensities(steps: Rows, options: Ints, hashes: Hashes, tallies: S
         tallies.counts[f"{name} certain"] = int((logged[own] >= _CERTAIN).sum())
 
 
+def has_recurrence(plan: Plan) -> bool:
+    returns = plan.spec.returns
+    return plan.has_reward and returns.horizon is None and returns.n_step == 1 and not plan.spec.episodes.joined
+
+
 def _check_recurrence(emitter: Emitter, findings: Findings) -> None:
     """value[t] = reward[t] + discount[t] * value[t + 1], where nothing follows an episode's last step."""
-    linked, spec = emitter.linked, emitter.plan.spec
-    if spec.returns.horizon is not None or spec.returns.n_step > 1 or spec.episodes.joined:
+    linked = emitter.linked
+    if not has_recurrence(emitter.plan):
         return
     later = linked.discount * np.where(linked.episodes.last, 0, np.roll(linked.value, -1))
     expected = linked.reward + later

@@ -1,0 +1,114 @@
+"""What a build measured, as it is stored for `check`, `report` and the next build's drift."""
+
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+import orjson
+from pydantic import TypeAdapter, ValidationError
+
+from rlprep.errors import InputError
+from rlprep.pipelines.quality.verdicts import Verdict
+from rlprep.schemas.manifest import Run
+from rlprep.storage import Folder
+
+
+@dataclass(frozen=True)
+class Histogram:
+    """Equal bins from `low` to `high`. With `whole`, each bin is one integer."""
+
+    low: float
+    high: float
+    counts: list[int]
+    whole: bool
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """A sample of some numbers."""
+
+    size: int
+    points: list[float]  # evenly spaced quantiles
+    histogram: Histogram
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """Exact over all rows, but for `sample`."""
+
+    count: int
+    low: float
+    high: float
+    mean: float
+    deviation: float
+    sample: Distribution
+
+
+@dataclass(frozen=True)
+class FeatureMeasures:
+    space: str  # state or action
+    name: str
+    type: str | None
+    presence: float  # over all rows
+    categories: dict[str, int]  # likewise
+    raw: Distribution | None
+    normalized: Histogram | None
+
+    @property
+    def title(self) -> str:
+        return self.name if self.space == "state" else f"action.{self.name}"
+
+
+@dataclass(frozen=True)
+class Weights:
+    """Of the steps with a propensity and a choice. A weight is 1 / (propensity * possible actions)."""
+
+    count: int
+    mean: float
+    effective: float  # (sum of weights)^2 / sum of squares
+    certain: int  # steps whose propensity is 1
+
+
+@dataclass(frozen=True)
+class Shift:
+    what: str
+    how: str
+    distance: float  # from 0, the same, to 1, nothing in common
+    limit: float  # what is too far, given the sizes of both samples
+
+
+@dataclass(frozen=True)
+class Measures:
+    steps: int
+    episodes: int
+    sampled: int  # steps behind the features' distributions
+    quantities: dict[str, Quantity]  # length, reward, return, value and propensity, where there are any
+    actions: dict[str, tuple[int, int]]  # discrete, in id order: the steps that took it, and those that could
+    weights: Weights | None
+    features: list[FeatureMeasures]
+    leaks: list[str]
+    reward_delays: list[int]  # at n: the rewards that took under 2^n seconds, and at least half of that
+    quarantined: list[dict[str, Any]]
+    baseline: str | None = None  # what `drift` compares with
+    drift: list[Shift] = field(default_factory=list)  # the furthest first
+    verdicts: list[Verdict] = field(default_factory=list)
+
+    def to_json(self) -> bytes:
+        return orjson.dumps(self)
+
+
+@cache
+def _reader() -> TypeAdapter[Measures]:
+    return TypeAdapter(Measures)
+
+
+def read_measures(folder: Folder, run: Run) -> Measures | None:
+    """None if the build had its checks disabled."""
+    if "measures" not in run.files:
+        return None
+    try:
+        return _reader().validate_json(folder.read(run.files["measures"]))
+    except (FileNotFoundError, ValidationError):
+        raise InputError(
+            f"{folder.locate(run.files['measures'])} is missing or damaged.\nRestore it, or build again."
+        ) from None
