@@ -3,6 +3,7 @@
 import json
 import os
 import tomllib
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from itertools import chain
@@ -24,6 +25,8 @@ _PATHS = (("input", "path"), ("output", "path"), ("rewards", "path"), ("features
 def load_spec(given: SpecLike, overrides: Iterable[tuple[str, Any]] = ()) -> Spec:
     """A valid spec whose paths are absolute. An override's path starts at the working folder."""
     if isinstance(given, str | os.PathLike):
+        if "://" in os.fspath(given):  # not shown, since a URI may hold a secret
+            raise InputError("the spec must be a local file.\nDownload it first. Logs go after --input.")
         origin, keys = os.fspath(given), _anchored(_read(Path(given)), Path(given).parent)
     else:
         origin, keys = "the spec", given.model_dump(exclude_unset=True) if isinstance(given, Spec) else given or {}
@@ -95,12 +98,21 @@ def _read(path: Path) -> Any:
         text = path.read_text(encoding="utf-8-sig")
         if path.suffix.lower() == ".toml":
             return tomllib.loads(text)
-        return json.loads(text) if path.suffix.lower() == ".json" else yaml.load(text, _Loader) or {}
+        if path.suffix.lower() == ".json":
+            return json.loads(text, object_pairs_hook=_without_repeats)
+        return yaml.load(text, _Loader) or {}
     except (OSError, ValueError, yaml.YAMLError, RecursionError) as error:
         cause = " ".join(str(getattr(error, "strerror", None) or error).split())
         raise InputError(
             f"cannot read the spec {path}: {cause}\nGive a YAML, TOML or JSON file in UTF-8. Logs go after --input."
         ) from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    for key, count in Counter(key for key, _ in pairs).most_common(1):
+        if count > 1:
+            raise ValueError(f"the key {key} is given twice")
+    return dict(pairs)
 
 
 def _with_key(keys: Any, parts: list[str], value: Any) -> Any:
@@ -114,7 +126,10 @@ def _anchored(keys: Any, base: Path) -> Any:
     def anchor(value: Any) -> Any:
         if isinstance(value, list | tuple):
             return [anchor(each) for each in value]
-        return absolute(value, base) if isinstance(value, str | os.PathLike) and value != "" else value
+        try:
+            return absolute(value, base) if isinstance(value, str | os.PathLike) and value != "" else value
+        except RuntimeError:
+            raise InputError(f"{value} begins with ~, and names no user's home.\nWrite the path in full.") from None
 
     for section, key in _PATHS:
         if isinstance(keys, Mapping) and isinstance(keys.get(section), Mapping) and key in keys[section]:

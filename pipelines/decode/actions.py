@@ -16,6 +16,7 @@ from rlprep.schemas.spec import Spec
 from rlprep.transform.values import NULL_WORDS, spells_integer
 
 AS_LIST = 'Log the possible actions as a list, such as ["up", "down"].'
+_FRACTION = r"^-?\d*[.,]\d+(e-\d+)?$"
 
 
 class ActionDecoder:
@@ -34,6 +35,7 @@ class ActionDecoder:
         names = self._names(columns.or_nulls(name), name, columns.untyped)
         if self._layout.action_kind == "open":
             return self._as_logged(names, name)
+        self._check_no_fractions(names, name)
         valid = is_valid(names)
         return pack(valid.astype(np.int64), entries_of(self._keys(names.drop_null()), 1.0), valid)
 
@@ -57,6 +59,18 @@ class ActionDecoder:
         if untyped and self._layout.integer_actions:
             names = scalars.nulled(names, to_numpy(pc.is_in(pc.utf8_lower(names), pa.array([*NULL_WORDS, "nan"]))))
         return names
+
+    def _check_no_fractions(self, names: pa.Array, name: str) -> None:
+        """A continuous action may have been whole in each row sampled."""
+        actions = self._spec.actions
+        is_guess = self._layout.integer_actions and actions.kind == "auto" and not (actions.names or actions.masks)
+        if is_guess and scalars.matches(names.unique(), _FRACTION).any():
+            row = int(scalars.matches(names, _FRACTION).argmax())
+            raise CellError(
+                row,
+                f'"{name}" is {names[row]}, and the rows sampled have integers.\n'
+                "Set actions.kind: features if it is continuous, or else discrete.",
+            )
 
     def _keys(self, names: pa.Array) -> np.ndarray:
         encoded = names.dictionary_encode()

@@ -3,21 +3,28 @@
 import ast
 import json
 import re
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from fnmatch import fnmatchcase
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
+import numpy as np
 import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from rlprep.errors import InputError
 from rlprep.pipelines.kernels.segments import is_list, unlist
+from rlprep.transform.values import NULL_WORDS
 
 # Rows from JSON stay Python values until their role is known, since Arrow would read each sparse map as a struct.
 Column = pa.Array | list[Any]
 _LONGEST_REPR = 1 << 20
+_BLANK = ("nan", *NULL_WORDS)
+_QUOTED = re.compile(r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")""")
+_BROKEN = re.compile(r"""\s*(\{\s*["'].*["']\s*:|\[[-+.\de\s]*\s\.\.\.\s)""")
 
 
 class CellError(InputError):
@@ -59,19 +66,37 @@ def parse_json(text: bytes | str) -> Any:
     except orjson.JSONDecodeError:
         try:
             value = json.loads(text)
-            orjson.dumps(value)  # refuses half of a surrogate pair, which Arrow cannot hold
-        except (RecursionError, TypeError) as error:
+            json.dumps(value, ensure_ascii=False).encode()  # refuses half of a surrogate pair, which Arrow cannot hold
+        except RecursionError as error:
             raise ValueError(error) from None
         return value
 
 
 def nested(column: Column) -> Column:
-    """With each cell of text parsed, as JSON or as the Python literal that pandas writes."""
+    """With each cell of text parsed, as JSON or as pandas writes it, and each list of pairs as the map that it is."""
     if not isinstance(column, list):
         return nested(column.to_pylist()) if is_text(column.type) else column
-    if str not in set(map(type, column)):
-        return column
-    return [_parse_cell(cell) if type(cell) is str else cell for cell in column]
+    kinds = set(map(type, column))
+    if str in kinds:
+        column = [_parse_cell(cell) if type(cell) is str else cell for cell in column]
+    if kinds & {str, list, np.ndarray}:
+        first = next((cell for cell in column if isinstance(cell, list | np.ndarray) and len(cell)), None)
+        if first is not None and _is_pair(first[0]):
+            return list(map(_pairs_as_map, column))
+    return column
+
+
+def _is_pair(item: Any) -> bool:
+    """Arrow gives the entries of a map to Python as tuples, and BigQuery writes them as objects."""
+    if type(item) is tuple and len(item) == 2:
+        return type(item[0]) is str or (type(item[0]) is int and type(item[1]) is not int)
+    return type(item) is dict and item.keys() == {"key", "value"} and type(item["key"]) in (str, int)
+
+
+def _pairs_as_map(cell: Any) -> Any:
+    if not isinstance(cell, list | np.ndarray) or not all(map(_is_pair, cell)):
+        return cell
+    return dict(item if type(item) is tuple else (item["key"], item["value"]) for item in cell)
 
 
 def holds_nested(column: Column) -> bool:
@@ -79,24 +104,51 @@ def holds_nested(column: Column) -> bool:
     if not isinstance(column, list) and not is_text(column.type):
         return bool(pa.types.is_nested(column.type))
     cells = column if isinstance(column, list) else column.slice(0, 5000).to_pylist()
-    values = [cell for cell in cells if cell is not None and not (isinstance(cell, str) and not cell.strip())][:50]
-    parsed = (_parse_cell(cell) if isinstance(cell, str) and cell.lstrip()[0] in "[{" else cell for cell in values)
-    return sum(isinstance(cell, Mapping | list | tuple) or getattr(cell, "ndim", 0) > 0 for cell in parsed) * 2 > len(
-        values
-    )
+    values = list(islice((cell for cell in cells if not _is_blank(cell)), 50))
+    return sum(map(_is_nested, values)) * 2 > len(values)
+
+
+def _is_blank(cell: Any) -> bool:
+    if isinstance(cell, str):
+        return cell.strip().lower() in _BLANK
+    return cell is None or (isinstance(cell, float) and cell != cell)
+
+
+def _is_nested(cell: Any) -> bool:
+    if isinstance(cell, str):
+        # A vector that NumPy has shortened, or a map that cannot be parsed, is not a category.
+        return bool(_BROKEN.match(cell)) or (cell.lstrip()[0] in "[{" and _is_nested_value(_parse_cell(cell)))
+    return _is_nested_value(cell)
+
+
+def _is_nested_value(value: Any) -> bool:
+    return isinstance(value, Mapping | list | tuple) or getattr(value, "ndim", 0) > 0
 
 
 def _parse_cell(cell: str) -> Any:
     text = cell.strip()
-    if text.lower() in ("", "nan", "na", "none", "null"):
+    if text.lower() in _BLANK:
         return None
     try:
         return parse_json(text)
     except ValueError:
         try:
-            return ast.literal_eval(re.sub(r"(?<=[ \[])nan(?=[,}\]])", "None", text[:_LONGEST_REPR]))
+            return _literal(text[:_LONGEST_REPR])
         except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
             return Unparsed(cell)
+
+
+def _literal(text: str) -> Any:
+    """What `str` gives for containers of Python's and NumPy's values. Nothing in it is run."""
+    parts = _QUOTED.split(text)
+    for at in range(0, len(parts), 2):
+        code = re.sub(r"np\.(?:u?int|float)\d+\(([^()]*)\)", r"\1", parts[at]).replace("...", "?")
+        code = re.sub(r"\binf\b", "1e999", re.sub(r"\bnan\b", "None", code))
+        # NumPy prints no commas, and Python would join two strings that have none between them.
+        is_gap = 0 < at < len(parts) - 1 and code.isspace()
+        parts[at] = "," if is_gap else re.sub(r"(?<=[\w.\]])\s+(?=[-\w\[])", ",", code)
+    with warnings.catch_warnings(action="ignore"):
+        return ast.literal_eval("".join(parts))
 
 
 def plain(array: pa.Array | pa.ChunkedArray) -> pa.Array:
@@ -186,11 +238,15 @@ class Columns:
             if len(spellings) == 1:
                 spelling, constant = spellings[0], self.constants.get(spellings[0])
                 return [row.get(spelling, constant) for row in self.rows]
-            order = [name, *spellings]
-            return [next((row[key] for key in order if key in row), None) for row in self.rows]
+            # Keys that meet in one row, such as t and T, are two columns.
+            if not any(sum(key in row for key in spellings) > 1 for row in self.rows):
+                return [next((row[key] for key in spellings if key in row), None) for row in self.rows]
+            if name in spellings:
+                return [row.get(name) for row in self.rows]
         if name not in spellings and len(spellings) > 1:
             raise CellError(0, f'"{name}" could mean "{spellings[0]}" or "{spellings[1]}".\nWrite it as the log does.')
         exact = name if name in spellings else spellings[0]
+        assert not isinstance(self.rows, list)
         places = self.rows.schema.get_all_field_indices(exact)
         if len(places) > 1:
             raise CellError(0, f'two columns are named "{exact}".\nRename one of them.')
@@ -201,13 +257,15 @@ def _fields(column: Column) -> pa.Table | list[Any]:
     if not isinstance(column, list) and pa.types.is_struct(column.type) and column.type.num_fields:
         return pa.Table.from_arrays(column.flatten(), column.type.names)
     if isinstance(column, list):
+        if set(map(type, column)) == {dict} and all(type(key) is str for key in set().union(*column)):
+            return column
         cells = column
     elif is_list(column.type) or pa.types.is_map(column.type):
         cells = as_map(column).to_pylist(maps_as_pydicts="lossy")
     else:
         cells = [None] * len(column)
     pairs = (
-        cell.items() if isinstance(cell, Mapping) else enumerate(cell) if isinstance(cell, list) else ()
+        cell.items() if isinstance(cell, Mapping) else enumerate(cell) if _is_nested_value(cell) else ()
         for cell in cells
     )
     return [{str(key): value for key, value in each} for each in pairs]

@@ -47,6 +47,10 @@ class Rows:
         except CellError as error:
             place = self.piece.place(int(self.positions[error.row])) if len(self.positions) else self.piece.path
             raise InputError(f"{place}: {error}") from None
+        except (UnicodeError, RecursionError) as error:
+            cause = "text that is not Unicode" if isinstance(error, UnicodeError) else "a value nested too deep"
+            place = self.piece.place(int(self.positions[0]))
+            raise InputError(f"{place} or a later row holds {cause}.\nMend it, or leave its column out.") from None
 
 
 class Sample:

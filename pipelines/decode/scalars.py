@@ -1,6 +1,8 @@
 """Columns of single values, however they were typed or spelled, as names, numbers or flags."""
 
+import re
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ from rlprep.transform.values import NESTED, NULL_WORDS, text_of
 _NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)$"
 _TRUE, _FALSE = ("true", "t", "yes", "y"), ("false", "f", "no", "n")
 _EXACT_IN_FLOAT = 2.0**53
+_SEVERAL = (*NESTED, set, frozenset)
 
 
 @dataclass(frozen=True)
@@ -44,14 +47,14 @@ def scalars(column: Column, name: str) -> pa.Array:
     """As one Arrow array. Values of mixed types become text."""
     if isinstance(column, list):
         kinds = set(map(type, column))
-        if any(issubclass(kind, NESTED) for kind in kinds):
-            raise _not_scalar(column, next(at for at, value in enumerate(column) if isinstance(value, NESTED)), name)
+        if any(issubclass(kind, _SEVERAL) for kind in kinds):
+            raise _not_scalar(column, next(at for at, value in enumerate(column) if isinstance(value, _SEVERAL)), name)
         try:
             if len(kinds - {type(None)}) <= 1 or kinds <= {int, float, type(None)}:
                 return pa.array(column)
-        except (pa.ArrowException, OverflowError):
+        except (pa.ArrowException, OverflowError, TypeError, ValueError):
             pass
-        return pa.array(list(map(text_of, column)), pa.string())
+        return pa.array([_text(value) for value in column], pa.string())
     if pa.types.is_nested(column.type):
         if column.null_count < len(column):
             raise _not_scalar(column, int(is_valid(column).argmax()), name)
@@ -74,17 +77,18 @@ def texts(column: Column, name: str, untyped: bool = False) -> pa.Array:
     if untyped:
         array = pc.utf8_trim_whitespace(array)
         # pandas writes a column of integers that has gaps as 1.0, 2.0.
-        if (
-            pc.any(pc.ends_with(array, ".0")).as_py()
-            and pc.all(pc.match_substring_regex(array, r"^(-?\d+\.0)?$")).as_py()
-        ):
-            array = pc.utf8_slice_codeunits(array, 0, -2)
+        if pc.any(pc.ends_with(array, ".0")).as_py():
+            array = pc.replace_substring_regex(array, r"^(-?(?:0|[1-9]\d*))\.0$", r"\1")
     return nulled(array, to_numpy(pc.equal(array, ""), False))
 
 
 def numbers(column: Column, name: str, decimal: str | None = None) -> Numbers:
     array = scalars(column, name)
     garbage = np.zeros(len(array), bool)
+    if is_text(array.type):
+        array = nulled(array, to_numpy(pc.equal(array, ""), False))
+        if decimal == ",":
+            array = _with_decimal_points(array)
     try:
         array = array.cast(pa.float64(), safe=False)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
@@ -121,15 +125,20 @@ def _parse_numbers(text: pa.Array, name: str, decimal: str | None) -> tuple[pa.A
     text = _words_as_digits(_trimmed(text), _TRUE[:1], _FALSE[:1])
     text = nulled(text, to_numpy(pc.is_in(text, pa.array(NULL_WORDS))))
     with_comma = matches(text, r"^[+-]?[\d.]*\d,[\d,]*\d(\.\d+)?(e[+-]?\d+)?$")
-    if with_comma.any():
+    if with_comma.any() and decimal != ",":
         if (decimal or _decimal_mark(text, with_comma, name)) == ",":
-            grouped = matches(text, r"^[+-]?\d{1,3}(\.\d{3})+,\d+$")
-            text = pc.replace_substring(pc.if_else(grouped, pc.replace_substring(text, ".", ""), text), ",", ".")
+            text = _with_decimal_points(text)
         else:
             grouped = matches(text, r"^[+-]?\d{1,3}(,\d{3})+(\.\d+)?$")
             text = pc.if_else(grouped, pc.replace_substring(text, ",", ""), text)
     garbage = ~matches(text, _NUMBER) & is_valid(text)
     return pc.utf8_ltrim(nulled(text, garbage), "+").cast(pa.float64()), garbage
+
+
+def _with_decimal_points(text: pa.Array) -> pa.Array:
+    """For numbers with a decimal comma, where 1.234 is over a thousand."""
+    grouped = matches(text, r"^\s*[+-]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?\s*$")
+    return pc.replace_substring(pc.if_else(grouped, pc.replace_substring(text, ".", ""), text), ",", ".")
 
 
 def _decimal_mark(text: pa.Array, with_comma: Flags, name: str) -> str:
@@ -154,13 +163,21 @@ def _words_as_digits(text: pa.Array, ones: tuple[str, ...], zeros: tuple[str, ..
 
 
 def _integer(value: Any) -> int | None:
-    whole, _, fraction = (text_of(value) or "").strip().replace(",", ".").partition(".")
-    try:
-        number = int(whole)
-    except ValueError:
+    text = (text_of(value) or "").strip()
+    # 1,000 and 1.000 could each be one or a thousand.
+    if not re.fullmatch(r"[+-]?\d{1,30}([.,]\d*)?([eE][+-]?\d\d?)?", text) or re.fullmatch(
+        r"-?[1-9]\d{0,2}[.,]000", text
+    ):
         return None
-    is_whole = fraction in ("", "0", "00") and not (isinstance(value, float) and abs(value) > _EXACT_IN_FLOAT)
-    return number if is_whole and -(2**63) < number < 2**63 - 1 else None
+    number = Decimal(text.replace(",", "."))
+    is_exact = not (isinstance(value, float) and abs(value) > _EXACT_IN_FLOAT)
+    return int(number) if is_exact and -(2**63) < number < 2**63 - 1 and number == int(number) else None
+
+
+def _text(value: Any) -> str | None:
+    """Arrow cannot hold half of a surrogate pair, and pandas' NA cannot be compared."""
+    text = None if type(value).__name__ == "NAType" else text_of(value)
+    return text and text.encode(errors="backslashreplace").decode()
 
 
 def _not_scalar(column: Column, row: int, name: str) -> CellError:

@@ -9,6 +9,7 @@ group, split              the hash of `splits.by`, or a split that the source ga
 carried.NAME, next.NAME   observations and kept columns, and logged next observations
 """
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -78,13 +79,11 @@ class StepDecoder:
 
     def _check_columns(self, columns: Columns) -> None:
         layout = self._layout
-        whole = (
-            each.columns[0] for role, each in layout.features.items() if each.shape != "columns" and "next" not in role
-        )
+        own = (layout.features.get(role) for role in ("state_features", "action"))
+        whole = (each.columns[0] for each in own if each and each.shape != "columns")
         reward = layout.reward if isinstance(self._spec.columns.reward, str) and not self._spec.rewards.path else ()
-        require_columns(
-            columns, [*layout.ids, *filter(None, [layout.number, layout.roles.get("action")]), *reward, *whole]
-        )
+        single = (name for name in (layout.number, layout.roles.get("action")) if name)
+        require_columns(columns, [*layout.ids, *single, *reward, *whole])
         for role, name in layout.absent.items():
             if role == "timestamp" and not self._reads_time:
                 continue
@@ -116,7 +115,8 @@ class StepDecoder:
     def _features(self, columns: Columns) -> dict[str, pa.Array]:
         layout = self._layout
         others = {*layout.ids, layout.number or "", *layout.reward, *layout.roles.values(), *layout.observations}
-        taken = set(map(fold, others))
+        # With "outcome.click" as the reward, * may not take "outcome".
+        taken = {name[: dot.start()] for name in map(fold, others) for dot in re.finditer(r"\.|$", name)}
         steps = {}
         # Narrower roles go first, so that a glob such as * leaves their columns alone.
         for role, name in (

@@ -14,7 +14,7 @@ from rlprep.pipelines.decode.scalars import cell, matches, numbers, scalars, tex
 from rlprep.pipelines.kernels.segments import is_valid, to_numpy
 from rlprep.schemas.spec import Input, microseconds
 
-_NUMBERED_DATE = r"^(\d{1,2})[/.-](\d{1,2})[/.-]\d{2}"
+_NUMBERED_DATE = r"^(?P<first>\d{1,2})[/.-](?P<second>\d{1,2})[/.-]\d{2}"
 _ANY_DIGITS = r"^[+-]?[\d.]+(e[+-]?\d+)?$"
 _COMPACT_DATE = r"^(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{6})?$"
 
@@ -22,11 +22,15 @@ _COMPACT_DATE = r"^(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{6})?$"
 def holds_times(column: Column, name: str) -> bool:
     """Whether most values are dates or times rather than numbers."""
     array = scalars(column, name)
-    if not is_text(array.type):
+    if not is_text(array.type) and not pa.types.is_floating(array.type):
         return bool(pa.types.is_timestamp(array.type) or pa.types.is_date(array.type))
-    text = texts(array, name, untyped=True).drop_null().slice(0, 200)
-    spelled = text.filter(~matches(text, _ANY_DIGITS)).to_pylist()
-    return sum(_parse(value, True, "UTC") is not None for value in spelled) * 2 > len(text)
+    text = array.drop_null().slice(0, 200)
+    text = texts(text if is_text(text.type) else text.cast(pa.string()), name, untyped=True).drop_null()
+    is_number = matches(text, _ANY_DIGITS)
+    seconds = numbers(text.filter(is_number), name).values
+    if len(seconds) * 2 > len(text):  # as time.time() gives them
+        return bool(np.median(seconds) > 1e8 and (seconds[np.isfinite(seconds)] % 1).any())
+    return sum(_parse(value, True, "UTC") is not None for value in text.filter(~is_number).to_pylist()) * 2 > len(text)
 
 
 def instants(column: Column, name: str, options: Input) -> pa.Array:
@@ -65,6 +69,7 @@ def _from_epochs(array: pa.Array, name: str) -> pa.Array:
 
 
 def _from_text(text: pa.Array, name: str, options: Input) -> pa.Array:
+    text = pc.replace_substring_regex(text, r"(:\d\d(?:\.\d+)?) UTC$", r"\1Z")  # as BigQuery writes it
     for kind in (pa.timestamp("us", "UTC"), pa.timestamp("us"), pa.timestamp("ns", "UTC"), pa.timestamp("ns")):
         try:
             return _from_timestamps(text.cast(kind), options)
@@ -79,7 +84,7 @@ def _from_text(text: pa.Array, name: str, options: Input) -> pa.Array:
 
 
 def _day_first(text: pa.Array, name: str) -> bool:
-    parts = pc.extract_regex(text, _NUMBERED_DATE.replace("(", "(?P<a>", 1).replace("](", "](?P<b>"))
+    parts = pc.extract_regex(text, _NUMBERED_DATE)
     first, second = (to_numpy(part.cast(pa.int64()), 0) for part in parts.flatten())
     day_leads, month_leads = (first > 12).any(), (second > 12).any()
     if day_leads == month_leads and (unclear := is_valid(parts) & (first != second)).any():
@@ -93,11 +98,13 @@ def _day_first(text: pa.Array, name: str) -> bool:
 
 def _parse(text: str, day_first: bool, zone: str) -> int | None:
     day_first = day_first and bool(re.match(_NUMBERED_DATE, text))
+    # dateutil reads GMT+0100 as an hour behind. JavaScript, which writes it, adds the zone's name in brackets.
+    text = re.sub(r"(?:GMT|UTC)([+-][\d:]+)(?: \(.*)?", r"\1", text[:100])
     with warnings.catch_warnings(action="error"):  # dateutil only warns of a zone that it does not know
         try:
             # A part that the text lacks is taken from the default, and so differs between the two.
             one, other = (
-                parser.parse(text[:100], dayfirst=day_first, default=default)
+                parser.parse(text, dayfirst=day_first, default=default)
                 for default in (datetime(2000, 1, 1), datetime(2004, 3, 2))
             )
             return microseconds(one.replace(tzinfo=one.tzinfo or tz.gettz(zone))) if one == other else None

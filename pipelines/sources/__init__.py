@@ -34,8 +34,9 @@ def open_files(files: list[File], spec: Spec) -> Source:
     formats = {file: _format_by_name(file) if chosen == "auto" else chosen for file in files}
     skipped = [file.path for file, name in formats.items() if name not in READERS]
     if files and len(skipped) == len(files):
+        which = "a known" if chosen == "auto" else f"the {chosen}"
         raise InputError(
-            f"found no log in {'a known' if chosen == 'auto' else 'the ' + chosen} format, only {listing(skipped, 5)}.\n"
+            f"found no log in {which} format, only {listing(skipped, 5)}.\n"
             f"Name the files' format in input.format: {listing([*READERS, *OPENERS])}."
         )
     pieces = [
@@ -44,7 +45,7 @@ def open_files(files: list[File], spec: Spec) -> Source:
         if name in READERS
         for piece in READERS[name][0](file, spec)
     ]
-    notices = [f"{len(skipped):,} files are not logs by their names and were not read: {listing(skipped, 3)}"]
+    notices = [f"not read, since their names are not those of logs (see input.format): {listing(skipped, 3)}"]
     used = sorted({name for name in formats.values() if name in READERS})
     return Source(", ".join(used), pieces, notices=notices if skipped else [])
 

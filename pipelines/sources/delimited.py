@@ -5,6 +5,7 @@ import io
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice
 
 import numpy as np
@@ -13,7 +14,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from rlprep.errors import InputError
-from rlprep.pipelines.decode.columns import fold
+from rlprep.pipelines.decode.columns import fold, plain
+from rlprep.pipelines.decode.scalars import matches
 from rlprep.pipelines.sources.base import Chunk, File, Piece, Wanted
 from rlprep.pipelines.sources.lines import Lines, TextPiece
 from rlprep.schemas.limits import MAX_LINE_BYTES
@@ -24,6 +26,8 @@ _HEADER_WITHIN = 30  # rows
 
 
 def delimited_pieces(file: File, spec: Spec) -> list[Piece]:
+    if spec.input.separator in ('"', "\n", "\r"):
+        raise InputError(f"input.separator cannot be {spec.input.separator!r}.\nName what stands between two cells.")
     return list(DelimitedPiece.cut(file, spec))
 
 
@@ -32,17 +36,26 @@ class Header:
     separator: str
     cells: list[str]
     last_line: int
+    rows_above: int  # such as a title
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         return [cell.strip() or f"Unnamed: {place}" for place, cell in enumerate(self.cells)]
+
+    @cached_property
+    def _named(self) -> int:
+        """Separators at the end of the header add no columns that a row must have."""
+        return max(place for place, cell in enumerate(self.cells, 1) if cell.strip())
+
+    def fits(self, row: list[str]) -> bool:
+        return len(row) >= self._named and not "".join(row[len(self.cells) :]).strip()
 
 
 @dataclass(frozen=True)
 class DelimitedPiece(TextPiece):
-    def can_split(self) -> bool:
+    def can_split(self, head: bytes) -> bool:
         """Not if a quoted cell holds a line break, since a task could then begin inside it."""
-        return not any(line.count(b'"') % 2 for line in self.head().split(b"\n")[:-1])
+        return not any(line.count(b'"') % 2 for line in head.split(b"\n")[:-1])
 
     def chunks(self, wanted: Wanted) -> Iterator[Chunk]:
         csv.field_size_limit(MAX_LINE_BYTES)
@@ -52,53 +65,64 @@ class DelimitedPiece(TextPiece):
         names = [name for name in header.names if wanted(name)] or header.names[:1]
         if repeated := [name for name, count in Counter(names).items() if count > 1]:
             raise InputError(f'{self.path} has two columns named "{repeated[0]}".\nRename one of them.')
+        above = [f"{self.path}: the header is on line {header.last_line}, and what is above it is not read"]
         unfinished: Lines | None = None
         for block in self.blocks():
             if unfinished:
-                block = Lines(
-                    unfinished.text + block.text, unfinished.first, unfinished.count + block.count, block.share
-                )
+                text = unfinished.text + block.text
+                block = Lines(text, unfinished.first, unfinished.count + block.count, block.share)
             elif block.first == 1 and not self.start:
                 text = b"".join(block.text.split(b"\n", header.last_line)[header.last_line :])
                 block = Lines(text, header.last_line + 1, block.count - header.last_line, block.share)
             chunk, unfinished = self._parse_regular(block, header, names), None
             if chunk is None:
                 chunk, unfinished = self._parse_irregular(block, header, names)
+            chunk.notices = self.notices(block, chunk.unreadable) + (above if header.rows_above else [])
+            if header.separator != "," and not self.spec.input.decimal and b"," in block.text and b"." in block.text:
+                self._check_points(chunk)
             yield _without_filler(chunk, header)
             if unfinished and len(unfinished.text) > MAX_LINE_BYTES:
                 break
         if unfinished:
+            otherwise = "copy the file again" if self.is_last else "set input.split_files: false"
             raise InputError(
-                f"{self.place(unfinished.first)} opens a quote that is never closed.\n"
-                + (
-                    "Close it, or copy the file again."
-                    if self.is_last
-                    else "Close it, or set input.split_files: false."
-                )
+                f"{self.place(unfinished.first)} opens a quote that is never closed.\nClose it, or {otherwise}."
             )
 
     def _header(self) -> Header | None:
         """The row that names the most of the spec's columns; failing that, the first full one."""
-        block = next(replace(self, start=0, is_last=True).blocks(), None)
+        start = replace(self, start=0, is_last=True)
+        block = next(start.blocks(), None)
+        lines = io.StringIO(start.text_of(block.text, 1) if block else "", newline="\n").readlines()
         roles = self.spec.columns.model_dump().values()
-        sought = {fold(name) for role in roles for name in ([role] if isinstance(role, str) else role or ())}
+        given = (name for role in roles for name in (role if isinstance(role, list | dict) else [role]))
+        sought = {fold(name) for name in given if isinstance(name, str)}
         best: tuple[tuple[int, bool, int], Header] | None = None
         for separator in self.spec.input.separator or _SEPARATORS:
-            reader = csv.reader(io.StringIO(self._text(block) if block else "", newline=""), delimiter=separator)
-            rows = [(row, reader.line_num) for row in islice(reader, _HEADER_WITHIN) if "".join(row).strip()]
+            rows = [(row, end) for row, _, end in islice(_rows(lines, separator), _HEADER_WITHIN) if row]
             widths = Counter(len(row) for row, _ in rows)
-            for row, line in rows:
-                is_full = widths[len(row)] == max(widths.values()) and sum(map(bool, row)) * 2 > len(row) > 1
-                score = len(sought.intersection(map(fold, row))), is_full, len(row)
+            for place, (row, end) in enumerate(rows):
+                is_usual = widths[len(row)] == max(widths.values()) or not row[-1].strip()
+                is_full = is_usual and sum(bool(cell.strip()) for cell in row) * 2 > len(row) > 1
+                named = len(sought.intersection(map(fold, row)))
+                # One such name may be a value, as in a column of event types.
+                score = named if named > 1 else 0, is_full, len(row)
                 if best is None or score > best[0]:
-                    best = score, Header(separator, row, line)
+                    best = score, Header(separator, row, min(end, len(lines)), place)
         return best[1] if best else None
 
-    def _text(self, block: Lines) -> str:
-        try:
-            return block.text.decode()
-        except UnicodeDecodeError as error:
-            raise self.not_text(block.first + block.text.count(b"\n", 0, error.start), error.reason) from None
+    def _check_points(self, chunk: Chunk) -> None:
+        """Where some columns have decimal commas, 1.234 in another is likely to be over a thousand."""
+        assert isinstance(chunk.rows, pa.Table)
+        columns = dict(zip(chunk.rows.column_names, map(plain, chunk.rows.columns), strict=True))
+        if not any(matches(column[:100], r"^-?\d+,\d+$").any() for column in columns.values()):
+            return
+        for name, column in columns.items():
+            if (grouped := matches(column, r"^-?[1-9]\d{0,2}\.\d{3}$")).any():
+                raise InputError(
+                    f'{self.place(chunk.positions[grouped][0])}: "{name}" is {column[int(grouped.argmax())]}, where '
+                    'the point could mark decimals or thousands.\nName the decimal mark in input.decimal: "," or ".".'
+                )
 
     def _parse_regular(self, block: Lines, header: Header, names: list[str]) -> Chunk | None:
         """With Arrow's reader, which is fast but gives no line numbers: None unless each line is one whole row."""
@@ -115,34 +139,47 @@ class DelimitedPiece(TextPiece):
             return None
         if len(table) != block.count or _rows_equal_to(table, [""] * len(names)).any():
             return None
-        extent = block.first + block.count - 1
-        return Chunk(table, np.arange(block.first, extent + 1), block.share, extent=extent, untyped=True)
+        return Chunk(table, np.arange(block.first, block.last + 1), block.share, extent=block.last, untyped=True)
 
     def _parse_irregular(self, block: Lines, header: Header, names: list[str]) -> tuple[Chunk, Lines | None]:
         """Blank lines, ragged rows and cells of several lines. Also gives the lines of a row that has not ended."""
-        lines = io.StringIO(self._text(block), newline="\n").readlines()
-        # The added line stands alone as the last row, unless an open quote swallows it.
-        reader = csv.reader([*lines, "\n"], delimiter=header.separator, skipinitialspace=header.separator != " ")
+        lines = io.StringIO(self.text_of(block.text, block.first), newline="\n").readlines()
         rows, positions, unreadable, unfinished = [], [], [], None
-        width = len(header.cells)
-        while (done := reader.line_num) < len(lines):
-            try:
-                row = next(reader)
-            except csv.Error:
-                row = ["?"] * (width + 1)
-            if reader.line_num > len(lines):
-                unfinished = Lines("".join(lines[done:]).encode(), block.first + done, len(lines) - done, block.share)
-            elif not "".join(row).strip():
-                continue
-            elif len(row) >= width and not any(row[width:]):
-                rows.append(row)
-                positions.append(block.first + done)
-            else:
-                unreadable.append((block.first + done, lines[done][:200].rstrip()))
+        for row, start, end in _rows(lines, header.separator):
+            if end > len(lines):
+                text = "".join(lines[start:]).encode()
+                unfinished = Lines(text, block.first + start, len(lines) - start, block.share)
+            elif row and header.fits(row):
+                rows.append(row + [""] * (len(header.cells) - len(row)))
+                positions.append(block.first + start)
+            elif row != []:
+                unreadable += [(block.first + at, lines[at][:200].rstrip()) for at in range(start, end)]
         place = {name: at for at, name in enumerate(header.names)}
         table = pa.table({name: pa.array([row[place[name]] for row in rows], pa.string()) for name in names})
-        extent = block.first + block.count - 1
-        return Chunk(table, np.array(positions, np.int64), block.share, unreadable, extent, untyped=True), unfinished
+        chunk = Chunk(table, np.array(positions, np.int64), block.share, unreadable, block.last, untyped=True)
+        return chunk, unfinished
+
+
+def _rows(lines: list[str], separator: str) -> Iterator[tuple[list[str] | None, int, int]]:
+    """Each row's cells, with the range of its lines. A blank row has no cells, and a broken one has None."""
+    # The added line stands alone, unless an open quote swallows it.
+    lines, start = [*lines, "\n"], 0
+    while start < len(lines) - 1:
+        row, end = _row_at(lines, start, separator, strict=False)
+        # Two stray quotes would otherwise make one cell of all the rows between them.
+        if start + 1 < end < len(lines) and _row_at(lines, start, separator, strict=True)[0] is None:
+            row, end = None, start + 1
+        yield row if row is None or "".join(row).strip() else [], start, end
+        start = end
+
+
+def _row_at(lines: list[str], start: int, separator: str, strict: bool) -> tuple[list[str] | None, int]:
+    rest = map(lines.__getitem__, range(start, len(lines)))
+    reader = csv.reader(rest, delimiter=separator, skipinitialspace=separator != " ", strict=strict)
+    try:
+        return next(reader), start + reader.line_num
+    except csv.Error:
+        return None, start + 1
 
 
 def _without_filler(chunk: Chunk, header: Header) -> Chunk:
@@ -150,11 +187,9 @@ def _without_filler(chunk: Chunk, header: Header) -> Chunk:
     cells = dict(zip(header.names, header.cells, strict=True))
     assert isinstance(chunk.rows, pa.Table)
     repeats = _rows_equal_to(chunk.rows, [cells[name].strip() for name in chunk.rows.column_names])
-    return (
-        replace(chunk, rows=chunk.rows.filter(~repeats), positions=chunk.positions[~repeats])
-        if repeats.any()
-        else chunk
-    )
+    if not repeats.any() or chunk.rows.num_columns == 1:
+        return chunk
+    return replace(chunk, rows=chunk.rows.filter(~repeats), positions=chunk.positions[~repeats])
 
 
 def _rows_equal_to(table: pa.Table, cells: list[str]) -> np.ndarray:

@@ -31,6 +31,8 @@ def matching_files(location: str) -> list[File] | None:
     info = filesystem.get_file_info(path)
     if info.is_file:
         return [File(base, info.size, base.rpartition("/")[0], info.mtime_ns or 0)]
+    if info.type == fs.FileType.Unknown:
+        raise InputError(f"{location} is a pipe or a device, which can be read only once.\nSave the log as a file.")
     while info.type == fs.FileType.NotFound and re.search(r"[*?\[]", base):
         base, _, last = base.rpartition("/")
         pattern.insert(0, last)
@@ -38,10 +40,12 @@ def matching_files(location: str) -> list[File] | None:
         info = filesystem.get_file_info(path)
     if info.type != fs.FileType.Directory:
         return None
-    files = [
-        File(base + entry.path[len(path) :], entry.size, base, entry.mtime_ns or 0)
-        for entry in _walk(filesystem, path, pattern)
-    ]
+    files = []
+    for entry in _walk(filesystem, path, pattern):
+        name = base + entry.path[len(path) :]
+        if not entry.is_file:
+            raise InputError(f"{name} is a broken link or a special file.\nMend it, or remove it from the input.")
+        files.append(File(name, entry.size, base, entry.mtime_ns or 0))
     return files if files or not pattern else None
 
 
@@ -59,7 +63,8 @@ def _walk(filesystem: fs.FileSystem, folder: str, pattern: list[str]) -> list[fs
     """Lists only the folders that can match, so that a glob for one day does not list every day."""
     if not pattern:
         entries = filesystem.get_file_info(fs.FileSelector(folder, recursive=True))
-        return [each for each in entries if each.is_file and all(map(_is_data, each.path[len(folder) :].split("/")))]
+        visible = (each for each in entries if all(map(_is_data, each.path[len(folder) :].split("/"))))
+        return [each for each in visible if each.type != fs.FileType.Directory]
     found = _walk(filesystem, folder, pattern[1:]) if pattern[0] == "**" else []
     for entry in filesystem.get_file_info(fs.FileSelector(folder)):
         if not (_is_data(entry.base_name) or pattern[0][0] in "._") or not fnmatchcase(entry.base_name, pattern[0]):

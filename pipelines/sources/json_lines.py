@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -28,41 +29,37 @@ def json_pieces(file: File, spec: Spec) -> list[Piece]:
 
 @dataclass(frozen=True)
 class JsonPiece(TextPiece):
-    def can_split(self) -> bool:
-        return not _DOCUMENT.match(self.head())
+    def can_split(self, head: bytes) -> bool:
+        return not _DOCUMENT.match(head)
 
     def chunks(self, wanted: Wanted) -> Iterator[Chunk]:
-        if not self.start and not self.can_split():
-            yield from self._document()
-        else:
+        if self.start or self.can_split(self.head()):
             yield from map(self._chunk, self.blocks())
+        else:
+            yield from self._document()
 
     def _chunk(self, block: Lines) -> Chunk:
-        lines, extent = block.text.removesuffix(b"\n").split(b"\n"), block.first + block.count - 1
+        lines = block.text.removesuffix(b"\n").split(b"\n")
         try:
             rows = list(map(orjson.loads, lines))
             if set(map(type, rows)) == {dict}:
-                return Chunk(rows, np.arange(block.first, extent + 1), block.share, extent=extent)
+                return Chunk(rows, np.arange(block.first, block.last + 1), block.share, extent=block.last)
         except orjson.JSONDecodeError:
             pass
-        rows, positions, unreadable, notices = [], [], [], []
+        rows, positions, unreadable = [], [], []
         for position, line in enumerate(lines, block.first):
-            if not line.strip():
-                continue
+            text = self.text_of(line.removeprefix(BOM), position)
             try:
-                row = parse_json(line.removeprefix(BOM))
-            except UnicodeDecodeError as error:
-                raise self.not_text(position, error) from None
+                row = parse_json(text)
             except ValueError:
                 row = None
             if isinstance(row, dict):
                 rows.append(row)
                 positions.append(position)
-            else:
-                unreadable.append((position, line[:200].decode(errors="replace")))
-                if position == extent and not block.text.endswith(b"\n"):
-                    notices.append(f"{self.path} ends in the middle of a line; it may have been cut off")
-        return Chunk(rows, np.array(positions, np.int64), block.share, unreadable, extent, notices=notices)
+            elif text.strip():
+                unreadable.append((position, text[:200].rstrip()))
+        notices = self.notices(block, unreadable)
+        return Chunk(rows, np.array(positions, np.int64), block.share, unreadable, block.last, notices=notices)
 
     def _document(self) -> Iterator[Chunk]:
         """Objects one after another, within brackets or not. An object's position is the line that it begins on."""
@@ -79,6 +76,8 @@ class JsonPiece(TextPiece):
                 row, at = decode(text, at)
                 if not isinstance(row, dict):
                     raise json.JSONDecodeError("Expecting an object", text, counted)
+                if text.find("\\u", counted, at) >= 0:
+                    json.dumps(row, ensure_ascii=False).encode()  # refuses half of a surrogate pair
                 rows.append(row)
                 positions.append(line)
                 if len(rows) == _ROWS_AT_A_TIME:
@@ -86,7 +85,7 @@ class JsonPiece(TextPiece):
                     rows, positions = [], []
             if text[at:].strip() != ("]" if is_array else ""):
                 raise json.JSONDecodeError("Expecting the array to end with the file", text, at)
-        except (json.JSONDecodeError, RecursionError) as error:
+        except (ValueError, RecursionError) as error:
             raise InputError(
                 f"{self.path} is cut off or is not valid JSON: {error}.\nMend it, or write one object on each line."
             ) from None
@@ -94,14 +93,11 @@ class JsonPiece(TextPiece):
 
     def _whole_text(self) -> str:
         data = bytearray()
-        for block in self.blocks(MAX_JSON_ARRAY_BYTES):
-            data += block.text
+        for text in chain([b""], (block.text for block in self.blocks(MAX_JSON_ARRAY_BYTES))):
+            data += text
             if max(len(data), self.size) > MAX_JSON_ARRAY_BYTES:
                 raise InputError(
                     f"{self.path} is one JSON value of over {MAX_JSON_ARRAY_BYTES >> 20} MB.\n"
                     "Write one object on each line, for which there is no limit."
                 )
-        try:
-            return data.decode()
-        except UnicodeDecodeError as error:
-            raise self.not_text(data.count(b"\n", 0, error.start) + 1, error.reason) from None
+        return self.text_of(data, 1)

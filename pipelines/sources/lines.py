@@ -1,7 +1,8 @@
 """A text file, or a range of one, as blocks of whole lines."""
 
+from abc import abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 from typing import ClassVar, Self
 
@@ -25,6 +26,10 @@ class Lines:
     count: int
     share: float
 
+    @property
+    def last(self) -> int:
+        return self.first + self.count - 1
+
 
 @dataclass(frozen=True)
 class TextPiece(Piece):
@@ -39,7 +44,11 @@ class TextPiece(Piece):
     @classmethod
     def cut(cls, file: File, spec: Spec) -> list[Self]:
         whole = cls(file.path, file.size, spec)
-        if file.size <= PIECE_BYTES or not (whole.is_plain and spec.input.split_files and whole.can_split()):
+        if file.size <= PIECE_BYTES or not (whole.is_plain and spec.input.split_files):
+            return [whole]
+        head = whole.head()
+        # A range is found by its line feeds, which a file from an old Mac lacks.
+        if (b"\r" in head and b"\n" not in head) or not whole.can_split(head):
             return [whole]
         count = -(-file.size // PIECE_BYTES)
         bounds = [file.size * part // count for part in range(count + 1)]
@@ -48,8 +57,9 @@ class TextPiece(Piece):
             for part, start in enumerate(bounds[:-1])
         ]
 
-    def can_split(self) -> bool:
-        raise NotImplementedError
+    @abstractmethod
+    def can_split(self, head: bytes) -> bool:
+        """Whether each row is one line, to judge by the start of the file."""
 
     @property
     def codec(self) -> str | None:
@@ -61,7 +71,7 @@ class TextPiece(Piece):
 
     def place(self, position: int) -> str:
         if self.start:
-            position += sum(lines.count for lines in type(self)(self.path, self.start, self.spec, 0, False).blocks())
+            position += sum(lines.count for lines in replace(self, start=0, size=self.start, is_last=False).blocks())
         return super().place(position)
 
     def head(self) -> bytes:
@@ -108,7 +118,7 @@ class TextPiece(Piece):
         try:
             data: bytes = stream.read(size)
         except UnicodeError as error:
-            raise self.not_text(line, error) from None
+            raise self._not_text(line, error, " or a later line") from None
         except OSError as error:
             if not self.codec or error.errno:
                 raise
@@ -117,12 +127,24 @@ class TextPiece(Piece):
                 "Copy the file again, or remove it from the input."
             ) from None
         if line == 1 and b"\0" in data[:64] and not self.start:
-            raise self.not_text(1, "it has zero bytes, as UTF-16 and binary files do")
+            raise self._not_text(1, "it has zero bytes, as UTF-16, compressed and binary files do")
         return data
 
-    def not_text(self, line: int, cause: object) -> InputError:
+    def notices(self, block: Lines, unreadable: list[tuple[int, str]]) -> list[str]:
+        is_cut = unreadable and unreadable[-1][0] == block.last and not block.text.endswith(b"\n")
+        return [f"{self.path} ends in the middle of a line; it may have been cut off"] if is_cut else []
+
+    def text_of(self, data: bytes | bytearray, first_line: int) -> str:
+        try:
+            return data.decode()
+        except UnicodeDecodeError as error:
+            if error.reason == "unexpected end of data":  # the file is cut off, which its parser will find
+                return data.decode(errors="replace")
+            raise self._not_text(first_line + data.count(b"\n", 0, error.start), error.reason) from None
+
+    def _not_text(self, line: int, cause: object, or_else: str = "") -> InputError:
         return InputError(
-            f"{self.place(line)} or a later line is not {self.spec.input.encoding} text: {cause}.\n"
+            f"{self.place(line)}{or_else} is not {self.spec.input.encoding} text: {cause}.\n"
             "Name the file's encoding in input.encoding, such as utf-16 or cp1252, or save it as UTF-8."
         )
 

@@ -1,6 +1,7 @@
 """Rows that the caller already holds: an Arrow table, a pandas or Spark frame, dicts or trajectories."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -78,17 +79,30 @@ class _SamplePiece(TablePiece):
 
 
 def _from_pandas(frame: Any) -> Source:
-    frame = frame.reset_index(drop=not any(frame.index.names)).rename(columns=str)
+    """A named index is read as columns."""
+    index = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    frame = (frame.reset_index(index) if index else frame).rename(columns=str)
+    if repeated := list(frame.columns[frame.columns.duplicated()]):
+        raise InputError(f'{NAME} has two columns named "{repeated[0]}".\nRename one of them.')
     # Arrow would read dicts as structs, whose size grows with the number of distinct keys.
-    if any(kind == np.dtype(object) for kind in frame.dtypes):
-        floats = {name for name, kind in frame.dtypes.items() if kind.kind == "f"}
-        rows = frame.astype(object).where(frame.notna(), None).to_dict("records")
-        for name in floats:
-            if frame[name].isna().any() and (frame[name].dropna() % 1 == 0).all():
-                for row in rows:  # pandas holds integers with gaps as floats
-                    row[name] = None if row[name] is None else int(row[name])
-        return _from_dicts(rows, "pandas")
-    return _from_table(pa.Table.from_pandas(frame, preserve_index=False), "pandas")
+    objects = (frame[name] for name, kind in frame.dtypes.items() if kind == np.dtype(object))
+    if all(set(map(type, column)) <= {str, bytes, type(None)} for column in objects):
+        with suppress(pa.ArrowException, TypeError):
+            return _from_table(pa.Table.from_pandas(frame, preserve_index=False), "pandas")
+    columns = [_cells(frame[name]) for name in frame.columns]
+    return _from_dicts([dict(zip(frame.columns, row, strict=True)) for row in zip(*columns, strict=True)], "pandas")
+
+
+def _cells(column: Any) -> list[Any]:
+    """NumPy's own scalars keep a narrow type, such as float32."""
+    missing = column.isna().to_numpy()
+    is_plain = isinstance(column.dtype, np.dtype) and column.dtype.kind in "iuf"
+    if is_plain and missing.any() and column.dtype == np.float64:
+        filled = column.fillna(0)
+        if ((filled % 1 == 0) & (filled.abs() <= 2**53)).all():
+            column = filled.astype(np.int64)  # pandas holds integers with gaps as floats
+    cells = list(column.to_numpy()) if is_plain and column.dtype not in (np.int64, np.float64) else column.tolist()
+    return [None if is_missing else cell for cell, is_missing in zip(cells, missing, strict=True)]
 
 
 def _from_table(table: pa.Table, name: str) -> Source:

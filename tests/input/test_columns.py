@@ -1,0 +1,155 @@
+"""Logs as products write them, and columns that are carried."""
+
+import datetime
+import json
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import rlprep
+from rlprep.infos import decode_info
+from tests.input.logs import FLAT, as_csv, as_lines, refused, step
+
+EVENTS = [
+    {
+        "type": kind,
+        "request": {"id": request, "user": {"age": age, "plan": plan}},
+        "shown": {"item": item, "p": 0.25},
+        "outcome": {"click": click, "spend": spend},
+    }
+    for kind, request, age, plan, item, click, spend in [
+        ("decision", "a|b", 30, "free", "c", True, None),
+        ("decision", "a", 41, "pro", "b|c", False, 20.0),
+        ("heartbeat", "z", 1, "other", None, None, None),
+    ]
+]
+NESTED = {
+    "mdp_id": ["request.id", "shown.item"], "sequence_number": None, "state_features": "request.user.*",
+    "action": "shown.item", "action_probability": "shown.p", "reward": {"outcome.click": 1, "outcome.spend": 0.1},
+    "keep": ["request.user.age"],
+}  # fmt: skip
+
+
+@pytest.fixture(params=["dicts", "table", "jsonl", "csv"])
+def saved(request, write):
+    return {
+        "dicts": list,
+        "table": pa.Table.from_pylist,
+        "jsonl": lambda rows: write("log.jsonl", as_lines(rows)),
+        "csv": lambda rows: write("log.csv", as_csv(rows)),
+    }[request.param]
+
+
+def test_nested_events_need_no_flattening(build, saved):
+    built = build(saved(EVENTS), columns=NESTED, input={"where": {"type": ["decision"]}})
+    assert built.features == ["request.user.age", "request.user.plan=free", "request.user.plan=pro"]
+    assert built["mdp_id"] == ["a\\|b|c", "a|b\\|c"]
+    assert built["state_features"] == [[30, 1, 0], [41, 0, 1]]
+    assert (built["reward"], built["action_probability"], built["request.user.age"]) == ([1, 2], [0.25] * 2, [30, 41])
+    assert built.ledger["filtered"] == 1
+
+
+def test_a_glob_leaves_the_other_roles_alone(build, saved):
+    rows = [{"b": 1, "a": 2, "action": 0, "out": {"click": 1}}]
+    assert build(saved(rows), columns=FLAT | {"state_features": "*", "reward": "out.click"}).features == ["a", "b"]
+
+
+def test_a_list_keeps_its_order_and_an_exact_name_wins(build, saved):
+    rows = [{"u.age": 1, "u": {"age": 2}, "b": 3, "which?": "up", "reward": 0}]
+    built = build(saved(rows), columns=FLAT | {"state_features": ["u.age", "b"], "action": "which?"})
+    assert (built.features, built["state_features"], built.actions) == (["u.age", "b"], [[1, 3]], ["up"])
+
+
+def test_flat_next_states_pair_up(build, saved):
+    rows = [{"s0": 1, "s1": 2, "next_s0": 3, "next_s1": 4, "action": 0, "reward": 0}]
+    for state, following in (("s*", "next_s*"), (["s0", "s1"], ["next_s0", "next_s1"])):
+        columns = {"state_features": state, "next_state_features": following}
+        assert build(saved(rows), columns=columns, episodes={"joined": True})["next_state_features"] == [[3, 4]]
+
+
+@pytest.mark.parametrize("wanted", [1, 1.0, "1"])
+def test_where_compares_values_not_spellings(build, saved, wanted):
+    rows = [step("a", arm=1.0, live=True), step("b", arm=2.0, live=True), step("c", arm=1.0, live=False)]
+    assert build(saved(rows), input={"where": {"arm": wanted, "live": True}})["mdp_id"] == ["a"]
+
+
+def test_kept_values_from_text_get_their_types(build, saved):
+    values = {"n": [1, None], "f": [0.5, 2.0], "b": [True, False], "code": ["007", "12"], "v": [[1, 2], []]}
+    rows = [step(number=at, **{name: cells[at] for name, cells in values.items()}) for at in (0, 1)]
+    built = build(saved(rows), columns={"keep": list(values)})
+    assert json.dumps({name: built[name] for name in values}) == json.dumps(values)
+
+
+def test_metrics_and_info(build, saved):
+    built = build(saved([step(metrics={"ctr": 0.5}, info={"why": ["a", 1.5][:1], "n": 2})]))
+    assert built["metrics"] == [[{"key": "ctr", "value": 0.5}]]
+    assert decode_info(built["info"][0]) == {"why": ["a"], "n": 2}
+
+
+IMAGE = pa.list_(pa.list_(pa.uint8(), 2), 1)
+KEPT = {
+    "vector": pa.array([[1, 2], None, [3, None]], pa.list_(pa.float32(), 2)),
+    "image": pa.array([None, [[1, 2]], [[3, 4]]], IMAGE),
+    "boxed": pa.array([{"v": None}, None, {"v": [[1, 2]]}], pa.struct([("v", IMAGE)])),
+    "bytes": pa.array([b"\xff", b"", None]),
+    "text": pa.array([" a ", "", None]),
+    "half": pa.array([np.float16(0.5), None, np.float16(1)], pa.float16()),
+    "big": pa.array([2**64 - 1, 0, None], pa.uint64()),
+    "money": pa.array([Decimal("1.10"), None, Decimal("2.00")]),
+    "day": pa.array([datetime.date(2026, 3, 1), None, None]),
+    "at": pa.array([1000, None, 3000], pa.timestamp("ns", "Europe/Paris")),
+    "nothing": pa.nulls(3, pa.int16()),
+}
+
+
+def test_carried_columns_read_back_with_their_types_and_nulls(build, tmp_path):
+    table = pa.Table.from_pylist([step(number=at) for at in range(3)])
+    table = pa.table(dict(zip(table.column_names, table.columns, strict=True)) | KEPT)
+    output = {"tables": ["transitions", "episodes"]}
+    for role in ("keep", "observations"):
+        built = build(table, columns={role: list(KEPT)}, output=output)
+        loaded = rlprep.load(built.folder).to_arrow().sort_by("sequence_number")
+        mirrored = pq.read_table(built.folder / "transitions").sort_by("sequence_number")
+        for name, logged in KEPT.items():
+            assert loaded[name].combine_chunks() == mirrored[name].combine_chunks() == logged
+            assert built.read("episodes")[0][name] == logged.to_pylist()
+
+
+def test_a_kept_map_is_a_list_of_pairs(build):
+    table = pa.Table.from_pylist([step()]).append_column("m", pa.array([[(1, "a")]], pa.map_(pa.int8(), pa.string())))
+    assert build(table, columns={"keep": "m"})["m"] == [[{"key": 1, "value": "a"}]]
+
+
+def test_tensors_and_narrow_types_from_python(build):
+    frame = pd.DataFrame([step(number=at, pixels=np.full((2, 3), at, np.uint8)) for at in range(2)])
+    built = build(frame.assign(w=np.float32(0.1)), columns={"observations": "pixels", "keep": "w"})
+    assert built.type_of("pixels") == pa.list_(pa.list_(pa.uint8(), 3), 2)
+    assert (built["next_pixels"][0], built.type_of("w")) == ([[1] * 3] * 2, pa.float32())
+
+
+def test_structs_with_different_keys_in_different_files(build, write):
+    files = [write("a.jsonl", as_lines([step("a", k={"x": 1})])), write("b.jsonl", as_lines([step("b", k={"y": "z"})]))]
+    assert build(files, columns={"keep": "k"})["k"] == [{"x": 1, "y": None}, {"x": None, "y": "z"}]
+
+
+def test_mixed_values_need_a_declared_type(build):
+    rows = [step("a", k=1), step("b", k={"x": 2})]
+    with refused("columns.types"):
+        build(rows, columns={"keep": "k"})
+    assert list(map(json.loads, build(rows, columns={"keep": "k", "types": {"k": "json"}})["k"])) == [1, {"x": 2}]
+
+
+def test_expect_names_the_row(build, saved):
+    rows = [step("a", v=[[1, 2]]), step("b", v=[[1, 2], [3, 4]])]
+    assert build(saved(rows), expect={"v": {"shape": [None, 2], "dtype": "int64"}}).ledger["published"] == 2
+    for expected, message in (
+        ({"shape": [1, 2]}, r"(row 2|line [23]): \"v\" has 2 along axis 0"),
+        ({"shape": [None]}, "more axes"),
+        ({"dtype": "float32"}, "has dtype int64"),
+    ):
+        with refused(message):
+            build(saved(rows), expect={"v": expected})
