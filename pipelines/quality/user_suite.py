@@ -1,6 +1,7 @@
 """`checks.suite`: the user's own expectations, counted on each shard and judged on the whole."""
 
 import json
+import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +11,7 @@ import pyarrow as pa
 from rlprep.errors import InputError, excerpt, listing
 from rlprep.pipelines.kernels.segments import to_numpy
 from rlprep.pipelines.quality.findings import MOST_EXAMPLES, Findings, name_row
-from rlprep.pipelines.quality.validation import batch_of, great_expectations
+from rlprep.pipelines.quality.validation import batch_of, great_expectations, skip_backends
 from rlprep.pipelines.quality.verdicts import Verdict, counted
 from rlprep.pipelines.stages.plan import Plan
 from rlprep.schemas.limits import MAX_SPEC_BYTES
@@ -136,6 +137,8 @@ class ShardSuite:
         """The suite describes the transitions table, unless only episodes are written."""
         if not plan.spec.checks.suite or (table == "episodes" and "transitions" in plan.spec.output.tables):
             return None
+        if "great_expectations" not in sys.modules:  # the driver has loaded it, so this is a worker
+            skip_backends()
         return cls(UserSuite(plan.folder.read(f"{plan.directory}/{_FILE}"), plan.spec.checks.suite), fit)
 
     def add(self, group: pa.Table) -> None:
