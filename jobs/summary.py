@@ -91,5 +91,6 @@ def _balance(ledger: dict[str, int]) -> str:
 def _endings(manifest: Manifest, run: Run) -> str:
     text = f"{run.endings['terminated']:,} terminated, {run.endings['truncated']:,} truncated"
     if run.endings["unflagged"]:
-        text += f"; {run.endings['unflagged']:,} had no end flag and count as {manifest.inferred['unflagged']} (episodes.unflagged)"
+        count, ending = run.endings["unflagged"], manifest.inferred["unflagged"]
+        text += f"; {count:,} had no end flag and count as {ending} (episodes.unflagged)"
     return text

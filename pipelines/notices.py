@@ -60,9 +60,8 @@ def _feature_notices(plan: Plan, stats: Stats, space: str, features: list[Featur
     notices = []
     if left_out:
         why = "new, or not in the transform" if plan.is_fitted or plan.known_names(space) else "not in train"
-        notices.append(
-            f"{len(left_out):,} {space} features are left out ({why}), with {left_out.total():,} values: {listing(left_out, 8)}"
-        )
+        values = f"{left_out.total():,} values: {listing(left_out, 8)}"
+        notices.append(f"{len(left_out):,} {space} features are left out ({why}), with {values}")
     if unseen:
         notices.append(f"{unseen.total():,} values that train lacked give zeros, in: {listing(unseen, 8)}")
     present = {name for name, _ in counts}

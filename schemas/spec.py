@@ -31,6 +31,8 @@ def _duration(value: Any) -> str:
 
 def _name(value: Any) -> Any:
     """YAML reads the name 7 as a number, and true as a flag."""
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
     return str(value).lower() if isinstance(value, int | float) else value
 
 
@@ -154,7 +156,7 @@ class Columns(Section):
     observations: Names = _key([], "Tensors, images or text, carried as they are, each with `next_<name>`.")
     keep: Names = _key([], "Columns carried as they are.")
     per_episode: Names = _key([], "Kept columns that describe a whole episode. Exports put them beside the steps.")
-    types: dict[Name, Literal["string", "int64", "float64", "bool", "json"]] = _key(
+    types: dict[Name, Literal["string", "int64", "float64", "bool", "json", "list"]] = _key(
         {}, "The type of a carried column or a state feature, where the sample misleads."
     )
 

@@ -1,7 +1,6 @@
 """From the merged statistics to the transform and the action ids."""
 
 import re
-import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
@@ -13,6 +12,7 @@ from rlprep.errors import InputError
 from rlprep.pipelines.decode.columns import fold, is_glob
 from rlprep.pipelines.decode.layout import FeatureColumns
 from rlprep.pipelines.decode.vocabulary import Token
+from rlprep.pipelines.kernels.shape import best_power, departure_from_normal
 from rlprep.pipelines.stages.plan import Plan
 from rlprep.pipelines.stages.profiles import Profile, sample_size
 from rlprep.pipelines.stages.read import check_vocabulary
@@ -138,20 +138,10 @@ def _shape(declared: str | None, sample: np.ndarray, shift: float) -> tuple[str,
         return declared, 1.0
     if sample.min() == sample.max() or (not declared and len(sample) < _FEWEST_TO_TEST):
         return declared or "CONTINUOUS", 1.0
-    from scipy import optimize, stats  # slow to import, and only needed here
-
-    logs = boxcox(sample, shift, 0.0)
-
-    def misfit(power: float) -> float:
-        """The negative log-likelihood of a normal distribution, for each value."""
-        spread = (np.expm1(power * logs) / power).var()
-        return float(np.log(spread) / 2 - (power - 1) * logs.mean()) if 0 < spread < np.inf else np.inf
-
-    with warnings.catch_warnings(action="ignore"):
-        power = round(float(optimize.minimize_scalar(misfit, bounds=(-3, 3), options={"xatol": 1e-4}).x), 4)
-        if declared:
-            return declared, power
-        before, after = stats.normaltest([sample - sample.mean(), boxcox(sample, shift, power)], axis=1).statistic
+    power = best_power(boxcox(sample, shift, 0.0))
+    if declared:
+        return declared, power
+    before, after = departure_from_normal(sample), departure_from_normal(boxcox(sample, shift, power))
     if not 0.9 <= power <= 1.1 and before > 10 * after and after <= _NORMAL_ENOUGH:
         return "BOXCOX", power
     return "QUANTILE" if before > _NORMAL_ENOUGH else "CONTINUOUS", power

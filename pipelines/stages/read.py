@@ -1,13 +1,14 @@
 """The first stage: decode pieces of the input, and cut the rows into blocks by episode."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
 
 from rlprep.errors import InputError
-from rlprep.pipelines.decode.columns import wanted_by
+from rlprep.pipelines.decode.columns import CellError, Columns, wanted_by
 from rlprep.pipelines.decode.infer import named_columns
 from rlprep.pipelines.decode.layout import Tokens
 from rlprep.pipelines.decode.sample import Rows as Logged
@@ -24,6 +25,7 @@ from rlprep.pipelines.stages.stats import STATS, Stats
 from rlprep.schemas.limits import MAX_ACTIONS
 
 _BUFFER_BYTES = 32 << 20
+_SMALL_BYTES = 2 << 20  # of files
 REWARD_SCHEMA = pa.schema(
     {
         "id": pa.string(), "number": pa.int64(), "time": pa.int64(), "reward": pa.float64(),
@@ -45,7 +47,7 @@ def read(plan: Plan, task: Task) -> Iterator[Keyed]:
     reader = _Reader(plan, task.log)
     for number, piece in task.pieces:
         yield from reader.piece(number, piece)
-    yield from reader.flush()
+    yield from reader.finish()
     for path in task.stored:
         yield from reader.stored(path)
     yield STATS, reader.stats.to_bytes()
@@ -65,6 +67,8 @@ class _Reader:
         self._ledger = self.stats.reward_ledger if log == "rewards" else self.stats.ledger
         self._buffer: list[pa.Table] = []
         self._buffered = 0
+        self._waiting: list[tuple[int, Logged]] = []
+        self._waiting_bytes = 0
         self._tokens: Tokens = {space: each.vocabulary.tokens for space, each in self._decoder.spaces.items()}
         self._checked = {space: len(tokens) for space, tokens in self._tokens.items()}
 
@@ -85,10 +89,29 @@ class _Reader:
                 )
                 yield from self._reject(lines, "unreadable")
             if len(rows.positions):
-                with rows.located():
-                    table, unreadable = self._rewards(rows) if rewards else self._steps(rows)
-                table = table.append_column("piece", pa.array(np.full(len(table), number, np.int32)))
-                yield from self._accept(table.append_column("position", pa.array(rows.positions)), unreadable)
+                if self._waiting and not _can_join(self._waiting[0][1], rows):
+                    yield from self._decode_waiting()
+                self._waiting.append((number, rows))
+                self._waiting_bytes += piece.size
+                if self._waiting_bytes > _SMALL_BYTES or chunk.share < 1:
+                    yield from self._decode_waiting()
+
+    def finish(self) -> Iterator[Keyed]:
+        yield from self._decode_waiting()
+        yield from self._flush()
+
+    def _decode_waiting(self) -> Iterator[Keyed]:
+        """Small files are decoded together, since each decoding has a fixed cost."""
+        waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
+        decode = self._rewards if self._log == "rewards" else self._steps
+        if len(waiting) > 1:
+            with suppress(CellError):  # it is raised again below, where its file is known
+                yield from self._accept(*decode(_joined([rows for _, rows in waiting])), waiting)
+                return
+        for number, rows in waiting:
+            with rows.located():
+                decoded = decode(rows)
+            yield from self._accept(*decoded, [(number, rows)])
 
     def _steps(self, rows: Logged) -> tuple[pa.Table, Flags]:
         table = self._decoder.decode(rows.columns)
@@ -111,7 +134,10 @@ class _Reader:
         is_placed = has["time"] if is_timed else has["time"] | has["number"] | (plan.layout.number is None)
         return table, unreadable | ~has["id"] | ~is_placed
 
-    def _accept(self, table: pa.Table, unreadable: Flags) -> Iterator[Keyed]:
+    def _accept(self, table: pa.Table, unreadable: Flags, parts: list[tuple[int, Logged]]) -> Iterator[Keyed]:
+        pieces = np.repeat([number for number, _ in parts], [len(rows.positions) for _, rows in parts])
+        table = table.append_column("piece", pa.array(pieces, pa.int32()))
+        table = table.append_column("position", pa.array(np.concatenate([rows.positions for _, rows in parts])))
         if unreadable.any():
             yield from self._reject(table.filter(unreadable), "unreadable")
             table = table.filter(~unreadable)
@@ -121,7 +147,7 @@ class _Reader:
         self._buffer.append(conformed(table, REWARD_SCHEMA if self._log == "rewards" else self._plan.step_schema))
         self._buffered += table.get_total_buffer_size()
         if self._buffered > _BUFFER_BYTES:
-            yield from self.flush()
+            yield from self._flush()
 
     def _reject(self, table: pa.Table, reason: str) -> Iterator[Keyed]:
         self._ledger["quarantined"] += len(table)
@@ -130,7 +156,7 @@ class _Reader:
         bucket = table["piece"][0].as_py() % self._plan.buckets
         yield bucket, blocks.dump(rejected, blocks.label(self._plan, f"rejected {self._log}"))
 
-    def flush(self) -> Iterator[Keyed]:
+    def _flush(self) -> Iterator[Keyed]:
         if self._buffer:
             table, self._buffer, self._buffered = pa.concat_tables(self._buffer).combine_chunks(), [], 0
             yield from self._cut(self._log, table, self._tokens)
@@ -155,6 +181,27 @@ class _Reader:
         else:
             keys = ranges(hash_values(columns["id"], 0), plan.buckets)
         yield from blocks.cut(keys, table.take, table.nbytes / len(table), blocks.label(plan, kind, tokens))
+
+
+def _can_join(one: Logged, other: Logged) -> bool:
+    """Not CSV, where how a number or a date is spelled is settled for each file."""
+    if (
+        one.chunk.untyped
+        or other.chunk.untyped
+        or (one.chunk.split, one.piece.constants) != (other.chunk.split, other.piece.constants)
+    ):
+        return False
+    return _schema_of(one) == _schema_of(other)
+
+
+def _schema_of(part: Logged) -> list[pa.Field] | None:
+    return None if isinstance(part.columns.rows, list) else list(part.columns.rows.schema)
+
+
+def _joined(parts: list[Logged]) -> Logged:
+    each = [part.columns.rows for part in parts]
+    rows = [row for own in each for row in own] if isinstance(each[0], list) else pa.concat_tables(each)
+    return replace(parts[0], columns=Columns(rows, constants=parts[0].piece.constants))
 
 
 def check_vocabulary(plan: Plan, space: str, tokens: list[tuple[str, str | None]]) -> None:

@@ -6,8 +6,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from scipy import stats
 
 from rlprep import FeatureTransform, InputError
+from rlprep.pipelines.kernels.shape import best_power, departure_from_normal
 from tests.support import build, step
 
 ROWS = 3000
@@ -157,3 +159,11 @@ def test_a_file_that_is_no_transform_is_named(tmp_path, text):
     (path := tmp_path / "bad.json").write_text(text)
     with pytest.raises(InputError, match=r"bad\.json"):
         FeatureTransform.load(path)
+
+
+@pytest.mark.parametrize("size", [20, 5000])
+@pytest.mark.parametrize("draw", ["lognormal", "exponential", "rayleigh", "uniform"])
+def test_the_measures_of_shape_agree_with_scipy(size, draw):
+    sample = getattr(np.random.default_rng(size), draw)(size=size)
+    assert departure_from_normal(sample) == pytest.approx(stats.normaltest(sample).statistic)
+    assert best_power(np.log(sample)) == pytest.approx(stats.boxcox(sample)[1], abs=2e-3)
