@@ -55,7 +55,7 @@ class Project:
         self.home, self.dataset = home, home / "dataset"
         spec = {
             "input": {"path": home / "steps"},
-            "output": {"path": self.dataset, "tables": ["transitions", "episodes"]},
+            "output": {"path": self.dataset},
             "episodes": {"idle_timeout": "6h"},
             "returns": {"gamma": 0.5},
             "checks": {"enabled": False, "max_quarantined": 1, "max_unmatched": 1, "allow_empty": True},
@@ -74,7 +74,7 @@ class Project:
         days = f"{ds(first)}..{ds(final)}" if final else ds(first)
         return rlprep.build(merged(self.spec, changes), engine=engine, date=days)
 
-    def night(self, day, steps=(), rewards=(), **changes):
+    def night(self, day, steps=(), rewards=(), /, **changes):
         self.log(day, steps, rewards)
         return self.build(day, **changes)
 

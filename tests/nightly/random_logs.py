@@ -49,6 +49,7 @@ class RandomLog:
         rules = self.rules
         spec = {
             "seed": self.seed,
+            "output": {"tables": ["transitions", "episodes"]},
             "columns": {"sequence_number": None} if rules.kind == "bandit" else {},
             "episodes": {
                 "continuing": rules.kind == "continuing",
