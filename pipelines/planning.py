@@ -203,7 +203,7 @@ def _targets(plan: Plan, rows: float, row_bytes: float, buckets: int) -> list[Ta
     fitting = min(_SHARD_BYTES / (2 * row_bytes), _DENSE_SHARD_BYTES / dense_bytes, _MOST_SHARD_ROWS)
     shards = rows / (spec.output.shard_rows or max(fitting, 1))
     shares = spec.splits.fractions if not (spec.splits.time or plan.source_splits) else {}
-    counts = {
+    counts: dict[tuple[str, str], int] = {
         (table, split): max(math.ceil(shards * shares.get(split, 1)), 1)
         for table in dict.fromkeys(spec.output.tables)
         for split in plan.splits

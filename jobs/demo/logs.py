@@ -18,7 +18,8 @@ _FILES = 3
 
 def play(name: str, began: datetime, rng: np.random.Generator) -> list[Row]:
     """One row for each step, and a closing row with the final state."""
-    courier, rows, has_ended = Courier(rng), [], False
+    courier, has_ended = Courier(rng), False
+    rows: list[Row] = []
     while True:
         at = began + timedelta(minutes=_MINUTES_PER_STEP * len(rows))
         row: Row = {

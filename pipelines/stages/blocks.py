@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 import orjson
@@ -14,7 +15,7 @@ from rlprep.pipelines.kernels.packed import entries_of, pack, unpack
 from rlprep.pipelines.kernels.segments import Ints, Segments, is_list, is_valid, lists, unlist
 from rlprep.pipelines.stages.plan import Plan
 
-Block = bytes | pa.Buffer
+Block: TypeAlias = bytes | pa.Buffer
 Keyed = tuple[int, Block]
 _SLICE_BYTES = 24 << 20
 

@@ -41,8 +41,8 @@ def failed_gates(plan: Plan, stats: Stats) -> dict[str, str]:
     if judged and lost / judged > checks.max_unmatched:
         failed["max_unmatched"] = (
             f"of {judged:,} rows in the reward log, {rewards['unmatched']:,} are unmatched and "
-            f"{stats.tallies['unusable rewards']:,} cannot be used.\nCheck that ids and times are written alike in both "
-            f"logs, or raise checks.max_unmatched from {checks.max_unmatched:g}."
+            f"{stats.tallies['unusable rewards']:,} cannot be used.\nCheck that ids and times are written alike "
+            f"in both logs, or raise checks.max_unmatched from {checks.max_unmatched:g}."
         )
     if plan.day and not ledger["read"] and not checks.allow_empty:
         failed["empty"] = f"the input of {plan.day} has no row.\nWait for its logs, or set checks.allow_empty: true."
