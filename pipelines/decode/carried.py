@@ -21,7 +21,7 @@ from rlprep.pipelines.decode.columns import (
     plain,
 )  # fmt: skip
 from rlprep.pipelines.decode.features import items_of
-from rlprep.pipelines.kernels.segments import is_list, is_valid, lists, unlist
+from rlprep.pipelines.kernels.segments import Flags, is_list, is_valid, lists, sums, unlist
 from rlprep.schemas.limits import MAX_NESTING
 from rlprep.schemas.spec import Expected
 
@@ -43,7 +43,8 @@ def as_logged(column: Column, name: str, untyped: bool) -> pa.Array:
         column = nested(column)
     try:
         array = _from_python(column) if isinstance(column, list) else column
-        return array.cast(_stored_type(array.type, 0))
+        stored = _stored_type(array.type, 0)
+        return array if array.type == stored else array.cast(stored)
     except (pa.ArrowException, OverflowError, ValueError, RecursionError) as error:
         raise CellError(0, f'"{name}" has no one type from here on ({str(error)[:200]}).\n{_remedy(name)}') from None
 
@@ -71,7 +72,7 @@ def conform(column: Column, name: str, kind: pa.DataType, declared: str | None, 
         return (column if is_exact and not untyped else scalars.texts(column, name)).cast(kind)
     if is_all_null(column) and not is_text(kind):
         return pa.nulls(len(column), kind)
-    if declared:
+    if declared in ("int64", "float64"):
         parsed = scalars.numbers(column, name)
         array = scalars.integers(column, name) if declared == "int64" else parsed.to_arrow()
         if not (wrong := parsed.garbage | (~is_valid(array) & ~parsed.null)).any():
@@ -79,7 +80,7 @@ def conform(column: Column, name: str, kind: pa.DataType, declared: str | None, 
         raise CellError(wrong.argmax(), f'"{name}" is {scalars.cell(column, wrong.argmax())}.\nLog it as {declared}.')
     array = as_logged(column, name, untyped)
     try:
-        if array.type == kind or common_type(kind, array.type) == kind or _both_numbers(kind, array.type):
+        if kind in (array.type, unsized(array.type), common_type(kind, array.type)) or _both_numbers(kind, array.type):
             return array.cast(kind)
     except pa.ArrowException:
         pass
@@ -155,6 +156,28 @@ def storable(kind: pa.DataType) -> pa.DataType:
     if pa.types.is_struct(kind):
         return pa.struct([(field.name, storable(field.type)) for field in kind] or [("_", pa.string())])
     return pa.string() if pa.types.is_null(kind) else kind
+
+
+def null_tensors(array: pa.Array) -> Flags:
+    """The rows where a fixed-size list is null. pyarrow before 26 cannot read those back from Parquet."""
+    if array.type == unsized(array.type):
+        return np.zeros(len(array), bool)
+    if pa.types.is_struct(array.type):
+        found: Flags = np.logical_or.reduce([null_tensors(field) for field in array.flatten()])
+        return found
+    counts, items = unlist(array)
+    inner = null_tensors(items)
+    own = ~is_valid(array) & pa.types.is_fixed_size_list(array.type)
+    return own | (sums(inner, counts) > 0) if inner.any() else own
+
+
+def unsized(kind: pa.DataType) -> pa.DataType:
+    """With plain lists in place of fixed-size ones."""
+    if pa.types.is_struct(kind):
+        return pa.struct([(field.name, unsized(field.type)) for field in kind])
+    if is_list(kind):
+        return (pa.large_list if pa.types.is_large_list(kind) else pa.list_)(unsized(kind.value_type))
+    return kind
 
 
 def _stored_type(kind: pa.DataType, depth: int) -> pa.DataType:

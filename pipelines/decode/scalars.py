@@ -124,6 +124,9 @@ def flags(column: Column, name: str) -> Flags:
 def _parse_numbers(text: pa.Array, name: str, decimal: str | None) -> tuple[pa.Array, Flags]:
     text = _words_as_digits(_trimmed(text), _TRUE[:1], _FALSE[:1])
     text = nulled(text, to_numpy(pc.is_in(text, pa.array(NULL_WORDS))))
+    # Spreadsheets write a typographic minus, and no-break spaces between thousands.
+    text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
+    text = pc.replace_substring_regex(text, r"[\x{a0}\x{202f}](\d{3})", r"\1")
     with_comma = matches(text, r"^[+-]?[\d.]*\d,[\d,]*\d(\.\d+)?(e[+-]?\d+)?$")
     if with_comma.any() and decimal != ",":
         if (decimal or _decimal_mark(text, with_comma, name)) == ",":

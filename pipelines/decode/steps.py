@@ -75,7 +75,21 @@ class StepDecoder:
         if spec.splits.by != "mdp_id":
             groups = scalars.texts(columns.or_nulls(spec.splits.by), spec.splits.by, columns.untyped)
             steps["group"] = pa.array(hash_values(groups, salt("split", spec.seed)))
-        return pa.table(steps | self._features(columns) | self._optional(columns) | self._carried(columns))
+        steps |= self._features(columns) | self._optional(columns) | self._carried(columns)
+        self._check_tensors(steps)
+        return pa.table(steps)
+
+    def _check_tensors(self, steps: dict[str, pa.Array]) -> None:
+        for name in self._layout.carried.names:
+            gaps = carried.null_tensors(steps[f"carried.{name}"])
+            if name not in self._layout.observations:
+                gaps &= is_valid(steps["action"])
+            if gaps.any():
+                raise CellError(
+                    int(gaps.argmax()),
+                    f'"{name}" is null, and the rows sampled all have lists of a fixed size.\n'
+                    f"Set columns.types: {{{name}: list}} to store plain lists, which may be null.",
+                )
 
     def _check_columns(self, columns: Columns) -> None:
         layout = self._layout

@@ -37,6 +37,7 @@ class Header:
     cells: list[str]
     last_line: int
     rows_above: int  # such as a title
+    is_spaced: bool  # a space follows each separator
 
     @cached_property
     def names(self) -> list[str]:
@@ -99,7 +100,7 @@ class DelimitedPiece(TextPiece):
         sought = {fold(name) for name in given if isinstance(name, str)}
         best: tuple[tuple[int, bool, int], Header] | None = None
         for separator in self.spec.input.separator or _SEPARATORS:
-            rows = [(row, end) for row, _, end in islice(_rows(lines, separator), _HEADER_WITHIN) if row]
+            rows = [(row, end) for row, _, end in islice(_rows(lines, separator, True), _HEADER_WITHIN) if row]
             widths = Counter(len(row) for row, _ in rows)
             for place, (row, end) in enumerate(rows):
                 is_usual = widths[len(row)] == max(widths.values()) or not row[-1].strip()
@@ -108,7 +109,8 @@ class DelimitedPiece(TextPiece):
                 # One such name may be a value, as in a column of event types.
                 score = named if named > 1 else 0, is_full, len(row)
                 if best is None or score > best[0]:
-                    best = score, Header(separator, row, min(end, len(lines)), place)
+                    last = min(end, len(lines))
+                    best = score, Header(separator, row, last, place, f"{separator} " in lines[last - 1])
         return best[1] if best else None
 
     def _check_points(self, chunk: Chunk) -> None:
@@ -126,7 +128,7 @@ class DelimitedPiece(TextPiece):
 
     def _parse_regular(self, block: Lines, header: Header, names: list[str]) -> Chunk | None:
         """With Arrow's reader, which is fast but gives no line numbers: None unless each line is one whole row."""
-        if block.text.count(b'"') % 2 or f'{header.separator} "'.encode() in block.text:
+        if block.text.count(b'"') % 2 or (header.is_spaced and b'"' in block.text):
             return None
         try:
             table = pyarrow.csv.read_csv(
@@ -139,13 +141,15 @@ class DelimitedPiece(TextPiece):
             return None
         if len(table) != block.count or _rows_equal_to(table, [""] * len(names)).any():
             return None
+        if header.is_spaced:
+            table = pa.table([pc.utf8_ltrim(column, " ") for column in table.columns], table.schema)
         return Chunk(table, np.arange(block.first, block.last + 1), block.share, extent=block.last, untyped=True)
 
     def _parse_irregular(self, block: Lines, header: Header, names: list[str]) -> tuple[Chunk, Lines | None]:
         """Blank lines, ragged rows and cells of several lines. Also gives the lines of a row that has not ended."""
         lines = io.StringIO(self.text_of(block.text, block.first), newline="\n").readlines()
         rows, positions, unreadable, unfinished = [], [], [], None
-        for row, start, end in _rows(lines, header.separator):
+        for row, start, end in _rows(lines, header.separator, header.is_spaced):
             if end > len(lines):
                 text = "".join(lines[start:]).encode()
                 unfinished = Lines(text, block.first + start, len(lines) - start, block.share)
@@ -160,26 +164,26 @@ class DelimitedPiece(TextPiece):
         return chunk, unfinished
 
 
-def _rows(lines: list[str], separator: str) -> Iterator[tuple[list[str] | None, int, int]]:
+def _rows(lines: list[str], separator: str, is_spaced: bool) -> Iterator[tuple[list[str] | None, int, int]]:
     """Each row's cells, with the range of its lines. A blank row has no cells, and a broken one has None."""
     # The added line stands alone, unless an open quote swallows it.
     lines, start = [*lines, "\n"], 0
+
+    def row_at(start: int, strict: bool) -> tuple[list[str] | None, int]:
+        rest = map(lines.__getitem__, range(start, len(lines)))
+        reader = csv.reader(rest, delimiter=separator, skipinitialspace=is_spaced and separator != " ", strict=strict)
+        try:
+            return next(reader), start + reader.line_num
+        except csv.Error:
+            return None, start + 1
+
     while start < len(lines) - 1:
-        row, end = _row_at(lines, start, separator, strict=False)
+        row, end = row_at(start, strict=False)
         # Two stray quotes would otherwise make one cell of all the rows between them.
-        if start + 1 < end < len(lines) and _row_at(lines, start, separator, strict=True)[0] is None:
+        if start + 1 < end < len(lines) and row_at(start, strict=True)[0] is None:
             row, end = None, start + 1
         yield row if row is None or "".join(row).strip() else [], start, end
         start = end
-
-
-def _row_at(lines: list[str], start: int, separator: str, strict: bool) -> tuple[list[str] | None, int]:
-    rest = map(lines.__getitem__, range(start, len(lines)))
-    reader = csv.reader(rest, delimiter=separator, skipinitialspace=separator != " ", strict=strict)
-    try:
-        return next(reader), start + reader.line_num
-    except csv.Error:
-        return None, start + 1
 
 
 def _without_filler(chunk: Chunk, header: Header) -> Chunk:

@@ -81,18 +81,10 @@ def _choose_columns(roles: Roles, outcomes: Outcomes) -> None:
     for field in chosen:
         if field.spellings.intersection(names.SLOT):
             roles.draft.remarks.append(f"CHECK {field.path}: a feature only if the slot is fixed before its item is.")
-    _pin_numbers(roles, chosen)
     tensors = [field for field in left_out if field.kind in ("list", "bytes", "text")]
     for field in tensors:
         if field.spellings.intersection((*names.STATE, "image", "pixels", "text")):
             roles.draft.guess("columns.observations", [field.path], "no features, so it is carried as it is")
-
-
-def _pin_numbers(roles: Roles, chosen: list[Field]) -> None:
-    """One stray word would turn a column of numbers into categories. Declared, it is reported with its line."""
-    leaves = (each for field in chosen for each in field.walk() if each.is_number)
-    if strays := [field.path for field in leaves if field.has_strays]:
-        roles.draft.guess("columns.types", dict.fromkeys(strays, "float64"), "numbers, but for a few cells to mend")
 
 
 def _with_globs(chosen: list[Field], fields: list[Field]) -> list[str]:

@@ -30,7 +30,6 @@ class Field:
     numbers: Floats  # NaN where there is none
     members: list["Field"] = field(default_factory=list)
     from_folder: bool = False
-    has_strays: bool = False  # a few words among numbers
 
     @property
     def is_number(self) -> bool:
@@ -119,8 +118,8 @@ def _field(path: str, columns: list[Any], untyped: bool, spec: Spec) -> Field:
     is_code = spelled and scalars.matches(array, r"^0\d+$").any()
     values = parsed.values[np.isfinite(parsed.values)]
     # A few stray words in a column of numbers are the build's to report.
-    if len(values) > 50 * parsed.garbage.sum() and not is_code and (untyped or spelled * 2 < len(values)):
+    if len(values) > parsed.garbage.sum() and not is_code and (untyped or spelled * 2 < len(values)):
         is_flag = all(text_of(cell) in (None, "true", "false", "True", "False", "TRUE", "FALSE") for cell in cells)
         kind = "flag" if is_flag else "float" if (values % 1).any() else "integer"
-        return Field(path, kind, cells, parsed.values, has_strays=bool(parsed.garbage.any()))
+        return Field(path, kind, cells, parsed.values)
     return Field(path, "time" if holds_times(array, path) else "text", cells, parsed.values)

@@ -34,9 +34,9 @@ def by_name(field: Field) -> str | None:
     words = set(field.words)
     if field.from_folder:
         return "a folder's name"
-    if (words & names.INDEX_WORDS and len(words - names.INDEX_WORDS - {"level", "number", "0"}) == 0) or not words:
+    if words & names.INDEX_WORDS and all(word.isdigit() for word in words - names.INDEX_WORDS - {"level", "number"}):
         return "an index"
-    if field.words[-1] in names.ID_WORDS:
+    if names.ID_WORDS.intersection(field.words[-1:]):
         return "named like an id"
     if field.is_number and field.spellings.intersection(names.TIME) and np.nanmedian(field.numbers) > 1e7:
         return "a time"

@@ -12,6 +12,7 @@ import pytest
 
 import rlprep
 from rlprep.infos import decode_info
+from rlprep.pipelines.sources import memory
 from tests.input.logs import FLAT, as_csv, as_lines, refused, step
 
 EVENTS = [
@@ -85,7 +86,7 @@ def test_kept_values_from_text_get_their_types(build, saved):
 
 
 def test_metrics_and_info(build, saved):
-    built = build(saved([step(metrics={"ctr": 0.5}, info={"why": ["a", 1.5][:1], "n": 2})]))
+    built = build(saved([step(metrics={"ctr": 0.5}, info={"why": ["a"], "n": 2})]))
     assert built["metrics"] == [[{"key": "ctr", "value": 0.5}]]
     assert decode_info(built["info"][0]) == {"why": ["a"], "n": 2}
 
@@ -95,6 +96,7 @@ KEPT = {
     "vector": pa.array([[1, 2], None, [3, None]], pa.list_(pa.float32(), 2)),
     "image": pa.array([None, [[1, 2]], [[3, 4]]], IMAGE),
     "boxed": pa.array([{"v": None}, None, {"v": [[1, 2]]}], pa.struct([("v", IMAGE)])),
+    "whole": pa.array([[[1, None]], [[3, 4]], [[5, 6]]], IMAGE),
     "bytes": pa.array([b"\xff", b"", None]),
     "text": pa.array([" a ", "", None]),
     "half": pa.array([np.float16(0.5), None, np.float16(1)], pa.float16()),
@@ -106,7 +108,25 @@ KEPT = {
 }
 
 
-def test_carried_columns_read_back_with_their_types_and_nulls(build, tmp_path):
+# pyarrow before 26 cannot read a null fixed-size list from Parquet.
+PLAIN = pa.list_(pa.list_(pa.uint8()))
+UNSIZED = {"vector": pa.list_(pa.float32()), "image": PLAIN, "boxed": pa.struct([("v", PLAIN)])}
+
+
+def test_a_tensor_that_is_null_only_on_closing_rows_keeps_its_size(build):
+    rows = [step(k=np.ones((1, 2), np.uint8)), step(number=1, action=None, k=None)]
+    assert build(rows, columns={"keep": "k"}).type_of("k") == IMAGE
+    assert build(rows, columns={"observations": "k"}).type_of("k") == PLAIN
+
+
+def test_a_null_tensor_that_the_sample_missed_is_refused(build, monkeypatch):
+    monkeypatch.setattr(memory, "CHUNK_BYTES", 1)
+    table = pa.Table.from_pylist([step(number=at) for at in range(3)]).append_column("k", KEPT["vector"])
+    with refused("row 2.*k: list"):
+        build(table, columns={"keep": "k"})
+
+
+def test_carried_columns_read_back_with_their_types_and_nulls(build):
     table = pa.Table.from_pylist([step(number=at) for at in range(3)])
     table = pa.table(dict(zip(table.column_names, table.columns, strict=True)) | KEPT)
     output = {"tables": ["transitions", "episodes"]}
@@ -115,7 +135,8 @@ def test_carried_columns_read_back_with_their_types_and_nulls(build, tmp_path):
         loaded = rlprep.load(built.folder).to_arrow().sort_by("sequence_number")
         mirrored = pq.read_table(built.folder / "transitions").sort_by("sequence_number")
         for name, logged in KEPT.items():
-            assert loaded[name].combine_chunks() == mirrored[name].combine_chunks() == logged
+            stored = logged.cast(UNSIZED.get(name, logged.type))
+            assert loaded[name].combine_chunks() == mirrored[name].combine_chunks() == stored
             assert built.read("episodes")[0][name] == logged.to_pylist()
 
 

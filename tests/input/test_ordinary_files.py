@@ -24,6 +24,7 @@ SAME = {
     "excel hint.csv": "sep=;\n" + as_csv(COMMAS, delimiter=";"),
     "thousands.csv": CSV.replace("1234.5", '"1,234.5"'),
     "german thousands.csv": as_csv(COMMAS, delimiter=";").replace("1234,5", "1.234,5"),
+    "typography.csv": CSV.replace("1234.5", "1\u202f234.5").replace("-2.25", "\N{MINUS SIGN}2.25"),
     "quoted.csv": as_csv(ROWS, quoting=csv.QUOTE_ALL),
     "title.csv": "Export of 1 March, final\n\n" + CSV,
     "padded title.csv": "Export,,,,,,\n,,,,,,\n" + CSV,
@@ -43,6 +44,7 @@ SAME = {
     "quoted numbers.jsonl": as_lines({key: str(cell) for key, cell in row.items()} for row in ROWS),
     "json in a string.jsonl": as_lines(row | {"state_features": json.dumps(row["state_features"])} for row in ROWS),
     "nan.jsonl": LINES.replace('{"x": 1.25}', '{"x": 1.25, "y": NaN}'),
+    "nan as Spark writes it.jsonl": LINES.replace('{"x": 1.25}', '{"x": 1.25, "y": "NaN"}'),
     "array.json": json.dumps(ROWS),
     "indented array.json": json.dumps(ROWS, indent=2),
     "indented objects.json": "\n".join(json.dumps(row, indent=2) for row in ROWS),
@@ -73,6 +75,21 @@ def test_stray_quotes_swallow_no_rows(build, write):
         write("log.csv", 'note,x,action,reward\n"a,1,0,1\nb,2,0,2\n"c" d,3,0,3\n5" nail,4,0,4\n'), columns=FLAT
     )
     assert (sorted(built["reward"]), built.faults) == ([2, 3, 4], [("unreadable", 2)])
+
+
+def test_a_stray_word_among_numbers_is_refused_unless_declared(build, write):
+    rows = [{"x": value, "action": 0, "reward": 0} for value in (0.5, 2, "#DIV/0!")]
+    for path, line in ((write("log.csv", as_csv(rows)), 4), (write("log.jsonl", as_lines(rows)), 3)):
+        with refused(f'line {line}: the feature "x" is .#DIV/0!'):
+            build(path, columns=FLAT)
+        assert build(path, columns=FLAT | {"types": {"x": "string"}}).features == ["x=#DIV/0!", "x=0.5", "x=2"]
+
+
+@pytest.mark.parametrize("blank", ["", "\n"])
+def test_a_leading_space_is_text_unless_the_header_has_them_too(build, write, blank):
+    for separator, note in ((",", " hi"), (", ", "hi")):
+        text = separator.join(["x", "action", "reward", "note"]) + f"\n{blank}1,0,1, hi\n"
+        assert build(write("log.csv", text), columns=FLAT | {"keep": "note"})["note"] == [note]
 
 
 def test_ragged_rows_are_quarantined(build, write):

@@ -1,14 +1,19 @@
 """Where features are logged, and in what shape."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import chain
 
 from rlprep.errors import InputError
-from rlprep.pipelines.decode.columns import Column, as_map, holds_nested, is_glob, nested
+from rlprep.pipelines.decode import scalars
+from rlprep.pipelines.decode.columns import Column, as_map, holds_nested, is_glob, is_text, nested
 from rlprep.pipelines.decode.features import VECTORS
 from rlprep.pipelines.decode.infer.evidence import Evidence, listed, missing_column
 from rlprep.pipelines.decode.layout import FeatureColumns, FeatureKinds
 from rlprep.pipelines.kernels.segments import is_list, unlist
+from rlprep.schemas.limits import MAX_NESTING
+from rlprep.transform.values import NULL_WORDS
 
 
 def feature_columns(log: Evidence, roles: dict[str, str], action_kind: str) -> dict[str, FeatureColumns]:
@@ -32,19 +37,57 @@ def feature_kinds(log: Evidence, features: dict[str, FeatureColumns]) -> dict[st
     spec, kinds = log.spec, {}
     for space, role, prefix in (("state", "state_features", ""), ("action", "action", "action.")):
         known = log.previous.kinds[space] if log.previous else FeatureKinds()
-        is_text = dict.fromkeys(known.numeric, False) | dict.fromkeys(known.text, True)
-        is_text |= {name: kind == "string" for name, kind in spec.columns.types.items()}
-        if spec.features.normalize:
-            is_text |= {name.removeprefix(prefix): kind == "ENUM" for name, kind in spec.features.types.items()}
         layout = features.get(role)
         patterns = layout.columns if layout and layout.shape == "columns" else []
         names = {name for pattern in patterns for name in log.matching(pattern) or [pattern]}
+        groups = set(filter(log.holds_nested, names))
+        sources = {name: name for name in names} if patterns or not layout else {layout.columns[0]: ""}
+        as_text = dict.fromkeys(_numbers_with_words(log, sources), False)
+        as_text |= dict.fromkeys(known.numeric, False) | dict.fromkeys(known.text, True)
+        as_text |= {name: kind == "string" for name, kind in spec.columns.types.items()}
+        if spec.features.normalize:
+            as_text |= {name.removeprefix(prefix): kind == "ENUM" for name, kind in spec.features.types.items()}
         kinds[space] = FeatureKinds(
-            sorted(name for name, text in is_text.items() if text),
-            sorted(name for name, text in is_text.items() if not text),
-            sorted({*filter(log.holds_nested, names), *known.groups}),
+            sorted(name for name, text in as_text.items() if text),
+            sorted(name for name, text in as_text.items() if not text),
+            sorted({*groups, *known.groups}),
         )
     return kinds
+
+
+def _numbers_with_words(log: Evidence, sources: dict[str, str]) -> list[str]:
+    """The features that are mostly numbers. A stray word among them is an error, not a reason for categories."""
+    votes: Counter[str] = Counter()
+    for part in log.sample.parts:
+        with part.located():
+            for source, name in sources.items():
+                column = part.columns.or_nulls(source)
+                if isinstance(column, list) or is_text(column.type):
+                    votes.update(_votes(log, name, column, part.columns.untyped))
+    return [name for name, count in votes.items() if count > 0]
+
+
+def _votes(log: Evidence, name: str, column: Column, untyped: bool, depth: int = 0) -> dict[str, int]:
+    """How many more numbers than words each feature has, of those that have any text."""
+    if holds_nested(column):
+        maps = [cell for cell in nested(column) if isinstance(cell, dict)]
+        if depth > MAX_NESTING or {str, dict}.isdisjoint(map(type, chain.from_iterable(map(dict.values, maps)))):
+            return {}
+        votes: dict[str, int] = {}
+        for key in {key for cell in maps for key, value in cell.items() if isinstance(value, str | dict)}:
+            cells = [cell.get(key) for cell in maps]
+            votes |= _votes(log, f"{name}.{key}" if name else str(key), cells, False, depth + 1)
+        return votes
+    if isinstance(column, list):
+        kinds = Counter(map(type, column))
+        words = sum(type(cell) is str and cell.strip().lower() not in (*NULL_WORDS, "nan") for cell in column)
+        return {name: kinds[int] + kinds[float] - words} if kinds[str] else {}
+    if not untyped or name in log.spec.columns.types:
+        return {}
+    if scalars.matches(column, r"^0\d+$").any():  # codes, such as 007
+        return {name: -len(column)}
+    parsed = scalars.numbers(column, name, log.spec.input.decimal)
+    return {name: int((~parsed.null).sum() - 2 * parsed.garbage.sum())}
 
 
 def _own_columns(log: Evidence, role: str) -> FeatureColumns:

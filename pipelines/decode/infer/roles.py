@@ -27,8 +27,8 @@ def key_columns(log: Evidence) -> tuple[list[str], str | None]:
 
 def number_is_time(log: Evidence, name: str) -> bool:
     returns = log.spec.returns
-    is_time = any(log.sample.each(name, lambda column, _: holds_times(column, name)))
-    is_time = log.previous.number_is_time if log.previous else is_time
+    found = log.sample.each(name, lambda column, _: holds_times(column, name))
+    is_time = log.previous.number_is_time if log.previous else any(found) if found else isinstance(returns.tick, str)
 
     def usable(column: Column, _: Rows) -> float:
         parsed = instants(column, name, log.spec.input) if is_time else scalars.integers(column, name)
@@ -84,7 +84,7 @@ def optional_roles(log: Evidence, action_kind: str, is_bandit: bool) -> tuple[di
 
 def _is_mostly_filled(log: Evidence, name: str) -> bool:
     """Rows with no number at all are quarantined, and say nothing of the column's type."""
-    return max(log.sample.each(name, lambda column, _: scalars.scalars(column, name).null_count / len(column))) < 0.5
+    return min(log.sample.each(name, lambda column, _: scalars.scalars(column, name).null_count / len(column))) < 0.5
 
 
 def _require_numbers(log: Evidence, name: str, role: str) -> None:
