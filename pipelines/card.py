@@ -17,13 +17,13 @@ def dataset_card(manifest: Manifest) -> str:
             # Hugging Face keys its cache by the config, so this makes it see a rebuild.
             "description": f"rlprep build {manifest.build_id}",
             "data_files": [
-                {"split": split, "path": f"{table}/split={split}/**"}
-                for split in manifest.splits
-                if manifest.shards_of(table, split)
+                {"split": split, "path": f"{table}/split={split}/**/part-*.parquet"}
+                # Hugging Face fails on a split with no file. With no split at all, it would load any file it finds.
+                for split in [split for split in manifest.splits if manifest.shards_of(table, split)] or ["train"]
             ],
         }
         for table in TABLES
-        if manifest.shards_of(table)
+        if table in manifest.schemas
     ]
     header = {
         "tags": ["reinforcement-learning", "rlprep"],
@@ -41,6 +41,7 @@ def dataset_card(manifest: Manifest) -> str:
     lines += [_plain(about["description"]), ""] if about["description"] else []
     facts = {
         "Version": manifest.version,
+        "Days": " to ".join(dict.fromkeys(run.day for run in (manifest.runs[0], manifest.runs[-1]) if run.day)),
         "Homepage": about["homepage"],
         "Licence": about["license"],
         "Supervised keys": listing(about["supervised_keys"] or ()),
@@ -48,8 +49,8 @@ def dataset_card(manifest: Manifest) -> str:
         "Features": listing(manifest.features),
         f"Actions ({manifest.action_kind})": listing(manifest.actions),
     }
-    lines += [f"- {name}: {_plain(' '.join(str(value).split()))}" for name, value in facts.items() if value]
-    lines += [f"- {_plain(' '.join(notice.split()))}" for notice in manifest.latest.notices]
+    lines += [f"- {name}: {_line(value)}" for name, value in facts.items() if value]
+    lines += [f"- {_line(notice)}" for notice in manifest.latest.notices]
     lines += ["", "```python", "import rlprep", "", 'data = rlprep.load("PATH_OF_THIS_FOLDER", split="train")', "```"]
     lines += ["", "## Ledger of the latest build", "", "| Rows | Count |", "|---|---|"]
     lines += [f"| {key} | {manifest.latest.ledger[key]:,} |" for key in (*LEDGER_IN, *LEDGER_OUT)]
@@ -58,10 +59,14 @@ def dataset_card(manifest: Manifest) -> str:
             f"{split} {sum(shard.rows for shard in manifest.shards_of(table, split)):,}" for split in manifest.splits
         )
         lines += ["", f"## {table}", "", f"Rows: {listing(rows)}.", "", "| Column | Type |", "|---|---|"]
-        lines += [f"| {_plain(field.name)} | {_plain(str(field.type))} |" for field in decode_schema(schema)]
+        lines += [f"| {_line(field.name)} | {_line(field.type)} |" for field in decode_schema(schema)]
     if about["citation"]:
         lines += ["", "## Citation", "", *(f"    {line}" for line in about["citation"].splitlines())]
     return "\n".join(lines) + "\n"
+
+
+def _line(value: object) -> str:
+    return _plain(" ".join(str(value).split()))
 
 
 def _plain(text: str) -> str:

@@ -1,25 +1,22 @@
 """Publishing: a build writes to a folder of its own, and creating the next manifest makes that the dataset."""
 
+import logging
 import re
 import uuid
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from pathlib import Path
 
-from rlprep.errors import InputError, RunError, listing
+from rlprep.errors import InputError, RlprepError, RunError, listing
+from rlprep.pipelines.clearing import ATTEMPT, FAILED, STAGING, attempt_lock, clear_killed, clear_old
 from rlprep.pipelines.mirror import refresh_mirror
 from rlprep.schemas.manifest import VERSIONS, Manifest, list_versions, manifest_path, read_manifest
 from rlprep.storage import Folder
 
-STAGING = "_staging"
-FAILED = "_failed"
-_BUILD_FOLDER = r"(\d{8})-[0-9a-f]+"
+_log = logging.getLogger("rlprep")
 
 
 class Publication:
-    """One attempt at the next version.
-
-    Its folders are named for that version. Once the version exists, every other attempt at it has lost, so their
-    folders can be cleared without asking whether their builds still run.
-    """
+    """One attempt at the next version: `begin`, write below `directory`, `commit`, and in any case `abandon`."""
 
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
@@ -28,35 +25,107 @@ class Publication:
             _refuse_foreign(folder)
         self.version = self.previous.version + 1 if self.previous else 1
         self.build_id = uuid.uuid4().hex[:12]
-        self.directory = f"{VERSIONS}/{self.version:08d}-{self.build_id}"
-        self.scratch = f"{STAGING}/{self.version:08d}-{self.build_id}"
+        self._attempt = f"{self.version:08d}-{self.build_id}"
+        self.directory = f"{VERSIONS}/{self._attempt}"
+        self.scratch = f"{STAGING}/{self._attempt}"
+        self._may_be_published = False
+        self._lock = ExitStack()
+        root = Path(folder.location)
+        self._new_folders = [each for each in (root, *root.parents) if folder.is_local and not each.exists()]
+
+    def begin(self) -> None:
+        if self.folder.is_local:
+            clear_killed(self.folder)
+            self._lock.enter_context(attempt_lock(self.folder, self._attempt))
+        else:
+            self.folder.write(f"{self.scratch}/started", b"")  # a refusal comes now, not after hours of work
 
     def commit(self, manifest: Manifest, keep_versions: int) -> None:
-        # A number that has been pruned is free again, so being free is not enough.
-        self.check_race()
+        """Raises only if nothing was published, or with a message that says otherwise."""
+        self._check_arrived(manifest)
+        if self._is_overtaken():  # a number that has been cleared is free again, so being free is not enough
+            raise self._lost()
+        self._create(manifest)
         try:
-            self.folder.create(manifest_path(self.version), manifest.to_json())
-        except FileExistsError:
-            raise self._lost() from None
-        refresh_mirror(self.folder)
-        _prune(self.folder, keep_versions)
+            self._check_number_was_new(manifest)
+            self.folder.sync([manifest_path(self.version)])
+            refresh_mirror(self.folder)
+        except BaseException as error:
+            if not self._may_be_published:
+                raise
+            self._warn("the copies for other tools may be stale", error)
+            if not isinstance(error, OSError | RlprepError):
+                raise
+        try:
+            clear_old(self.folder, keep_versions)
+        except OSError as error:
+            self._warn("old files were not cleared", error)
 
     def check_race(self) -> None:
-        if max(list_versions(self.folder), default=0) >= self.version and not self._is_committed():
-            raise self._lost()
+        """To be called after a failure, whose true cause may be that a winner cleared this attempt's files."""
+        with suppress(OSError):
+            if not self._may_be_published and self._is_overtaken():
+                raise self._lost()
 
     def abandon(self) -> None:
-        """Remove what this attempt wrote, unless it was published."""
-        with suppress(OSError):
+        """Remove what this attempt wrote, unless it was published. What cannot go now goes with a later build."""
+        with suppress(OSError), self._lock:
             self.folder.delete(self.scratch)
-            if not self._is_committed():
+            if not self._may_be_published:
                 self.folder.delete(self.directory)
+        with suppress(OSError):
+            if self.folder.is_local:
+                self.folder.delete(f"{self.scratch}.lock")
+            if not (self.previous or self._may_be_published) and self.folder.delete_if_empty(STAGING):
+                self.folder.delete_if_empty(VERSIONS)
+                for each in self._new_folders:
+                    each.rmdir()
 
-    def _is_committed(self) -> bool:
-        newer = [version for version in list_versions(self.folder) if version >= self.version]
-        return any(
-            run.build_id == self.build_id for version in newer for run in read_manifest(self.folder, version).runs
-        )
+    def _check_arrived(self, manifest: Manifest) -> None:
+        found = self.folder.files(self.directory)
+        sizes = {shard.path: shard.bytes for shard in manifest.shards}
+        own = [path for path in sorted(manifest.paths()) if path.startswith(self.directory)]
+        if absent := [path for path in own if path not in found or found[path] != sizes.get(path, found[path])]:
+            raise RunError(
+                f"{self.folder.locate(absent[0])} was written, but is missing or incomplete, so nothing was published."
+                "\nGive an output that every machine of the build shares, and that nothing else clears."
+            )
+        self.folder.sync(own)
+
+    def _create(self, manifest: Manifest) -> None:
+        name, text = manifest_path(self.version), manifest.to_json()
+        self._may_be_published = True
+        try:
+            self.folder.create(name, text)
+        except FileExistsError:
+            self._may_be_published = False
+            raise self._lost() from None
+        except OSError as error:
+            # A store may still act on a request that it has not answered, so there the files must stay.
+            if self.folder.is_local and not self._holds(name, text):
+                self._may_be_published = False
+                raise
+            raise RunError(
+                f"the storage failed while version {self.version} was being published: {error}\n"
+                f"The dataset is whole, with or without that version. See which with: rlprep inspect {self.folder}"
+            ) from None
+
+    def _holds(self, name: str, text: bytes) -> bool:
+        """True also if the disk cannot tell."""
+        try:
+            return self.folder.read(name) == text
+        except OSError as error:
+            return not isinstance(error, FileNotFoundError)
+
+    def _check_number_was_new(self, manifest: Manifest) -> None:
+        """A build that stalls just before its commit may wake to find its number used, cleared and free again."""
+        if not self.folder.info(manifest.transform).is_file and list_versions(self.folder)[-1] > self.version:
+            self._may_be_published = False
+            self.folder.delete(manifest_path(self.version))
+            raise self._lost()
+
+    def _is_overtaken(self) -> bool:
+        return max(list_versions(self.folder), default=0) >= self.version
 
     def _lost(self) -> RunError:
         return RunError(
@@ -64,31 +133,22 @@ class Publication:
             "Run it again if it is still needed."
         )
 
+    def _warn(self, what: str, error: BaseException) -> None:
+        _log.warning(
+            "warning: version %d is published, but %s (%s).\n         The next build sees to that.",
+            self.version,
+            what,
+            str(error).partition("\n")[0] or type(error).__name__,
+        )
+
 
 def _refuse_foreign(folder: Folder) -> None:
     if folder.info().is_file:
         raise InputError(f"the output {folder} is a file.\nGive a new or empty folder.")
-    foreign = [
-        name for name in folder.entries() if name not in (VERSIONS, STAGING, FAILED) and not name.startswith(".")
-    ]
-    foreign += [name for name in folder.entries(VERSIONS) if not re.fullmatch(rf"{_BUILD_FOLDER}|\..*", name)]
+    harmless = (VERSIONS, STAGING, FAILED, "lost+found")
+    foreign = [name for name in folder.entries() if name not in harmless and not name.startswith(".")]
+    foreign += [name for name in folder.entries(VERSIONS) if not re.fullmatch(rf"{ATTEMPT}|\..*", name)]
     if foreign and not list_versions(folder):
         raise InputError(
             f"{folder} holds files that are not an rlprep dataset: {listing(foreign, 5)}.\nGive a new or empty folder."
         )
-
-
-def _prune(folder: Folder, keep_versions: int) -> None:
-    """Clear old versions and dead attempts. What a racing build clears first is no loss."""
-    versions = list_versions(folder)
-    with suppress(FileNotFoundError, InputError):
-        kept = [read_manifest(folder, version) for version in versions[-keep_versions:]]
-        needed = {"/".join(path.split("/")[:2]) for manifest in kept for path in manifest.paths()}
-        for version in versions[:-keep_versions]:
-            folder.delete(manifest_path(version))
-        for parent in (VERSIONS, STAGING):
-            for name in folder.entries(parent):
-                attempt = re.fullmatch(_BUILD_FOLDER, name)
-                if attempt and int(attempt[1]) <= versions[-1] and f"{parent}/{name}" not in needed:
-                    folder.delete(f"{parent}/{name}")
-        folder.delete(FAILED)

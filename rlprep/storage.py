@@ -1,37 +1,69 @@
 """A folder on a disk or an object store."""
 
 import os
-import uuid
-from functools import cached_property
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import pyarrow as pa
 from pyarrow import fs
 
 from rlprep.errors import InputError
+from rlprep.writers import Bucket, Disk, Hadoop, Writer
+
+_HOSTS = {"s3": r"[\w.-]+", "gs": r"[\w.-]+", "hdfs": r"([\w.-]+(:\d+)?)?"}
 
 
 def absolute(location: str | os.PathLike[str], base: str | os.PathLike[str] = ".") -> str:
     """A URI as it is, or a local path made absolute."""
     text = os.fspath(location).removeprefix("file://")
-    return text if "://" in text else os.path.normpath(Path(base, Path(text).expanduser()).absolute())
+    if "://" in text:
+        _parts(text)
+        return text
+    return os.path.normpath(Path(base, Path(text).expanduser()).absolute())
 
 
 def resolve(location: str) -> tuple[fs.FileSystem, str]:
     """The file system that holds an absolute location, and the path within it."""
     if "://" not in location:
         return fs.LocalFileSystem(), location
-    try:
-        filesystem, path = fs.FileSystem.from_uri(location)
-    except pa.ArrowInvalid:
-        scheme = location.partition("://")[0]
-        raise InputError(f"cannot open a {scheme}:// location.\nUse a local path, s3://, gs:// or hdfs://.") from None
-    return filesystem, path
+    scheme, host, rest = _parts(location)
+    return _filesystem(scheme, host, os.getpid()), f"/{rest}" if scheme == "hdfs" else f"{host}/{rest}".rstrip("/")
 
 
 def open_file(location: str) -> pa.NativeFile:
     filesystem, path = resolve(location)
     return filesystem.open_input_file(path)
+
+
+def _parts(uri: str) -> tuple[str, str, str]:
+    """The scheme, the bucket or host, and the rest as it is written. No error repeats the URI: it may hold a secret."""
+    scheme, _, rest = uri.partition("://")
+    host, _, path = rest.partition("/")
+    if scheme not in _HOSTS:
+        named = f"{scheme}://" if re.fullmatch(r"[\w+]{1,12}", scheme) else "such"
+        raise InputError(f"cannot open {named} locations.\nUse a local path, s3://, gs:// or hdfs://.")
+    if not re.fullmatch(_HOSTS[scheme], host) or re.search(r"\?[\w-]+=", path):
+        raise InputError(
+            f"a location must be a plain {scheme}://{'HOST' if scheme == 'hdfs' else 'BUCKET'}/PATH, with no "
+            "credentials or options, since it is stored with the dataset.\n"
+            "Set those in the environment, as docs/storage.md shows."
+        )
+    return scheme, host, path
+
+
+@cache
+def _filesystem(scheme: str, host: str, process: int) -> fs.FileSystem:
+    """One for each process: a forked one, such as a DataLoader's worker, must not share its parent's connections."""
+    return fs.FileSystem.from_uri(f"{scheme}://{host}/")[0]
+
+
+@cache
+def _remote_writer(scheme: str, host: str, process: int) -> Writer:
+    filesystem = _filesystem(scheme, host, process)
+    return Hadoop(filesystem) if scheme == "hdfs" else Bucket(scheme, host, filesystem)
 
 
 class Folder:
@@ -43,16 +75,9 @@ class Folder:
     def __str__(self) -> str:
         return self.location
 
-    def __reduce__(self) -> tuple[type, tuple[str]]:
-        return Folder, (self.location,)
-
-    @cached_property
-    def _root(self) -> tuple[fs.FileSystem, str]:
-        return resolve(self.location)
-
     @property
     def filesystem(self) -> fs.FileSystem:
-        return self._root[0]
+        return resolve(self.location)[0]
 
     @property
     def is_local(self) -> bool:
@@ -60,7 +85,7 @@ class Folder:
 
     def path(self, name: str = "") -> str:
         """Where `filesystem` finds this file."""
-        return f"{self._root[1]}/{name}".rstrip("/")
+        return f"{resolve(self.location)[1]}/{name}".rstrip("/")
 
     def locate(self, name: str) -> str:
         """Where any process finds this file."""
@@ -89,37 +114,49 @@ class Folder:
 
     def write(self, name: str, data: bytes | pa.Buffer) -> None:
         """Replace a file in one step, so that neither a reader nor a retried task meets half of it."""
-        if self.is_local:
-            self._draft(name, data).replace(self.path(name))
-        else:
-            with self.filesystem.open_output_stream(self.path(name), compression=None) as file:
-                file.write(data)
+        self._writer.write(self.path(name), data)
 
     def create(self, name: str, data: bytes) -> None:
-        """Write a whole file, or raise FileExistsError if another writer was first."""
-        draft = self._draft(name, data)
+        """Write a whole file, or raise FileExistsError if another writer was first with other bytes."""
         try:
-            Path(self.path(name)).hardlink_to(draft)
-        finally:
-            draft.unlink()
+            self._writer.create(self.path(name), data)
+        except OSError:
+            # A request whose answer was lost is sent again, and then meets the file that it made itself.
+            if not self.info(name).is_file or self.read(name) != data:
+                raise
 
-    def link(self, source: str, name: str) -> None:
-        """Give a file a second name."""
-        target = Path(self.path(name))
-        target.parent.mkdir(parents=True, exist_ok=True)
-        target.hardlink_to(self.path(source))
+    def copy(self, source: str, name: str, size: int) -> None:
+        """In one step, and where the storage can, without moving the bytes."""
+        self._writer.copy(self.path(source), self.path(name), size)
 
     def delete(self, name: str) -> None:
         """Remove a file or a folder, if it is there."""
         kind = self.info(name).type
         if kind == fs.FileType.Directory:
-            self.filesystem.delete_dir(self.path(name))
+            self._writer.delete_folder(self.path(name))
         elif kind == fs.FileType.File:
-            self.filesystem.delete_file(self.path(name))
+            self.delete_files([name])
 
-    def _draft(self, name: str, data: bytes | pa.Buffer) -> Path:
-        target = Path(self.path(name))
-        target.parent.mkdir(parents=True, exist_ok=True)
-        draft = target.with_name(f".draft-{uuid.uuid4().hex}")
-        draft.write_bytes(data)
-        return draft
+    def delete_files(self, names: Iterable[str]) -> None:
+        self._writer.delete_files([self.path(name) for name in names])
+
+    def delete_if_empty(self, name: str = "") -> bool:
+        """Whether the folder is gone. Only on a disk: an object store has no folders."""
+        if self.is_local:
+            with suppress(OSError):
+                Path(self.path(name)).rmdir()
+        return self.is_local and not Path(self.path(name)).exists()
+
+    def sync(self, names: Iterable[str]) -> None:
+        """Make these files' names survive a power cut. `write` and `create` see to their bytes."""
+        for parent in sorted({str(parent) for name in names if self.is_local for parent in Path(name).parents}):
+            with suppress(OSError):  # not every file system can
+                descriptor = os.open(self.path(parent), os.O_RDONLY)
+                try:
+                    os.fsync(descriptor)
+                finally:
+                    os.close(descriptor)
+
+    @property
+    def _writer(self) -> Writer:
+        return Disk() if self.is_local else _remote_writer(*_parts(self.location)[:2], os.getpid())
