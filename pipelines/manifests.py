@@ -41,7 +41,7 @@ def run_of(publication: Publication, plan: Plan, stats: Stats, notices: list[str
 def next_manifest(publication: Publication, plan: Plan, outcome: Outcome, run: Run) -> Manifest:
     stats, fit, previous, day = outcome.stats, outcome.fitted.fit, publication.previous, run.day
     _check_written(plan, outcome)
-    schemas = {table: published_schema(plan, fit, table) for table in plan.spec.output.tables}
+    schemas = {str(table): published_schema(plan, fit, table) for table in plan.spec.output.tables}
     other_runs = [each for each in previous.runs if each.day != day] if previous and day else []
     other_shards = [shard for shard in previous.shards if shard.day != day] if previous and day else []
     if previous and plan.is_fitted:

@@ -31,6 +31,6 @@ def _agreement(sample: StepSample, usual: float) -> dict[tuple[str, str], tuple[
         is_equal = np.abs(values - rewards) <= 1e-5 * np.abs(rewards)
         misses = int((~is_equal).sum())
         if values.min() == values.max():  # a sparse flag says as much by its absence
-            misses += paid - np.count_nonzero(rewards)
+            misses += int(paid - np.count_nonzero(rewards))
         found[feature] = int((is_equal & (rewards != usual)).sum()), misses
     return found

@@ -38,7 +38,7 @@ def review(publication: Publication, plan: Plan, outcome: Outcome, run: Run, sui
 
     previous = publication.previous.runs if publication.previous else []
     days = [each for each in previous if each.day and run.day and each.day < run.day]
-    measures, baselines = _with_drift(publication, summarize(outcome.stats, outcome.fitted), days, run)
+    measures, baselines = _with_drift(publication, plan, summarize(outcome.stats, outcome.fitted), days, run)
     warnings = warnings_of(Evidence(plan.spec, measures, [*days, run], baselines if run.day else []))
     if not outcome.fitted.halted:
         findings = _findings(plan, outcome)
@@ -76,7 +76,7 @@ def _hard_gates(plan: Plan, outcome: Outcome) -> list[Verdict]:
         "max_unmatched": f"At most {checks.max_unmatched * 100:g}% of the reward log is unmatched.",
         "empty": "The day's input has rows." if plan.day else "There are steps to publish.",
     }
-    applies = {"max_unmatched": bool(plan.rewards), "empty": not (plan.day and checks.allow_empty)}
+    applies = {"max_unmatched": bool(plan.rewards), "empty": not (checks.allow_empty if plan.day else failed)}
     rows = locate_examples(outcome.stats, outcome.fitted.origins)[:10] if failed else []
     examples = {check: list(map(describe, rows)) for check in list(failed)[:1]}
     return [
@@ -112,7 +112,7 @@ def _findings(plan: Plan, outcome: Outcome) -> Findings:
 
 
 def _with_drift(
-    publication: Publication, measures: Measures, days: list[Run], run: Run
+    publication: Publication, plan: Plan, measures: Measures, days: list[Run], run: Run
 ) -> tuple[Measures, list[Measures]]:
     previous, baselines = publication.previous, []
     if previous is None:
@@ -127,4 +127,5 @@ def _with_drift(
         baseline = "the day before" if len(days) == 1 else f"each of the {len(days[-_BASELINE_DAYS:])} days before"
     else:
         baseline = f"version {previous.version}"
-    return replace(measures, baseline=baseline, drift=shifts(measures, baselines)[:_MOST_SHIFTS]), baselines
+    drift = shifts(measures, baselines, has_lengths=not plan.spec.episodes.continuing)
+    return replace(measures, baseline=baseline, drift=drift[:_MOST_SHIFTS]), baselines

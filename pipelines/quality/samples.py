@@ -1,7 +1,6 @@
 """Samples of the smallest hashes. They merge exactly in any order, so every engine draws the same ones."""
 
 from dataclasses import dataclass, field
-from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +13,7 @@ from rlprep.pipelines.kernels.segments import Floats, Hashes, Ints, owners
 Label = tuple[str, str, str | None]  # a space, a feature, and its category if it is a string
 
 _DRAWS = 4000
-_ENTRIES, _STEP_COST = 500_000, 70  # a sample holds 5,000 steps with 30 features, or 470 with 1,000
+_ENTRIES, _STEP_COST = 500_000, 50  # a sample holds 5,000 steps with up to 50 features, or 480 with 1,000
 
 
 def _smallest(hashes: Hashes, most: int) -> Ints:
@@ -32,8 +31,8 @@ class Spread:
     high: float = -np.inf
     total: float = 0.0
     squares: float = 0.0
-    hashes: Hashes = field(default_factory=partial(np.zeros, 0, np.uint64))
-    values: Floats = field(default_factory=partial(np.zeros, 0, np.float64))
+    hashes: Hashes = field(default_factory=lambda: np.zeros(0, np.uint64))
+    values: Floats = field(default_factory=lambda: np.zeros(0, np.float64))
 
     @classmethod
     def of(cls, values: Floats, hashes: Hashes) -> "Spread":
@@ -64,12 +63,12 @@ class Spread:
 class StepSample:
     """Whole steps, with their features as logged. The last three arrays have one item for each feature of each step."""
 
-    hashes: Hashes = field(default_factory=partial(np.zeros, 0, np.uint64))
-    rewards: Floats = field(default_factory=partial(np.zeros, 0, np.float64))
+    hashes: Hashes = field(default_factory=lambda: np.zeros(0, np.uint64))
+    rewards: Floats = field(default_factory=lambda: np.zeros(0, np.float64))
     labels: list[Label] = field(default_factory=list)
-    step: Ints = field(default_factory=partial(np.zeros, 0, np.int32))
-    label: Ints = field(default_factory=partial(np.zeros, 0, np.int32))
-    value: NDArray[np.float32] = field(default_factory=partial(np.zeros, 0, np.float32))
+    step: NDArray[np.int32] = field(default_factory=lambda: np.zeros(0, np.int32))
+    label: NDArray[np.int32] = field(default_factory=lambda: np.zeros(0, np.int32))
+    value: NDArray[np.float32] = field(default_factory=lambda: np.zeros(0, np.float32))
 
     @classmethod
     def of(
@@ -101,25 +100,28 @@ class StepSample:
             np.concatenate([self.value, other.value]),
         )._cut(most)
 
-    def numbers(self) -> dict[tuple[str, str], tuple[Ints, NDArray[np.float32]]]:
+    def numbers(self) -> dict[tuple[str, str], tuple[NDArray[np.int32], NDArray[np.float32]]]:
         """For each numeric feature, by space and name: the steps that have it, and its values there."""
         order = np.argsort(self.label, kind="stable")
         groups = np.split(order, np.cumsum(np.bincount(self.label, minlength=len(self.labels))))
         return {
             (space, name): (self.step[own], self.value[own])
             for (space, name, category), own in zip(self.labels, groups, strict=False)
-            if category is None
+            if category is None and len(own)
         }
 
     def _cut(self, most: int) -> "StepSample":
         """The step that crosses the budget stays, so that no later one can take its place in a merge."""
+        if len(self.hashes) <= most and len(self.step) + len(self.hashes) * _STEP_COST <= _ENTRIES:
+            return self
         order = _smallest(self.hashes, most)
         costs = np.bincount(self.step, minlength=len(self.hashes))[order] + _STEP_COST
         order = order[np.cumsum(costs) - costs < _ENTRIES]
         places = np.full(len(self.hashes), -1, np.int32)
         places[order] = np.arange(len(order))
         step = places.take(self.step)
-        step, label, value = (each[step >= 0] for each in (step, self.label, self.value))
+        is_kept = step >= 0
+        step, label, value = step[is_kept], self.label[is_kept], self.value[is_kept]
         is_used = np.bincount(label, minlength=len(self.labels)) > 0
         labels = [self.labels[place] for place in np.flatnonzero(is_used)]
         renumbered = np.cumsum(is_used, dtype=np.int32) - 1

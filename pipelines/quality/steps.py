@@ -71,7 +71,9 @@ def _count_options(steps: Rows, tokens: Tokens, tallies: StepTallies) -> Ints:
         counts, entries = unpack(column)
         is_step = np.zeros(len(column), bool)
         is_step[steps.index] = True
-        keys, is_allowed = entries["key"], is_step.repeat(counts) & (entries["value"] != 0)
+        keys, is_allowed = entries["key"], entries["value"] != 0
+        if not is_step.all():
+            is_allowed &= is_step.repeat(counts)
         if not is_allowed.all():
             keys, counts = keys[is_allowed], sums(is_allowed, counts)
         tallies.possible, options = _by_name(keys, tokens["action"]), counts[steps.index]
