@@ -1,0 +1,262 @@
+"""The Spark engine: blocks pass through two of Spark's shuffles, and only statistics reach the driver."""
+
+import math
+import pickle
+import re
+import uuid
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from itertools import chain
+from typing import Any
+
+import loky
+import pyarrow as pa
+
+from rlprep.errors import InputError, RlprepError, RunError, require
+from rlprep.pipelines.engines.base import Engine, Outcome, Progress, Work
+from rlprep.pipelines.sources.frame import FRAME, PartitionPiece
+from rlprep.pipelines.stages.blocks import Keyed
+from rlprep.pipelines.stages.job import Job, Origin
+from rlprep.pipelines.stages.read import Task
+from rlprep.pipelines.stages.stats import STATS, Stats
+from rlprep.pipelines.stages.write import Written
+
+pyspark = require("pyspark", "spark")
+
+from py4j.protocol import Py4JError  # noqa: E402
+
+from rlprep.pipelines.engines import spark_session  # noqa: E402
+
+Record = tuple[int, tuple[bool, bytes]]  # the partition to go to, whether it is a `_Report`, and the bytes
+News = dict[tuple[str, int], int | RlprepError]  # the rows or the error of each task, by stage and number
+
+_MOST_MERGERS = 32  # of reports; the driver receives one from each
+_POLL_SECONDS = 0.2
+
+
+class SparkEngine(Engine):
+    """Runs on the Spark that the caller or spark-submit has started, or else on a local one of its own."""
+
+    def __init__(self, workers: int | None = None) -> None:
+        self._asked = workers
+        self._is_given = spark_session.is_given()
+        self._started = ExitStack()
+
+    @cached_property
+    def context(self) -> Any:
+        opened = spark_session.given_context() if self._is_given else spark_session.local_context(self.workers)
+        return self._started.enter_context(opened)
+
+    @property
+    def workers(self) -> int:
+        return self._asked or (self.context.defaultParallelism if self._is_given else loky.cpu_count())
+
+    def run(self, work: Work, progress: Progress) -> Outcome:
+        try:
+            return _Run(self.context, work, progress).outcome()
+        except (Py4JError, pyspark.errors.PySparkException) as error:
+            raise _explained(error) from error
+
+    def close(self) -> None:
+        vars(self).pop("context", None)
+        self._started.close()
+
+
+@dataclass
+class _Report:
+    """What tasks tell the driver. It travels in the shuffle, so it counts once however often a task runs.
+
+    A task's error travels here too. If it were raised, Spark would retry the task and log a stack each time.
+    """
+
+    stats: Stats = field(default_factory=Stats)
+    shards: set[int] = field(default_factory=set)  # those that have rows
+    error: RlprepError | None = None
+
+    def add(self, other: "_Report") -> None:
+        self.stats.add(other.stats)
+        self.shards |= other.shards
+        self.error = self.error or other.error
+
+
+class _Latest(pyspark.AccumulatorParam):  # type: ignore[name-defined]
+    def zero(self, _: News) -> News:
+        return {}
+
+    def addInPlace(self, news: News, more: News) -> News:
+        news.update(more)
+        return news
+
+
+@dataclass(frozen=True)
+class _Stages:
+    """What runs on the executors."""
+
+    job: Any  # a broadcast
+    news: Any  # an accumulator, for progress and for stopping early
+
+    @property
+    def mergers(self) -> range:
+        """The partitions of the second shuffle that hold reports. They follow those of the shards."""
+        job = self.job.value
+        return range(job.shards, job.shards + min(math.ceil(math.sqrt(job.plan.buckets) / 4), _MOST_MERGERS))
+
+    def read(self, numbered: tuple[int, Task]) -> Iterator[Record]:
+        (number, task), job, report = numbered, self.job.value, _Report()
+        yield from _records(job.read(task), report)
+        self.news.add({("read", number): report.error or report.stats.ledger["read"]})
+        yield number % job.plan.buckets, (True, pickle.dumps(report))
+
+    def read_partition(self, first_task: int, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        partition = pyspark.TaskContext.get().partitionId()
+        piece = len(self.job.value.origins) + partition, PartitionPiece(FRAME, 0, partition, batches)
+        for key, (is_report, block) in self.read((first_task + partition, Task("steps", [piece]))):
+            yield pa.record_batch({"key": [key], "is_report": [is_report], "block": [block]})
+
+    def assemble(self, bucket: int, records: Iterable[Record]) -> Iterator[Record]:
+        report = _Report()
+        if blocks := _blocks(records, report):
+            for record in _records(self.job.value.assemble(bucket, blocks), report):
+                report.shards.add(record[0])
+                yield record
+        self.news.add({("assemble", bucket): report.error or report.stats.steps.total()})
+        yield self.mergers[bucket % len(self.mergers)], (True, pickle.dumps(report))
+
+    def write(self, fitted: Any, records: Iterator[Record]) -> Iterator[Written | RlprepError]:
+        first = next(records)
+        shard, blocks = first[0], (block for _, (_, block) in chain([first], records))
+        try:
+            written = self.job.value.write(fitted.value, shard, blocks)
+        except RlprepError as error:
+            self.news.add({("write", shard): error})
+            yield error
+        else:
+            self.news.add({("write", shard): written.shard.rows * (written.shard.table == "transitions")})
+            yield written
+
+
+def _records(keyed: Iterator[Keyed], report: _Report) -> Iterator[Record]:
+    """A stage's blocks. Its statistics, or its error, go into the report."""
+    try:
+        for key, block in keyed:
+            if key == STATS:
+                report.stats.add(pickle.loads(block))
+            else:
+                yield key, (False, bytes(block))
+    except RlprepError as error:
+        report.error = error
+
+
+def _blocks(records: Iterable[Record], report: _Report) -> Iterator[bytes] | None:
+    """The blocks among the records, if there are any. The reports among them go into this one."""
+
+    def sifted() -> Iterator[bytes]:
+        for _, (is_report, block) in records:
+            if is_report:
+                report.add(pickle.loads(block))
+            else:
+                yield block
+
+    blocks = sifted()
+    first = next(blocks, None)
+    return None if first is None else chain([first], blocks)
+
+
+def _merge(records: Iterable[Record]) -> list[_Report]:
+    report = _Report()
+    _blocks(records, report)
+    return [report]
+
+
+class _Run:
+    """What runs on the driver."""
+
+    def __init__(self, context: Any, work: Work, progress: Progress) -> None:
+        self._context, self._work, self._progress = context, work, progress
+        self._stages = _Stages(context.broadcast(work.job), context.accumulator({}, _Latest()))
+        self._shown: dict[str, int] = {}
+
+    def outcome(self) -> Outcome:
+        stages, buckets = self._stages, self._work.job.plan.buckets
+        job, read = self._read()
+        assembled = read.partitionBy(buckets, int).mapPartitionsWithIndex(stages.assemble)
+        shuffled = assembled.partitionBy(stages.mergers.stop, int)
+
+        report, totals = _Report(), {"read": read.getNumPartitions(), "assemble": buckets}
+        for part in self._results(shuffled, _merge, stages.mergers, totals):
+            report.add(part)
+        if report.error:
+            raise report.error
+        fitted = job.fit(report.stats)
+        if fitted.halted or not report.shards:
+            return Outcome(report.stats, fitted, [])
+
+        # This job finds the shuffle's files in place, so nothing is read or assembled again.
+        write = partial(stages.write, self._context.broadcast(fitted))
+        written = self._results(shuffled, write, sorted(report.shards), {"write": len(report.shards)})
+        _raise_any(written)
+        return Outcome(report.stats, fitted, written)
+
+    def _read(self) -> tuple[Job, Any]:
+        """The records of the first stage, and the job with a piece for each partition of a frame."""
+        job, tasks, frame = self._work.job, self._work.tasks, self._work.frame
+        read = self._context.parallelize(list(enumerate(tasks)), max(len(tasks), 1)).flatMap(self._stages.read)
+        if frame is None:
+            return job, read
+        read_partition = partial(self._stages.read_partition, len(tasks))
+        rows = frame.mapInArrow(read_partition, "key long, is_report boolean, block binary").rdd
+        origins = [Origin(FRAME, "row", continues=number > 0) for number in range(rows.getNumPartitions())]
+        records = rows.map(lambda row: (row.key, (row.is_report, bytes(row.block))))
+        # The frame comes first, so that its partitions keep their numbers.
+        return replace(job, origins=[*job.origins, *origins]), records.union(read) if tasks else records
+
+    def _results(self, rdd: Any, each: Callable[..., Any], partitions: Iterable[int], totals: dict[str, int]) -> Any:
+        """Run a job in another thread, so that this one can show progress, and cancel it on an error or Ctrl-C."""
+        context, tag = self._context, f"rlprep-{uuid.uuid4().hex}"
+
+        def run() -> Any:
+            context.addJobTag(tag)
+            context.setJobDescription(f"rlprep: {' and '.join(totals)}")
+            return context.runJob(rdd, each, list(partitions))
+
+        with ThreadPoolExecutor(1) as thread:
+            running = thread.submit(run)
+            try:
+                while wait([running], _POLL_SECONDS).not_done:
+                    self._follow(totals)
+                self._follow(totals)
+                return running.result()
+            finally:
+                while not running.done():
+                    context.cancelJobsWithTag(tag)
+                    wait([running], _POLL_SECONDS)
+
+    def _follow(self, totals: dict[str, int]) -> None:
+        news = self._stages.news.value.copy()
+        _raise_any(news.values())
+        done = Counter(stage for stage, _ in news)
+        for stage, total in totals.items():
+            if done[stage] != self._shown.get(stage, 0):
+                self._shown[stage] = done[stage]
+                self._progress(stage, done[stage], total, sum(rows for (its, _), rows in news.items() if its == stage))
+
+
+def _raise_any(results: Iterable[object]) -> None:
+    for result in results:
+        if isinstance(result, RlprepError):
+            raise result
+
+
+def _explained(error: Exception) -> RlprepError:
+    """The cause in one line: the last of a task's Python traceback, or else the first of the JVM's."""
+    text = str(error)
+    in_task = re.search(r"Traceback \(most recent call last\):\n(?: .*\n)+(.+)", text)
+    in_jvm = re.search(r"^: (.+)", text, re.MULTILINE)
+    cause = (found[1] if (found := in_task or in_jvm) else text.strip().partition("\n")[0])[:600]
+    if cause.startswith("ModuleNotFoundError"):
+        return InputError(f"Spark's executors lack a package: {cause}\ndocs/clusters.md shows how to ship it to them.")
+    return RunError(f"Spark failed: {cause}\nThe dataset is as it was. Mend that, then run the build again.")

@@ -1,0 +1,93 @@
+"""Finding the Spark that the caller has, or starting one on this machine."""
+
+import os
+import shutil
+import signal
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pyspark import SparkConf, SparkContext
+from pyspark.errors import PySparkRuntimeError
+from pyspark.java_gateway import launch_gateway
+
+from rlprep.errors import InputError, RunError
+
+_JAVA_REMEDY = "Install Java 17 or later (on Debian: apt install default-jre-headless), or set JAVA_HOME."
+_LOCAL = {
+    "spark.app.name": "rlprep",
+    "spark.driver.host": "127.0.0.1",
+    "spark.driver.bindAddress": "127.0.0.1",
+    "spark.ui.enabled": "false",
+    "spark.ui.showConsoleProgress": "false",
+    # The JVM only moves bytes, so its optimizing compiler costs more than it gains.
+    "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseParallelGC",
+    "spark.shuffle.compress": "false",
+    "spark.python.daemon.module": "rlprep.pipelines.engines.spark_daemon",
+    "spark.executorEnv.OMP_NUM_THREADS": "1",
+    "spark.executorEnv.OPENBLAS_NUM_THREADS": "1",
+}
+
+
+def is_given() -> bool:
+    """The caller has started Spark, or spark-submit has started the caller."""
+    return SparkContext._active_spark_context is not None or "PYSPARK_GATEWAY_PORT" in os.environ
+
+
+@contextmanager
+def given_context() -> Iterator[SparkContext]:
+    if SparkContext._active_spark_context:
+        yield SparkContext._active_spark_context
+        return
+    with _own_interrupt():
+        context = SparkContext()
+    with context:
+        yield context
+
+
+@contextmanager
+def local_context(workers: int) -> Iterator[SparkContext]:
+    """On loopback only, and with the JVM's log kept off the terminal."""
+    settings = _LOCAL | {"spark.master": f"local[{workers}]", "spark.driver.memory": f"{768 + 256 * workers}m"}
+    conf = SparkConf(loadDefaults=False).setAll(settings.items())
+    with _jvm(conf):
+        with _own_interrupt():
+            context = SparkContext(conf=conf)
+        with context:
+            context.pythonExec = sys.executable
+            yield context
+
+
+@contextmanager
+def _jvm(conf: SparkConf) -> Iterator[None]:
+    """It ends with the build, or else these settings would reach a session that the caller starts later."""
+    if SparkContext._gateway:  # left by a session that the caller stopped
+        yield
+        return
+    java = Path(os.environ["JAVA_HOME"], "bin", "java") if os.environ.get("JAVA_HOME") else "java"
+    if not shutil.which(java):
+        raise InputError(f"Spark needs Java, and {java} was not found.\n{_JAVA_REMEDY}")
+    with tempfile.TemporaryFile("w+", errors="replace") as log:
+        try:
+            gateway = launch_gateway(conf, {"stdout": log, "stderr": log})
+        except PySparkRuntimeError:
+            log.seek(0)
+            raise RunError(f"Spark did not start: {' '.join(log.read(400).split())}\n{_JAVA_REMEDY}") from None
+    SparkContext._gateway, SparkContext._jvm = gateway, gateway.jvm
+    try:
+        yield
+    finally:
+        SparkContext._gateway = SparkContext._jvm = None
+        gateway.close()
+        gateway.proc.communicate()  # closes its stdin, which tells it to end
+
+
+@contextmanager
+def _own_interrupt() -> Iterator[None]:
+    """A new context takes over Ctrl-C, and never gives it back."""
+    handler = signal.getsignal(signal.SIGINT)
+    yield
+    if signal.getsignal(signal.SIGINT) is not handler:
+        signal.signal(signal.SIGINT, handler)
