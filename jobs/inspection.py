@@ -61,12 +61,12 @@ def dataset_text(folder: Folder, manifest: Manifest, facts: Row) -> str:
 
 
 def episode_facts(folder: Folder, manifest: Manifest, mdp_id: str) -> Row:
-    transitions = sorted(_rows_of(folder, manifest, "transitions", mdp_id), key=lambda row: row["sequence_number"])
+    transitions = sorted(_rows_of(folder, manifest, "transitions", mdp_id), key=_number_of)
     facts = {
         "mdp_id": mdp_id,
         "transitions": transitions,
         "episodes": [] if transitions else list(_rows_of(folder, manifest, "episodes", mdp_id)),
-        "quarantined": list(_rows_of(folder, manifest, "quarantine", mdp_id)),
+        "quarantined": sorted(_rows_of(folder, manifest, "quarantine", mdp_id), key=_number_of),
         "carried": _count_carried(folder, manifest, mdp_id),
     }
     if not any(value for key, value in facts.items() if key != "mdp_id"):
@@ -107,6 +107,10 @@ def episode_text(manifest: Manifest, facts: Row) -> str:
     if facts["carried"]:
         lines += ["", f"{facts['carried']:,} rows are carried to the next day."]
     return "\n".join(lines)
+
+
+def _number_of(row: Row) -> int:
+    return row["sequence_number"] or 0
 
 
 def _describe(row: Row) -> str:

@@ -8,7 +8,7 @@ from rlprep.errors import listing
 from rlprep.pipelines.decode.layout import Layout
 from rlprep.schemas.manifest import Manifest, Run
 
-_WIDTH = 110
+_WIDTH = 118
 
 
 def summary(manifest: Manifest, run: Run, path: str, seconds: float | None = None) -> str:

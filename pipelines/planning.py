@@ -92,7 +92,7 @@ def plan_work(inputs: Inputs, history: History, publication: Publication, worker
     reward_pieces = inputs.rewards.pieces if inputs.rewards else []
     tasks = [] if source.frame is not None else _tasks("steps", source.pieces, 0, workers)
     tasks += _tasks("rewards", reward_pieces, len(source.pieces), workers)
-    tasks += [Task("stored", stored=[shard.path]) for shard in history.stored]
+    tasks += [Task("stored", stored=[shard]) for shard in history.stored]
     job = Job(plan, [Origin.of(piece) for piece in (*source.pieces, *reward_pieces)])
     return Work(job, tasks, int(max(total, sample.size)), publication.scratch, source.frame), inference.notices
 

@@ -24,6 +24,7 @@ def build_and_report(
     date: str | None,
     overrides: list[str] | None,
     workers: int | None = None,
+    data: Any = None,
 ) -> None:
     """`engine` is a name or an `Engine`."""
     import sys
@@ -42,7 +43,7 @@ def build_and_report(
     )
     started = time.monotonic()
     with show_progress() as progress:
-        for manifest, run in build_each(loaded, None, engine, date, workers, progress):
+        for manifest, run in build_each(loaded, data, engine, date, workers, progress):
             progress.clear()
             print(summary(manifest, run, loaded.output.path or "", time.monotonic() - started), file=sys.stderr)
             started = time.monotonic()

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
+import xxhash
 
 from rlprep.errors import InputError
 from rlprep.pipelines.decode.columns import CellError, Columns, wanted_by
@@ -23,6 +24,7 @@ from rlprep.pipelines.stages.quarantine import rejects
 from rlprep.pipelines.stages.rows import Rows, digests
 from rlprep.pipelines.stages.stats import STATS, Stats
 from rlprep.schemas.limits import MAX_ACTIONS
+from rlprep.schemas.manifest import Shard
 
 _BUFFER_BYTES = 32 << 20
 _SMALL_BYTES = 2 << 20  # of files
@@ -40,7 +42,7 @@ class Task:
 
     log: str  # steps or rewards; or stored, for what earlier days handed on
     pieces: Iterable[tuple[int, Piece]] = ()  # each with its number in `Job.origins`
-    stored: list[str] = field(default_factory=list)  # paths below the dataset's folder
+    stored: list[Shard] = field(default_factory=list)
 
 
 def read(plan: Plan, task: Task) -> Iterator[Keyed]:
@@ -48,8 +50,8 @@ def read(plan: Plan, task: Task) -> Iterator[Keyed]:
     for number, piece in task.pieces:
         yield from reader.piece(number, piece)
     yield from reader.finish()
-    for path in task.stored:
-        yield from reader.stored(path)
+    for shard in task.stored:
+        yield from reader.stored(shard)
     yield STATS, reader.stats.to_bytes()
 
 
@@ -161,8 +163,13 @@ class _Reader:
             table, self._buffer, self._buffered = pa.concat_tables(self._buffer).combine_chunks(), [], 0
             yield from self._cut(self._log, table, self._tokens)
 
-    def stored(self, path: str) -> Iterator[Keyed]:
-        merged = blocks.merge(self._plan, [self._plan.folder.read(path)])
+    def stored(self, shard: Shard) -> Iterator[Keyed]:
+        data = self._plan.folder.read(shard.path)
+        if xxhash.xxh3_128_hexdigest(data) != shard.checksum:
+            raise InputError(
+                f"{self._plan.folder.locate(shard.path)} is damaged.\nWrite it again with --date {shard.day}"
+            )
+        merged = blocks.merge(self._plan, [data])
         for kind, table in merged.tables.items():
             if kind != "memory":
                 (self.stats.ledger if kind == "steps" else self.stats.reward_ledger)["carried_in"] += len(table)

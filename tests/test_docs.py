@@ -1,0 +1,90 @@
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pyarrow as pa
+import pytest
+
+from rlprep.pipelines import sources
+from rlprep.schemas import limits
+from tests import spec_page
+from tests.support import build, step
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
+
+
+def shell(script, folder):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    run = subprocess.run(
+        ["bash", "-ec", script], cwd=folder, env=os.environ | {"PATH": path}, capture_output=True, text=True
+    )
+    assert run.returncode == 0, run.stderr
+    return run.stderr + run.stdout
+
+
+def lasting(text):
+    """Without what differs from run to run."""
+    return re.sub(r"in [\d.]+ s|_versions/\S+", "", text)
+
+
+@pytest.mark.engine
+def test_the_readme_runs_and_shows_real_output(tmp_path, monkeypatch):
+    commands = [line for block in blocks("README.md", "sh") for line in block.splitlines()]
+    script = "\n".join(line.removeprefix("pip install . && ") for line in commands if "rlprep " in line)
+    printed = lasting(shell(script, tmp_path))
+    shown = [line for block in blocks("README.md", "text") for line in lasting(block).splitlines() if line != "..."]
+    assert len(shown) > 10
+    assert [line for line in shown if line not in printed] == []
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(blocks("README.md", "python")), {})
+
+
+def test_the_episode_worked_by_hand(tmp_path):
+    (tmp_path / "trip.jsonl").write_text(*blocks("docs/rules.md", "json"))
+    printed = shell(*blocks("docs/rules.md", "sh"), tmp_path)
+    assert blocks("docs/rules.md", "text")[0] in printed
+    assert "5 read = 3 published + 1 closing + 1 duplicate" in printed
+
+
+def test_the_serving_example(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(*blocks("docs/features.md", "python"), {})
+
+
+def test_the_example_of_a_new_source(tmp_path, monkeypatch):
+    monkeypatch.setattr(sources, "READERS", dict(sources.READERS))
+    exec(*blocks("docs/architecture.md", "python"), {})
+    table = pa.Table.from_pylist([step("A", 0), step("A", 1)])
+    with pa.ipc.new_file(tmp_path / "log.feather", table.schema) as file:
+        file.write_table(table)
+    built = build(tmp_path / "out", input={"path": tmp_path / "log.feather", "format": "feather"})
+    assert built.result.ledger["published"] == 2
+
+
+def test_the_spec_reference_is_that_of_the_model():
+    assert spec_page.PAGE.read_text() == spec_page.page(), "run: python -m tests.spec_page"
+
+
+def test_each_limit_is_stated():
+    text = (ROOT / "docs/limits.md").read_text()
+    for name, value in vars(limits).items():
+        if name.startswith("MAX_"):
+            size = f"{value >> 30} GB" if value >> 30 else f"{value >> 20} MB"
+            assert f"| {size if name.endswith('BYTES') else format(value, ',')} " in text, name
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / (target or page.name)
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
