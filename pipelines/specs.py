@@ -80,7 +80,8 @@ class _Loader(yaml.SafeLoader):
         return any(isinstance(part, yaml.CollectionNode) for part in parts)
 
     def flag(self, node: yaml.ScalarNode) -> bool | str:
-        return {"true": True, "false": False}.get(node.value.lower(), node.value)
+        text: str = node.value
+        return {"true": True, "false": False}.get(text.lower(), text)
 
     def integer(self, node: yaml.ScalarNode) -> int | str:
         is_name = ":" in node.value or (node.value.startswith("0") and node.value != "0")

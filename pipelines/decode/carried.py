@@ -68,8 +68,9 @@ def conform(column: Column, name: str, kind: pa.DataType, declared: str | None, 
     if declared == "bool":
         return pa.array(scalars.flags(column, name), mask=~is_valid(scalars.texts(column, name)))
     if declared == "string" or (untyped and is_text(kind)):
-        is_exact = not isinstance(column, list) and is_text(column.type)
-        return (column if is_exact and not untyped else scalars.texts(column, name)).cast(kind)
+        if not isinstance(column, list) and is_text(column.type) and not untyped:
+            return column.cast(kind)
+        return scalars.texts(column, name).cast(kind)
     if is_all_null(column) and not is_text(kind):
         return pa.nulls(len(column), kind)
     if declared in ("int64", "float64"):
@@ -77,7 +78,8 @@ def conform(column: Column, name: str, kind: pa.DataType, declared: str | None, 
         array = scalars.integers(column, name) if declared == "int64" else parsed.to_arrow()
         if not (wrong := parsed.garbage | (~is_valid(array) & ~parsed.null)).any():
             return array
-        raise CellError(wrong.argmax(), f'"{name}" is {scalars.cell(column, wrong.argmax())}.\nLog it as {declared}.')
+        row = int(wrong.argmax())
+        raise CellError(row, f'"{name}" is {scalars.cell(column, row)}.\nLog it as {declared}.')
     array = as_logged(column, name, untyped)
     try:
         if kind in (array.type, unsized(array.type), common_type(kind, array.type)) or _both_numbers(kind, array.type):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from fnmatch import fnmatchcase
 from functools import cached_property
 from itertools import islice
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import orjson
@@ -20,7 +20,7 @@ from rlprep.pipelines.kernels.segments import is_list, unlist
 from rlprep.transform.values import NULL_WORDS
 
 # Rows from JSON stay Python values until their role is known, since Arrow would read each sparse map as a struct.
-Column = pa.Array | list[Any]
+Column: TypeAlias = pa.Array | list[Any]
 _LONGEST_REPR = 1 << 20
 _BLANK = ("nan", *NULL_WORDS)
 _QUOTED = re.compile(r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")""")

@@ -103,7 +103,7 @@ class Sample:
 
     def each(self, name: str, look: Callable[[Column, Rows], Result]) -> list[Result]:
         """What `look` finds in each part where the column has a value."""
-        results = []
+        results: list[Result] = []
         for part in self.parts:
             with part.located():
                 column = part.columns.get(name)

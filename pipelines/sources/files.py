@@ -26,7 +26,8 @@ def find_files(locations: str | Sequence[str], leave_out: Sequence[str | None] =
 
 def matching_files(location: str) -> list[File] | None:
     """None if nothing is there, which differs from an empty folder."""
-    base, pattern = location.rstrip("/"), []
+    base = location.rstrip("/")
+    pattern: list[str] = []
     filesystem, path = resolve(base)
     info = filesystem.get_file_info(path)
     if info.is_file:

@@ -41,7 +41,8 @@ class ParquetPiece(Piece):
             total = sum(parquet.metadata.row_group(at).num_rows for at in groups)
             if not total:
                 return
-            chosen = {"row_groups": groups, "columns": list(filter(wanted, names)) or names[:1], "use_threads": False}
+            columns = [name for name in names if wanted(name)] or names[:1]
+            chosen = {"row_groups": groups, "columns": columns, "use_threads": False}
             size = total
             if total > _FIRST_ROWS:
                 # Encoded sizes say little about decoded ones, so a few rows are measured.

@@ -17,8 +17,10 @@ def guess_episodes(roles: Roles) -> None:
     if not ("columns.mdp_id" in draft.given and not draft.value("columns.mdp_id")):
         _guess_steps(roles)
     has_steps = bool(draft.value("columns.sequence_number"))
-    has_next = any(field.words[:1] == ["next"] and field.words != ["next", "action"] for field in roles.top)
     links = [field for wanted in names.JOINED.values() for field in roles.named(wanted, _ANY)]
+    flags = roles.named((*names.TERMINATED, *names.TRUNCATED), _ANY)
+    taken = {*roles.taken, *links, *flags}
+    has_next = roles.named(names.NEXT_STATE, _ANY) or roles.following([each for each in roles.top if each not in taken])
     if has_next and (links or not has_steps):
         draft.guess("episodes.joined", True, "each row holds its next state already")
     if draft.value("episodes.joined"):
@@ -60,6 +62,8 @@ def _episode_ids(roles: Roles, number: Field, is_numbered: bool) -> Iterator[lis
     yield from ([field] for field in episodes)
     producers = roles.named(names.PRODUCER, _IDS)
     yield from ([producer, field] for field in episodes for producer in producers if producer is not field)
+    if number.distinct > 0.9 * number.present.sum():  # it counts rows, and any column would do beside it
+        return
     taken = roles.taken
     others = [field for field in roles.fields if field.kind in _IDS and field not in taken and field is not number]
     others = [field for field in others if field.kind == "text" or names.ID_WORDS.intersection(field.words)]

@@ -37,7 +37,7 @@ def _review_state(roles: Roles, state: Field, outcomes: Outcomes) -> None:
     suspects = {
         field: why
         for field in leaves
-        if field not in refused and (why := outcomes.leak(field) or (field is not state and by_name(field)))
+        if field not in refused and (why := outcomes.leak(field) or (None if field is state else by_name(field)))
     }
     _remark(roles, "CHECK these features, which are in use:", suspects)
     _remark(roles, "Left out by features.names:", refused)
@@ -64,9 +64,8 @@ def _choose_columns(roles: Roles, outcomes: Outcomes) -> None:
             yield field
 
     chosen = [part for field in roles.top for part in usable(field)]
-    by_path = {fold(field.path): field for field in roles.fields}
-    following = {field: by_path[name] for field in chosen if (name := fold(f"next_{field.path}")) in by_path}
-    if following and not roles.draft.value("columns.next_state_features"):
+    following = {} if "columns.next_state_features" in roles.draft.given else roles.following(chosen)
+    if following:
         left_out |= {field: "has no next_ column, unlike the rest" for field in chosen if field not in following}
         used = {each for field in following.values() for each in field.walk()}
         left_out = {field: why for field, why in left_out.items() if field not in used}

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
-from rlprep.pipelines.decode.columns import CellError
+from rlprep.pipelines.decode.columns import CellError, fold
 from rlprep.pipelines.decode.infer import listed
 from rlprep.pipelines.decode.infer.actions import looks_like_masks
 from rlprep.pipelines.decode.infer.roles import OPTIONAL
@@ -65,6 +65,12 @@ class Roles:
 
     def assign(self, role: str, field: Field, why: str) -> None:
         self.draft.put(f"columns.{role}", field.path, "" if field.path == role else f"guess: {why}")
+
+    def following(self, fields: list[Field]) -> dict[Field, Field]:
+        """The next_ column of each field, if most of them have one."""
+        by_path = {fold(path): field for path, field in self._by_path.items()}
+        pairs = {field: by_path[name] for field in fields if (name := fold(f"next_{field.path}")) in by_path}
+        return pairs if 2 * len(pairs) > len(set(fields) - set(pairs.values())) else {}
 
     @property
     def is_step(self) -> Flags:

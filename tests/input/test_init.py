@@ -172,6 +172,16 @@ def test_a_replay_buffer(suggest):
     assert (built.actions, sum(built["terminated"])) == (["action_0", "action_1"], 1)
 
 
+def test_a_counter_and_one_next_column_make_no_episodes(suggest):
+    rows = [
+        row | {"t": at, "page": "ab"[at % 2], "next_page": "c", "os": "xyz"[at % 3]}
+        for at, row in enumerate(decisions())
+    ]
+    _, spec, _ = suggest(rows)
+    assert (spec["columns"]["mdp_id"], spec["columns"]["state_features"]) == (None, ["age", "page", "os"])
+    assert "episodes" not in spec
+
+
 def test_a_discount_on_the_price_is_a_feature(suggest):
     _, _, built = suggest([row | {"discount": 0.1 * (at % 3)} for at, row in enumerate(walks())])
     assert (built.features, max(built["discount"])) == (["x", "discount"], np.float32(0.99))

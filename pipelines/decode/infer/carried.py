@@ -41,11 +41,11 @@ def _type_of(log: Evidence, name: str) -> pa.DataType:
             column, untyped = part.columns.get(name), part.columns.untyped
             # The type that a writer gave to an empty column counts only if there is no other.
             if column is None or (has_values and is_all_null(column)):
-                has_gaps |= _is_published(log, name, part).any()
+                has_gaps |= bool(_is_published(log, name, part).any())
                 continue
             array = carried.as_logged(column, name, untyped)
             if (gaps := carried.null_tensors(array)).any():
-                has_gaps |= (gaps & _is_published(log, name, part)).any()
+                has_gaps |= bool((gaps & _is_published(log, name, part)).any())
             found = carried.unsized(array.type) if declared == "list" else array.type
             common = carried.common_type(kind, found)
             if common is None and not (untyped and not pa.types.is_nested(found) and not pa.types.is_nested(kind)):
