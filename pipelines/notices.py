@@ -38,7 +38,8 @@ def notices_of(plan: Plan, stats: Stats, fit: Fit) -> list[str]:
 
 def check_roles_met(plan: Plan, stats: Stats) -> None:
     """A name that no row has is more likely a slip than a role left empty. On a single day it may be either."""
-    for role, name in _unmet(plan, stats).items() if not plan.day and stats.roles_met else ():
+    if not plan.day and stats.steps.total() and (unmet := _unmet(plan, stats)):
+        role, name = next(iter(unmet.items()))
         raise InputError(f'the log has no column "{name}".\nCorrect columns.{role}, or set it to null.')
 
 

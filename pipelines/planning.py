@@ -7,7 +7,7 @@ from datetime import date
 
 import pyarrow as pa
 
-from rlprep.errors import InputError
+from rlprep.errors import InputError, listing
 from rlprep.pipelines.decode.columns import Columns, wanted_by
 from rlprep.pipelines.decode.infer import Inference, missing_column, named_columns
 from rlprep.pipelines.decode.layout import FeatureKinds, Layout
@@ -54,7 +54,7 @@ class History:
 def plan_work(inputs: Inputs, history: History, publication: Publication, workers: int) -> tuple[Work, list[str]]:
     """Also gives the notices that planning raised."""
     spec, source = inputs.spec, inputs.steps
-    sample = Sample(source.pieces, wanted_by(named_columns(spec)), spec.input.where)
+    sample, unused = _sample(spec, source)
     if sample.is_empty and not history.day:
         raise InputError(f"{spec.input.path or 'the data'} holds no rows.\nGive a file, a folder or a glob of logs.")
     inference = Inference(spec, sample, history.layout)
@@ -94,7 +94,21 @@ def plan_work(inputs: Inputs, history: History, publication: Publication, worker
     tasks += _tasks("rewards", reward_pieces, len(source.pieces), workers)
     tasks += [Task("stored", stored=[shard]) for shard in history.stored]
     job = Job(plan, [Origin.of(piece) for piece in (*source.pieces, *reward_pieces)])
-    return Work(job, tasks, int(max(total, sample.size)), publication.scratch, source.frame), inference.notices
+    notices = [*inference.notices, *([f"columns that are not used: {listing(unused, 12)}"] if unused else [])]
+    return Work(job, tasks, int(max(total, sample.size)), publication.scratch, source.frame), notices
+
+
+def _sample(spec: Spec, source: Source) -> tuple[Sample, list[str]]:
+    """Also the log's columns that no role reads, since one may be an end flag or a propensity under another name."""
+    is_wanted, offered = wanted_by(named_columns(spec)), set()
+
+    def wanted(name: str) -> bool:
+        offered.add(name)
+        return is_wanted(name)
+
+    sample = Sample(source.pieces, wanted, spec.input.where)
+    offered.update(name for part in sample.parts for name in part.columns.names if name not in part.piece.constants)
+    return sample, [] if source.defaults else sorted(name for name in offered if not is_wanted(name))
 
 
 def _leaves_a_fit(plan: Plan) -> bool:

@@ -26,7 +26,7 @@ from rlprep.pipelines.stages.stats import STATS, Stats
 from rlprep.schemas.limits import MAX_ACTIONS
 from rlprep.schemas.manifest import Shard
 
-_BUFFER_BYTES = 32 << 20
+_BUFFER_BYTES = 56 << 20
 _SMALL_BYTES = 2 << 20  # of files
 REWARD_SCHEMA = pa.schema(
     {

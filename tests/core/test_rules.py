@@ -185,3 +185,13 @@ def test_observations_follow_the_steps(tmp_path):
     built = build(tmp_path, log, columns={"observations": ["frame"]}, output={"tables": ["transitions", "episodes"]})
     assert built.column("next_frame") == ["f1", "f2", "g0"]
     assert {row["mdp_id"]: row["frame"] for row in built.table("episodes")} == {"A": ["f0", "f1", "f2"], "B": ["g0"]}
+
+
+def test_a_column_that_no_role_reads_is_named(tmp_path):
+    pq.write_table(pa.Table.from_pylist([step("A", 0, done=True)]), tmp_path / "log.parquet")
+    assert build(tmp_path / "out", input={"path": tmp_path}).result.notices == ["columns that are not used: done"]
+
+
+def test_a_role_that_names_no_column_is_refused(tmp_path):
+    with pytest.raises(InputError, match='no column "prob"'):
+        build(tmp_path, [step("A", 0, 0.5)], columns={"action_probability": "prob"})
