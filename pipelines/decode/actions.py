@@ -13,9 +13,11 @@ from rlprep.pipelines.decode.layout import Layout
 from rlprep.pipelines.kernels.packed import entries_of, pack
 from rlprep.pipelines.kernels.segments import Ints, is_valid, lists, places, to_numpy
 from rlprep.schemas.spec import Spec
-from rlprep.transform.values import NULL_WORDS, spells_integer
+from rlprep.transform.values import spells_integer
 
 AS_LIST = 'Log the possible actions as a list, such as ["up", "down"].'
+# How tools write a null among integers. "none" is more likely an action.
+NO_ACTION = ("NA", "N/A", "#N/A", "NULL", "null", "None", "NaN", "nan", "\\N")
 _FRACTION = r"^-?\d*[.,]\d+(e-\d+)?$"
 
 
@@ -57,7 +59,7 @@ class ActionDecoder:
     def _names(self, column: Column, name: str, untyped: bool) -> pa.Array:
         names = scalars.texts(column, name, untyped)
         if untyped and self._layout.integer_actions:
-            names = scalars.nulled(names, to_numpy(pc.is_in(pc.utf8_lower(names), pa.array([*NULL_WORDS, "nan"]))))
+            names = scalars.nulled(names, to_numpy(pc.is_in(names, pa.array(NO_ACTION))))
         return names
 
     def _check_no_fractions(self, names: pa.Array, name: str) -> None:

@@ -19,7 +19,8 @@ from rlprep.pipelines.decode.columns import (
     nested,
     parse_json,
     plain,
-)  # fmt: skip
+    unviewed,
+)
 from rlprep.pipelines.decode.features import items_of
 from rlprep.pipelines.kernels.segments import Flags, is_list, is_valid, lists, sums, unlist
 from rlprep.schemas.limits import MAX_NESTING
@@ -46,7 +47,7 @@ def as_logged(column: Column, name: str, untyped: bool) -> pa.Array:
         stored = _stored_type(array.type, 0)
         return array if array.type == stored else array.cast(stored)
     except (pa.ArrowException, OverflowError, ValueError, RecursionError) as error:
-        raise CellError(0, f'"{name}" has no one type from here on ({str(error)[:200]}).\n{_remedy(name)}') from None
+        raise CellError(0, f'"{name}" cannot be stored from here on ({str(error)[:200]}).\n{_remedy(name)}') from None
 
 
 def common_type(one: pa.DataType, other: pa.DataType) -> pa.DataType | None:
@@ -193,7 +194,9 @@ def _stored_type(kind: pa.DataType, depth: int) -> pa.DataType:
     if is_list(kind):
         inner = _stored_type(kind.value_type, depth + 1)
         return pa.large_list(inner) if pa.types.is_large_list(kind) else pa.list_(inner, getattr(kind, "list_size", -1))
-    return kind.value_type if pa.types.is_dictionary(kind) else kind
+    if pa.types.is_union(kind) or pa.types.is_interval(kind):
+        raise ValueError(f"Parquet cannot store {kind}")
+    return unviewed(kind.value_type if pa.types.is_dictionary(kind) else kind)
 
 
 def _from_python(cells: list[Any]) -> pa.Array:

@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rlprep.errors import InputError
-from rlprep.pipelines.kernels.segments import is_list, unlist
+from rlprep.pipelines.kernels.segments import is_list, is_valid, lists, to_numpy, unlist
 from rlprep.transform.values import NULL_WORDS
 
 # Rows from JSON stay Python values until their role is known, since Arrow would read each sparse map as a struct.
@@ -159,7 +159,16 @@ def plain(array: pa.Array | pa.ChunkedArray) -> pa.Array:
         array = array.storage
     if pa.types.is_dictionary(array.type):
         array = array.dictionary_decode()
-    return array.cast(pa.string()) if pa.types.is_string_view(array.type) else array
+    elif pa.types.is_run_end_encoded(array.type):
+        array = pc.run_end_decode(array)
+    elif pa.types.is_list_view(array.type) or pa.types.is_large_list_view(array.type):
+        array = lists(array.flatten(), to_numpy(array.value_lengths(), 0), is_valid(array))
+    return array if (kind := unviewed(array.type)) == array.type else array.cast(kind)
+
+
+def unviewed(kind: pa.DataType) -> pa.DataType:
+    """Polars gives text as views, which few of Arrow's kernels take."""
+    return pa.string() if pa.types.is_string_view(kind) else pa.binary() if pa.types.is_binary_view(kind) else kind
 
 
 def is_all_null(column: Column) -> bool:

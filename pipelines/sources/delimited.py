@@ -109,8 +109,10 @@ class DelimitedPiece(TextPiece):
                 # One such name may be a value, as in a column of event types.
                 score = named if named > 1 else 0, is_full, len(row)
                 if best is None or score > best[0]:
-                    last = min(end, len(lines))
-                    best = score, Header(separator, row, last, place, f"{separator} " in lines[last - 1])
+                    is_spaced = f"{separator} " in lines[min(end, len(lines)) - 1]
+                    best = score, Header(separator, row, end, place, is_spaced)
+        if best and best[1].last_line > len(lines):
+            raise InputError(f"{self.path} opens a quote at its top that is never closed.\nClose it.")
         return best[1] if best else None
 
     def _check_points(self, chunk: Chunk) -> None:

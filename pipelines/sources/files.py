@@ -26,6 +26,8 @@ def find_files(locations: str | Sequence[str], leave_out: Sequence[str | None] =
 
 def matching_files(location: str) -> list[File] | None:
     """None if nothing is there, which differs from an empty folder."""
+    if "\0" in location:
+        return None
     base = location.rstrip("/")
     pattern: list[str] = []
     filesystem, path = resolve(base)
@@ -45,7 +47,7 @@ def matching_files(location: str) -> list[File] | None:
     for entry in _walk(filesystem, path, pattern):
         name = base + entry.path[len(path) :]
         if not entry.is_file:
-            raise InputError(f"{name} is a broken link or a special file.\nMend it, or remove it from the input.")
+            raise InputError(f"{name} is a pipe or a device, not a file.\nRemove it from the input.")
         files.append(File(name, entry.size, base, entry.mtime_ns or 0))
     return files if files or not pattern else None
 

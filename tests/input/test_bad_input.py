@@ -9,8 +9,12 @@ import pytest
 
 from rlprep.errors import RlprepError
 from rlprep.pipelines.decode import sample
+from rlprep.pipelines.decode.infer import Inference
+from rlprep.pipelines.decode.steps import StepDecoder
 from rlprep.pipelines.sources import json_lines
+from rlprep.pipelines.sources.memory import open_data
 from rlprep.schemas import limits
+from rlprep.schemas.spec import Spec
 from tests.input.logs import FLAT, ROWS, as_csv, as_lines, refused, step
 
 
@@ -109,11 +113,6 @@ USUAL = step(
 
 def decoded(data):
     """Only the part of a build that meets the values, which is the quick part."""
-    from rlprep.pipelines.decode.infer import Inference
-    from rlprep.pipelines.decode.steps import StepDecoder
-    from rlprep.pipelines.sources.memory import open_data
-    from rlprep.schemas.spec import Spec
-
     spec = Spec(columns={"keep": ["k"]})
     found = sample.Sample(open_data(data, spec).pieces, bool, {})
     layout = Inference(spec, found, None).layout()

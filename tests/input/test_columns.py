@@ -124,6 +124,7 @@ def test_a_null_tensor_that_the_sample_missed_is_refused(build, monkeypatch):
     table = pa.Table.from_pylist([step(number=at) for at in range(3)]).append_column("k", KEPT["vector"])
     with refused("row 2.*k: list"):
         build(table, columns={"keep": "k"})
+    assert build(table, columns={"keep": "k", "types": {"k": "list"}})["k"] == KEPT["vector"].to_pylist()
 
 
 def test_carried_columns_read_back_with_their_types_and_nulls(build):
@@ -138,6 +139,12 @@ def test_carried_columns_read_back_with_their_types_and_nulls(build):
             stored = logged.cast(UNSIZED.get(name, logged.type))
             assert loaded[name].combine_chunks() == mirrored[name].combine_chunks() == stored
             assert built.read("episodes")[0][name] == logged.to_pylist()
+
+
+def test_views_are_carried_as_plain_text(build):
+    views = {"words": pa.array([["a"]], pa.list_(pa.string_view())), "raw": pa.array([b"a"], pa.binary_view())}
+    built = build(pa.table({key: [value] for key, value in step().items()} | views), columns={"keep": list(views)})
+    assert (built["words"], built["raw"]) == ([["a"]], [b"a"])
 
 
 def test_a_kept_map_is_a_list_of_pairs(build):

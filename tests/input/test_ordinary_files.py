@@ -123,6 +123,16 @@ def test_integer_actions_that_pandas_wrote_as_floats_stay_discrete(build, write)
         assert build(source)["action"] == [2]
 
 
+def test_none_is_an_action_and_na_is_not(build, write):
+    for word, actions in (("none", ["1", "none"]), ("NA", ["0", "1"])):
+        assert build(write("log.csv", as_csv([step(action=1), step(number=1, action=word)]))).actions == actions
+
+
+def test_lists_of_names_that_numpy_printed(build, write):
+    frame = pd.DataFrame([step(possible_actions=np.array(["up", "down"]))])
+    assert build(write("log.csv", frame.to_csv())).actions == ["down", "up"]
+
+
 def test_vectors_that_numpy_printed(build, write):
     rows = [step(state=np.array([0.5, -1e-3, np.nan])), step(number=1, state=[np.float32(1), np.float64(2), 3])]
     built = build(write("log.csv", pd.DataFrame(rows).to_csv()))

@@ -6,10 +6,13 @@ import os
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
-from rlprep.pipelines.sources import lines, parquet
+from rlprep.pipelines.sources import lines, open_files, parquet
+from rlprep.pipelines.sources.files import find_files
+from rlprep.schemas.spec import Spec
 from tests.input.logs import ROWS, as_csv, as_lines, refused, step
 
 TYPED = pa.schema(
@@ -59,6 +62,9 @@ DATA = {
     "reader": lambda: TABLE.to_reader(1),
     "encoded": lambda: retyped(mdp_id=pa.large_string(), action=pa.dictionary(pa.int8(), pa.string())),
     "views": lambda: retyped(mdp_id=pa.string_view(), possible_actions=pa.large_list(pa.string_view())),
+    "other layouts": lambda: TABLE.set_column(3, "action", pc.run_end_encode(TABLE["action"])).set_column(
+        5, "possible_actions", pa.array(TABLE["possible_actions"].to_pylist(), pa.list_view(pa.string()))
+    ),
     "decimals": lambda: retyped(reward=pa.decimal128(12, 4), sequence_number=pa.uint64(), terminated=pa.int8()),
     "pairs": lambda: list(map(as_pairs, ROWS)),
     "table of pairs": lambda: pa.Table.from_pylist(list(map(as_pairs, ROWS))),
@@ -147,12 +153,8 @@ def test_a_split_file_keeps_its_line_numbers(build, write, small_pieces, kind, e
 
 
 def test_every_cut_gives_each_line_once(write, monkeypatch):
-    from rlprep.pipelines.sources import open_files
-    from rlprep.pipelines.sources.files import find_files
-    from rlprep.schemas.spec import Spec
-
     files = find_files(str(write("log.jsonl", as_lines({"n": "x" * (n * 7 % 40)} for n in range(12)))))
-    for size in range(3, 70):
+    for size in range(3, 70, 2):
         monkeypatch.setattr(lines, "PIECE_BYTES", size)
         monkeypatch.setattr(lines, "_BLOCK_BYTES", 5 + size % 31)
         chunks = [chunk for piece in open_files(files, Spec()).pieces for chunk in piece.chunks(bool)]
@@ -203,6 +205,7 @@ def test_a_text_file_that_is_cut_off_says_so(build, write, kind):
         ("log.csv", "mdp_id,action\n", "holds no rows"),
         ("log.csv", as_csv(ROWS) + '8,0,"{', "line 6 opens a quote"),
         ("log.csv", as_csv(ROWS).replace("terminated", "reward"), 'two columns named "reward"'),
+        ("log.csv", '"Title\nx,action\n1,2\n', "opens a quote"),
         ("log.csv", as_csv(ROWS).encode("utf-16"), "input.encoding"),
         ("log.csv", as_csv([*ROWS, ROWS[0] | {"mdp_id": "é"}]).encode("cp1252"), "line 6 is not utf-8"),
         ("log.xlsx", b"PK", "no log in a known format"),

@@ -2,10 +2,11 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from rlprep.errors import InputError, listing
 from rlprep.pipelines.decode import scalars
-from rlprep.pipelines.decode.actions import AS_LIST
+from rlprep.pipelines.decode.actions import AS_LIST, NO_ACTION
 from rlprep.pipelines.decode.columns import Column, Columns, holds_nested, is_text
 from rlprep.pipelines.decode.features import list_items
 from rlprep.pipelines.decode.infer.evidence import Evidence, listed
@@ -97,12 +98,13 @@ def _value_kind(column: Column, name: str, columns: Columns, decimal: str | None
 
 
 def _spelled_kind(text: pa.Array, name: str, decimal: str | None) -> str:
-    parsed = scalars.numbers(text, name, decimal)
-    if parsed.garbage.any() or scalars.matches(text, r"^\s*(?i:0\d|true|false)").any():
+    text = pc.utf8_trim_whitespace(text)
+    filled = text.filter(pc.invert(pc.is_in(text, pa.array(["", *NO_ACTION]))))
+    if not len(filled):
+        return "text" if scalars.matches(text, "None").any() else ""
+    values = scalars.numbers(filled, name, decimal).values
+    if np.isnan(values).any() or scalars.matches(filled, r"^(?i:0\d|true|false)").any():
         return "text"
-    values = parsed.values[np.isfinite(parsed.values)]
-    if not len(values):
-        return "text" if scalars.matches(text, r"(?i:none|n/a)").any() else ""
-    if (values % 1).any():
+    if (values[np.isfinite(values)] % 1).any():
         return "fractions"
-    return "whole floats" if len(values) == len(text) and scalars.matches(text, r"[.,]0").any() else "integers"
+    return "whole floats" if len(filled) == len(text) and scalars.matches(text, r"[.,]0").any() else "integers"
