@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from rlprep.errors import InputError
 from rlprep.jobs.cli import run
 from rlprep.jobs.commands.build import build_and_report
 
@@ -15,6 +16,8 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_mar
 def build(
     spec: Annotated[str | None, typer.Argument(help="A YAML, TOML or JSON file. Every key has a default.")] = None,
     logs: Annotated[list[str] | None, typer.Option("--input", metavar="PATH", help="A file, folder or glob.")] = None,
+    table: Annotated[str | None, typer.Option(metavar="NAME", help="A catalog table, in place of files.")] = None,
+    where: Annotated[str | None, typer.Option(metavar="SQL", help="Which of the table's rows to read.")] = None,
     output: Annotated[str | None, typer.Option(metavar="DIR", help="The dataset's folder.")] = None,
     date: Annotated[str | None, typer.Option(metavar="DAY|FIRST..LAST", help="Build by the day.")] = None,
     overrides: Annotated[list[str] | None, typer.Option("--set", metavar="KEY=YAML", help="Set a spec key.")] = None,
@@ -23,10 +26,17 @@ def build(
     ] = None,
 ) -> None:
     """Build a dataset from logs on Spark, and publish it."""
-    from rlprep.pipelines.engines.spark import SparkEngine
+    from rlprep.pipelines.engines.spark import SparkEngine, explaining_failures
 
-    with closing(SparkEngine(workers)) as engine:
-        build_and_report(spec, logs, output, engine, date, overrides)
+    if table and logs:
+        raise InputError("both --table and --input are given.\nLeave one out.")
+    if where and not table:
+        raise InputError("--where filters a table, and there is none.\nGive --table, or set input.where for files.")
+    if table and date and not where:
+        raise InputError("--date would take the whole table for one day's rows.\nChoose them with --where.")
+    with closing(SparkEngine(workers)) as engine, explaining_failures():
+        frame = engine.table(table, where) if table else None
+        build_and_report(spec, logs, output, engine, date, overrides, data=frame)
 
 
 if __name__ == "__main__":

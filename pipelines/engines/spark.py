@@ -7,7 +7,7 @@ import uuid
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import chain
@@ -17,8 +17,10 @@ import loky
 import pyarrow as pa
 
 from rlprep.errors import InputError, RlprepError, RunError, require
+from rlprep.pipelines.decode.columns import wanted_by
+from rlprep.pipelines.decode.infer import named_columns
 from rlprep.pipelines.engines.base import Engine, Outcome, Progress, Work
-from rlprep.pipelines.sources.frame import FRAME, PartitionPiece
+from rlprep.pipelines.sources.frame import FRAME, PartitionPiece, narrowed
 from rlprep.pipelines.stages.blocks import Keyed
 from rlprep.pipelines.stages.job import Job, Origin
 from rlprep.pipelines.stages.read import Task
@@ -56,10 +58,18 @@ class SparkEngine(Engine):
         return self._asked or (self.context.defaultParallelism if self._is_given else loky.cpu_count())
 
     def run(self, work: Work, progress: Progress) -> Outcome:
-        try:
+        with explaining_failures():
             return _Run(self.context, work, progress).outcome()
-        except (Py4JError, pyspark.errors.PySparkException) as error:
-            raise _explained(error) from error
+
+    def table(self, name: str, where: str | None = None) -> Any:
+        """A table of Spark's catalog as a frame, or its rows that meet a condition in SQL."""
+        self.context  # noqa: B018  (the session must find it started)
+        try:
+            frame = pyspark.sql.SparkSession.builder.getOrCreate().table(name)
+            return frame.where(where) if where else frame
+        except pyspark.errors.AnalysisException as error:
+            cause = re.split(r"\n| SQLSTATE", str(error).strip())[0]
+            raise InputError(f"cannot read the table {name}: {cause}\nCheck --table and --where.") from None
 
     def close(self) -> None:
         vars(self).pop("context", None)
@@ -208,6 +218,7 @@ class _Run:
         if frame is None:
             return job, read
         read_partition = partial(self._stages.read_partition, len(tasks))
+        frame = narrowed(frame, wanted_by(named_columns(job.plan.spec)))
         rows = frame.mapInArrow(read_partition, "key long, is_report boolean, block binary").rdd
         origins = [Origin(FRAME, "row", continues=number > 0) for number in range(rows.getNumPartitions())]
         records = rows.map(lambda row: (row.key, (row.is_report, bytes(row.block))))
@@ -249,6 +260,14 @@ def _raise_any(results: Iterable[object]) -> None:
     for result in results:
         if isinstance(result, RlprepError):
             raise result
+
+
+@contextmanager
+def explaining_failures() -> Iterator[None]:
+    try:
+        yield
+    except (Py4JError, pyspark.errors.PySparkException) as error:
+        raise _explained(error) from error
 
 
 def _explained(error: Exception) -> RlprepError:

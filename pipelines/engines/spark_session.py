@@ -14,6 +14,7 @@ from pyspark.errors import PySparkRuntimeError
 from pyspark.java_gateway import launch_gateway
 
 from rlprep.errors import InputError, RunError
+from rlprep.pipelines.engines.worker import SETTINGS
 
 _JAVA_REMEDY = "Install Java 17 or later (on Debian: apt install default-jre-headless), or set JAVA_HOME."
 _LOCAL = {
@@ -26,8 +27,7 @@ _LOCAL = {
     "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseParallelGC",
     "spark.shuffle.compress": "false",
     "spark.python.daemon.module": "rlprep.pipelines.engines.spark_daemon",
-    "spark.executorEnv.OMP_NUM_THREADS": "1",
-    "spark.executorEnv.OPENBLAS_NUM_THREADS": "1",
+    **{f"spark.executorEnv.{name}": value for name, value in SETTINGS.items()},
 }
 
 

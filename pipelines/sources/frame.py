@@ -2,13 +2,19 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from rlprep.pipelines.sources.base import Chunk, Piece, Wanted
+from rlprep.errors import InputError
+from rlprep.pipelines.decode.columns import fold
+from rlprep.pipelines.sources.base import Chunk, Piece, Source, Wanted
+from rlprep.schemas.spec import Spec
+from rlprep.transform.values import text_of
 
 FRAME = "the frame"
+_SAMPLE_ROWS = 2_000
 
 
 @dataclass(frozen=True)
@@ -26,3 +32,55 @@ class PartitionPiece(Piece):
 
     def place(self, position: int) -> str:
         return f"{self.path}, partition {self.partition}, row {position}"
+
+
+@dataclass(frozen=True)
+class _SamplePiece(Piece):
+    """Its `size` stands for the whole frame's."""
+
+    rows: pa.Table
+
+    def chunks(self, wanted: Wanted) -> Iterator[Chunk]:
+        yield Chunk(self.rows, np.arange(len(self.rows)) + 1, self.rows.nbytes / max(self.size, 1))
+
+
+def open_frame(frame: Any, spec: Spec) -> Source:
+    if ".connect." in type(frame).__module__:
+        raise InputError("the frame is of Spark Connect, which has no RDDs.\nRun the build with spark-submit.")
+    if frame.isStreaming:
+        raise InputError("the frame is a stream.\nWrite it to a table or to files, and build from those by the day.")
+    likely = _likely_kept(frame, spec.input.where)
+    sample = likely.limit(_SAMPLE_ROWS).toArrow()
+    if not len(sample) and likely is not frame:
+        likely, sample = frame, frame.limit(_SAMPLE_ROWS).toArrow()
+    rows = likely.count() if len(sample) == _SAMPLE_ROWS else len(sample)
+    size = sample.nbytes * rows // max(len(sample), 1)
+    return Source("Spark frame", [_SamplePiece(FRAME, size, sample)], frame=frame)
+
+
+def narrowed(frame: Any, wanted: Wanted) -> Any:
+    """Without the columns that no task would read, so that Spark need not read them either."""
+    return frame.select([_column(frame, name) for name in frame.columns if wanted(name)])
+
+
+def _likely_kept(frame: Any, where: dict[str, list[Any]]) -> Any:
+    """Steers the sample to rows that `input.where` keeps, which may lie far from the first. The tasks still decide."""
+    names = {fold(name): name for name in frame.columns}
+    for path, values in where.items():
+        head, *fields = [path] if fold(path) in names else path.split(".")
+        if fold(head) not in names:
+            continue
+        column = _column(frame, names[fold(head)])
+        if fields and not dict(frame.dtypes)[names[fold(head)]].startswith(("struct", "map")):
+            continue
+        for field in fields:
+            column = column[field]
+        text, texts = column.cast("string"), [text_of(value) for value in values]
+        numbers = [float(value) for value in values if isinstance(value, int | float)]
+        is_kept = text.isin([each for each in texts if each]) | text.try_cast("double").isin(numbers)
+        frame = frame.where(is_kept if all(texts) else is_kept | text.isNull() | (text == ""))
+    return frame
+
+
+def _column(frame: Any, name: str) -> Any:
+    return frame["`" + name.replace("`", "``") + "`"]

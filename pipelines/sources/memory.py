@@ -11,11 +11,11 @@ import pyarrow as pa
 from rlprep.errors import InputError, excerpt
 from rlprep.pipelines.sources.base import CHUNK_BYTES, PIECE_BYTES, Chunk, Piece, Source, Wanted
 from rlprep.pipelines.sources.episodic import open_trajectories
+from rlprep.pipelines.sources.frame import open_frame
 from rlprep.schemas.spec import Spec
 
 NAME = "the data"
 _DICTS_PER_PIECE = 20_000
-_FRAME_SAMPLE_ROWS = 2_000
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class DictsPiece(Piece):
 
 def open_data(data: Any, spec: Spec) -> Source:
     if hasattr(data, "sparkSession"):
-        return open_frame(data)
+        return open_frame(data, spec)
     if type(data).__module__.startswith("pandas"):
         return _from_pandas(data)
     if hasattr(data, "__arrow_c_stream__"):
@@ -60,22 +60,6 @@ def open_data(data: Any, spec: Spec) -> Source:
         )
     rows = data if hasattr(data, "__len__") else list(data)
     return open_trajectories(rows, spec) or _from_dicts(list(rows), "dicts")
-
-
-def open_frame(frame: Any) -> Source:
-    """Only a sample of a Spark frame reaches the driver. Its `size` stands for the whole frame's."""
-    sample = frame.limit(_FRAME_SAMPLE_ROWS).toArrow()
-    rows = frame.count() if len(sample) == _FRAME_SAMPLE_ROWS else len(sample)
-    piece = TablePiece.of(sample, "the frame")
-    whole = _SamplePiece(piece.path, piece.size * rows // max(len(sample), 1), piece.stream)
-    return Source("Spark frame", [whole], frame=frame)
-
-
-@dataclass(frozen=True)
-class _SamplePiece(TablePiece):
-    def chunks(self, wanted: Wanted) -> Iterator[Chunk]:
-        table = pa.ipc.open_stream(self.stream).read_all()
-        yield Chunk(table, np.arange(len(table)) + 1, len(self.stream) / max(self.size, 1))
 
 
 def _from_pandas(frame: Any) -> Source:
