@@ -1,6 +1,7 @@
 import pytest
 
 from tests.formats import peers
+from tests.publishing.conftest import _server, s3  # noqa: F401
 
 
 @pytest.fixture(scope="session")

@@ -247,23 +247,9 @@ def test_the_real_library_opens_an_export(peer, corpus, built, logged, tmp_path,
         assert actions == list(wanted.acts)
 
 
-@pytest.fixture
-def bucket(monkeypatch):
-    from moto.server import ThreadedMotoServer
-
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    endpoint = "http://{}:{}".format(*server.get_host_and_port())
-    settings = {"ENDPOINT_URL": endpoint, "ACCESS_KEY_ID": "test", "SECRET_ACCESS_KEY": "test", "REGION": "us-east-1"}
-    for key, value in settings.items():
-        monkeypatch.setenv(f"AWS_{key}", value)
-    fs.S3FileSystem(endpoint_override=endpoint, region="us-east-1", allow_bucket_creation=True).create_dir("episodes")
-    yield "s3://episodes"
-    server.stop()
-
-
 @pytest.mark.engine
-def test_formats_are_written_to_an_object_store_and_read_from_it(corpus, built, bucket):
+def test_formats_are_written_to_an_object_store_and_read_from_it(corpus, built, s3):
+    bucket = s3.uri
     for to in TARGETS:
         export(built / "vectors", f"{bucket}/{to}", to)
         found = episodes_of(rows_of(f"{bucket}/{to}")).values()

@@ -12,10 +12,10 @@ _RECURRING_BYTES = 32  # step types, discounts and discrete actions are this sho
 
 _TYPES = message_types(
     "envlogger",
-    Data={1: "bytes datum", 2: "Items list", 3: "Items tuple", 4: "Dict dict"},
-    Items={1: "repeated Data items"},
+    Data={1: "Datum datum", 2: "Items list", 3: "Items tuple", 4: "Dict dict"},
+    Items={1: "repeated bytes items"},
     Dict={1: "repeated Entry entries", 2: "Items pairs"},
-    Entry={1: "string key", 2: "Data value"},
+    Entry={1: "string key", 2: "bytes value"},
     Datum={1: "bytes shape", 2: "Values values"},  # few shapes occur, so each is parsed once
     Shape={2: "repeated Dimension dimensions"},
     Dimension={1: "int64 size"},
@@ -32,24 +32,26 @@ _PYTHON_SCALARS, _INTEGER = (2, 7, 8, 9), 10
 
 
 def decode_data(record: bytes) -> Any:
-    return _value(parse(_TYPES["Data"], record))
-
-
-def _value(data: Any) -> Any:
-    for field, content in data.ListFields():
+    for field, content in parse(_TYPES["Data"], record).ListFields():
         number = field.number
         if number == 1:
-            return _decode_recurring(content) if len(content) <= _RECURRING_BYTES else decode_datum(content)
+            return _datum(content)
         if number == 4:
-            entries = {entry.key: entry.value for entry in content.entries}
-            return {key: _value(entries[key]) for key in sorted(entries)} | dict(map(_value, content.pairs.items))
-        items = [_value(item) for item in content.items]
-        return items if number == 2 else tuple(items)
+            entries = sorted((entry.key, entry.value) for entry in content.entries)
+            return {key: _nested(value) for key, value in entries} | dict(map(_nested, content.pairs.items))
+        return (list if number == 2 else tuple)(map(_nested, content.items[:]))
     return None
 
 
 def decode_datum(record: bytes) -> Any:
-    datum = parse(_TYPES["Datum"], record)
+    return _datum(parse(_TYPES["Datum"], record))
+
+
+def _nested(record: bytes) -> Any:
+    return _decode_recurring(record) if len(record) <= _RECURRING_BYTES else decode_data(record)
+
+
+def _datum(datum: Any) -> Any:
     shape = _shape(datum.shape)
     for field, values in datum.values.ListFields():
         number = field.number
@@ -64,7 +66,7 @@ def decode_datum(record: bytes) -> Any:
     return None
 
 
-_decode_recurring = lru_cache(1024)(decode_datum)
+_decode_recurring = lru_cache(1024)(decode_data)
 
 
 @lru_cache(1024)

@@ -1,5 +1,6 @@
 """imitation: a Hugging Face folder with a row for each trajectory, or the older .npz."""
 
+import io
 import math
 import re
 import zipfile
@@ -84,6 +85,19 @@ def _folder_pieces(folder: str, prefix: str, by_path: dict[str, File], limit: in
         yield EpisodePiece(path, by_path[path].size, read, name if is_split else None)
 
 
+class _Stream(io.RawIOBase):
+    """Gives Arrow no more than the file holds, and as Python's bytes: its own pool would keep a batch's 500 MB."""
+
+    def __init__(self, file: pa.NativeFile) -> None:
+        self._file = file
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int = -1) -> bytes:
+        return self._file.read(min(size, self._file.size() - self._file.tell()))
+
+
 def _batches(path: str) -> Iterator[tuple[pa.RecordBatch, float]]:
     """Each with the share of the file that has been read."""
     with open_file(path) as file:
@@ -95,7 +109,7 @@ def _batches(path: str) -> Iterator[tuple[pa.RecordBatch, float]]:
                     yield batch, done / stored.metadata.num_rows
             return
         with reading(path, "byte 0"):
-            batches = iter(pa.ipc.open_stream(file))
+            batches = iter(pa.ipc.open_stream(_Stream(file)))
         while True:
             start = file.tell()
             with reading(path, f"byte {start:,}"):
@@ -112,7 +126,8 @@ def _batches(path: str) -> Iterator[tuple[pa.RecordBatch, float]]:
 def _table_episodes(path: str, prefix: str, limit: int | None) -> Iterator[Episode]:
     number, before = 0, 0.0
     for batch, reached in _batches(path):
-        columns = dict(zip(batch.schema.names, batch.columns, strict=True))
+        with reading(path, f"episode {number}"):
+            columns = dict(zip(batch.schema.names, batch.columns, strict=True))
         for row in range(len(batch)):
             with reading(path, f"episode {number}"):
                 fields = {name: _entries(columns[name], row) for name in ("obs", "acts", "rews") if name in columns}
