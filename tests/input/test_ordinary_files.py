@@ -92,6 +92,13 @@ def test_a_leading_space_is_text_unless_the_header_has_them_too(build, write, bl
         assert build(write("log.csv", text), columns=FLAT | {"keep": "note"})["note"] == [note]
 
 
+def test_amounts_with_units_do_not_become_categories_unasked(build, write):
+    path = write("log.csv", "x,action,reward\n$1.50,0,1\n$2,0,1\n")
+    with refused("line 2.*a number with a unit"):
+        build(path, columns=FLAT)
+    assert build(path, columns=FLAT | {"types": {"x": "string"}}).features == ["x=$1.50", "x=$2"]
+
+
 def test_ragged_rows_are_quarantined(build, write):
     built = build(write("log.csv", "x,action,reward\n1,0,1\n2,0\n3,0,1,5\n4,0,4\n"), columns=FLAT)
     assert (sorted(built["reward"]), built.faults) == ([1, 4], [("unreadable", 3), ("unreadable", 4)])

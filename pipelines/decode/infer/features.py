@@ -7,13 +7,15 @@ from itertools import chain
 
 from rlprep.errors import InputError
 from rlprep.pipelines.decode import scalars
-from rlprep.pipelines.decode.columns import Column, as_map, holds_nested, is_glob, is_text, nested
+from rlprep.pipelines.decode.columns import CellError, Column, as_map, holds_nested, is_glob, is_text, nested
 from rlprep.pipelines.decode.features import VECTORS
 from rlprep.pipelines.decode.infer.evidence import Evidence, listed, missing_column
 from rlprep.pipelines.decode.layout import FeatureColumns, FeatureKinds
 from rlprep.pipelines.kernels.segments import is_list, unlist
 from rlprep.schemas.limits import MAX_NESTING
 from rlprep.transform.values import NULL_WORDS
+
+_AMOUNT = r"^\s*-?([$€£¥]\s?-?[\d.,]+|[\d.,]+\s?[%$€£¥])\s*$"
 
 
 def feature_columns(log: Evidence, roles: dict[str, str], action_kind: str) -> dict[str, FeatureColumns]:
@@ -82,11 +84,19 @@ def _votes(log: Evidence, name: str, column: Column, untyped: bool, depth: int =
         kinds = Counter(map(type, column))
         words = sum(type(cell) is str and cell.strip().lower() not in (*NULL_WORDS, "nan") for cell in column)
         return {name: kinds[int] + kinds[float] - words} if kinds[str] else {}
-    if not untyped or name in log.spec.columns.types:
+    chosen = log.spec.features.names
+    if not untyped or name in log.spec.columns.types or (chosen and name not in chosen):
         return {}
     if scalars.matches(column, r"^0\d+$").any():  # codes, such as 007
         return {name: -len(column)}
     parsed = scalars.numbers(column, name, log.spec.input.decimal)
+    if parsed.garbage.any() and (amounts := scalars.matches(column, _AMOUNT)).sum() * 2 > (~parsed.null).sum():
+        row = int(amounts.argmax())
+        raise CellError(
+            row,
+            f'the feature "{name}" is {scalars.cell(column, row)}, a number with a unit.\n'
+            f"Log the number alone, or read the feature as categories with columns.types: {{{name}: string}}.",
+        )
     return {name: int((~parsed.null).sum() - 2 * parsed.garbage.sum())}
 
 
