@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
+from pathlib import Path
 from urllib.parse import unquote
 
 from pyarrow import fs
@@ -47,7 +48,7 @@ def matching_files(location: str) -> list[File] | None:
     for entry in _walk(filesystem, path, pattern):
         name = base + entry.path[len(path) :]
         if not entry.is_file:
-            raise InputError(f"{name} is a pipe or a device, not a file.\nRemove it from the input.")
+            raise InputError(f"{name} is a broken link, a pipe or a device.\nMend it, or remove it from the input.")
         files.append(File(name, entry.size, base, entry.mtime_ns or 0))
     return files if files or not pattern else None
 
@@ -65,11 +66,11 @@ def hive_columns(file: File) -> dict[str, str]:
 def _walk(filesystem: fs.FileSystem, folder: str, pattern: list[str]) -> list[fs.FileInfo]:
     """Lists only the folders that can match, so that a glob for one day does not list every day."""
     if not pattern:
-        entries = filesystem.get_file_info(fs.FileSelector(folder, recursive=True))
+        entries = _listing(filesystem, folder, recursive=True)
         visible = (each for each in entries if all(map(_is_data, each.path[len(folder) :].split("/"))))
         return [each for each in visible if each.type != fs.FileType.Directory]
     found = _walk(filesystem, folder, pattern[1:]) if pattern[0] == "**" else []
-    for entry in filesystem.get_file_info(fs.FileSelector(folder)):
+    for entry in _listing(filesystem, folder, recursive=False):
         if not (_is_data(entry.base_name) or pattern[0][0] in "._") or not fnmatchcase(entry.base_name, pattern[0]):
             continue
         if entry.type == fs.FileType.Directory:
@@ -77,6 +78,17 @@ def _walk(filesystem: fs.FileSystem, folder: str, pattern: list[str]) -> list[fs
         elif len(pattern) == 1:
             found.append(entry)
     return found
+
+
+def _listing(filesystem: fs.FileSystem, folder: str, recursive: bool) -> list[fs.FileInfo]:
+    """With the broken links that Arrow passes over, since each stands for a log that would go unread."""
+    entries: list[fs.FileInfo] = filesystem.get_file_info(fs.FileSelector(folder, recursive=recursive))
+    if not isinstance(filesystem, fs.LocalFileSystem):
+        return entries
+    known = {entry.path for entry in entries}
+    folders = [folder, *(entry.path for entry in entries if recursive and entry.type == fs.FileType.Directory)]
+    others = (path for each in folders for path in Path(each).iterdir() if str(path) not in known)
+    return entries + [fs.FileInfo(str(path), fs.FileType.NotFound) for path in others if path.is_symlink()]
 
 
 def _is_data(name: str) -> bool:

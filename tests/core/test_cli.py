@@ -3,6 +3,7 @@ import re
 
 import pytest
 
+from rlprep import InputError
 from tests.support import build, cli, step, write_lines
 
 QUICK = ("--set", "checks.enabled=false")
@@ -58,3 +59,11 @@ def test_failures_have_a_status_and_no_traceback(dataset, arguments, status, mes
 def test_an_output_inside_the_input_is_not_read_back(tmp_path):
     write_lines(tmp_path / "log.jsonl", [step("A", 0)])
     assert [build(tmp_path / "out", input={"path": tmp_path}).result.ledger["read"] for _ in range(2)] == [1, 1]
+
+
+@pytest.mark.parametrize("pattern", ["", "*/*.jsonl"])
+def test_a_broken_link_among_the_logs_is_not_passed_over(tmp_path, pattern):
+    write_lines(tmp_path / "logs/day/here.jsonl", [step("A", 0)])
+    (tmp_path / "logs/day/gone.jsonl").symlink_to(tmp_path / "nowhere")
+    with pytest.raises(InputError, match=r"gone\.jsonl is a broken link"):
+        build(tmp_path / "out", input={"path": tmp_path / "logs" / pattern})
