@@ -3,7 +3,7 @@ from pathlib import Path
 from setuptools import find_packages, setup
 
 # These folders sit at the top of the repository and install below `rlprep`.
-FOLDERS = ("jobs", "pipelines", "schemas")
+FOLDERS = ("airflow_dags", "jobs", "pipelines", "schemas")
 LINKS = [pattern for folder in FOLDERS for pattern in (f"rlprep.{folder}", f"rlprep.{folder}.*")]
 PACKAGES = find_packages(include=["rlprep", "rlprep.*"], exclude=LINKS) + [
     f"rlprep.{name}" for name in find_packages(include=[f"{folder}*" for folder in FOLDERS])
@@ -19,6 +19,7 @@ EXTRAS = {
     "rlds": ["google-crc32c>=1.5", "pillow>=11", "protobuf>=5"],
     "minari": ["h5py>=3.11", "pillow>=11"],
     "hdf5": ["h5py>=3.11"],
+    "s3": ["boto3>=1.35", "obstore>=0.9"],
 }
 EXTRAS["all"] = sorted({package for packages in EXTRAS.values() for package in packages})
 EXTRAS["test"] = [*EXTRAS["all"], "build", "duckdb", "hypothesis", "moto[server]", "pytest", "pytest-xdist"]
@@ -37,11 +38,11 @@ setup(
     package_dir={f"rlprep.{folder}": folder for folder in FOLDERS},
     package_data={"": ["py.typed", "*.jinja", "*.css"]},
     install_requires=[
+        "filelock>=3.16",
         "great-expectations>=1.25,<2",
         "jinja2>=3.1",
         "jsonpickle>=4",
         "loky>=3.5",
-        "matplotlib>=3.8",
         "numpy>=2.0",
         "orjson>=3.10",
         "pyarrow>=23",
@@ -49,7 +50,6 @@ setup(
         "python-dateutil>=2.9",
         "pyyaml>=6",
         "rich>=13",
-        "scipy>=1.13",
         "typer>=0.16",
         "xxhash>=3",
     ],
