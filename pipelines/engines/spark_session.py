@@ -5,6 +5,7 @@ import shutil
 import signal
 import sys
 import tempfile
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -41,23 +42,21 @@ def given_context() -> Iterator[SparkContext]:
     if SparkContext._active_spark_context:
         yield SparkContext._active_spark_context
         return
-    with _own_interrupt():
-        context = SparkContext()
-    with context:
+    with _new_context() as context:
         yield context
 
 
 @contextmanager
-def local_context(workers: int) -> Iterator[SparkContext]:
+def local_context(workers: int, attempts: int = 1) -> Iterator[SparkContext]:
     """On loopback only, and with the JVM's log kept off the terminal."""
-    settings = _LOCAL | {"spark.master": f"local[{workers}]", "spark.driver.memory": f"{768 + 256 * workers}m"}
+    settings = _LOCAL | {
+        "spark.master": f"local[{workers},{attempts}]",
+        "spark.driver.memory": f"{768 + 256 * workers}m",
+    }
     conf = SparkConf(loadDefaults=False).setAll(settings.items())
-    with _jvm(conf):
-        with _own_interrupt():
-            context = SparkContext(conf=conf)
-        with context:
-            context.pythonExec = sys.executable
-            yield context
+    with _jvm(conf), _new_context(conf) as context:
+        context.pythonExec = sys.executable
+        yield context
 
 
 @contextmanager
@@ -84,10 +83,11 @@ def _jvm(conf: SparkConf) -> Iterator[None]:
         gateway.proc.communicate()  # closes its stdin, which tells it to end
 
 
-@contextmanager
-def _own_interrupt() -> Iterator[None]:
-    """A new context takes over Ctrl-C, and never gives it back."""
+def _new_context(conf: SparkConf | None = None) -> SparkContext:
+    """A new context takes over Ctrl-C for good, and warns about pandas, which the tasks do not use."""
     handler = signal.getsignal(signal.SIGINT)
-    yield
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        context = SparkContext(conf=conf)
     if signal.getsignal(signal.SIGINT) is not handler:
         signal.signal(signal.SIGINT, handler)
+    return context
