@@ -93,7 +93,12 @@ def episode_text(manifest: Manifest, facts: Row) -> str:
             "",
             *_table(manifest, rows),
         ]
-        if "episode_value" in last and returns["n_step"] == 1 and not returns["horizon"]:
+        if (
+            "episode_value" in last
+            and "reward_timeline" not in last
+            and returns["n_step"] == 1
+            and not returns["horizon"]
+        ):
             lines += ["", "Each value is the reward plus the discount times the next value."]
             if (
                 last["truncated"]
@@ -156,7 +161,7 @@ def _table(manifest: Manifest, rows: list[Row]) -> list[str]:
 
     def action(row: Row) -> str:
         if manifest.action_kind == "features":
-            return features(manifest.actions, row, "action")
+            return features(manifest.actions, row, "action") if "action" in row else ""
         return manifest.actions[row["action"]] if manifest.action_kind == "discrete" else str(row["action"])
 
     def number(column: str) -> list[str]:

@@ -23,6 +23,11 @@ def notices_of(plan: Plan, stats: Stats, fit: Fit) -> list[str]:
         notices.append(f"features.types names features that the dataset lacks: {listing(unknown, 5)}")
     if tallies["stateless steps"]:
         notices.append(f"{tallies['stateless steps']:,} steps have no state features; all of theirs are absent")
+    if tallies["empty final states"]:
+        count = tallies["empty final states"]
+        notices.append(f"{count:,} truncated episodes end in a state with no feature; log null if it is not known")
+    if tallies["empty actions"]:
+        notices.append(f"{tallies['empty actions']:,} steps have an action with no feature; log null if there is none")
     if tallies["broken chains"]:
         notices.append(f"time_diff skips a row in {tallies['broken chains']:,} places; episode_value stops there")
     if tallies["unusable rewards"]:

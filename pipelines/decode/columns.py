@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 
 from rlprep.errors import InputError
 from rlprep.pipelines.kernels.segments import is_list, is_valid, lists, to_numpy, unlist
-from rlprep.transform.values import NULL_WORDS
+from rlprep.transform.values import NULL_WORDS, fold
 
 # Rows from JSON stay Python values until their role is known, since Arrow would read each sparse map as a struct.
 Column: TypeAlias = pa.Array | list[Any]
@@ -37,11 +37,6 @@ class CellError(InputError):
 
 class Unparsed(str):
     """A cell that should hold JSON and does not."""
-
-
-def fold(name: str) -> str:
-    """A name without the case and spacing that vary between exports."""
-    return "_".join(name.lower().split())
 
 
 def is_glob(name: str) -> bool:

@@ -17,12 +17,11 @@ from rlprep.pipelines.decode.columns import (
     Columns,
     Unparsed,
     as_map,
-    fold,
     is_glob,
     is_text,
     nested,
     plain,
-)  # fmt: skip
+)
 from rlprep.pipelines.decode.layout import FeatureColumns, FeatureKinds
 from rlprep.pipelines.decode.vocabulary import Vocabulary
 from rlprep.pipelines.kernels.hashing import left_out_codes
@@ -40,7 +39,7 @@ from rlprep.pipelines.kernels.segments import (
     unlist,
 )  # fmt: skip
 from rlprep.schemas.limits import MAX_NESTING
-from rlprep.transform.values import text_of
+from rlprep.transform.values import fold, text_of
 
 VECTORS = (list, tuple, np.ndarray)
 _NUMBERS = {float, int, bool, type(None)}
@@ -136,7 +135,8 @@ class FeatureDecoder:
                 f'"{name}" is {scalars.cell(column, row)}, and the rows sampled have {expected}.\n'
                 "Log one shape throughout, or carry the column as it is in columns.observations.",
             )
-        return pack(*self._any(None, column, 0), valid)
+        counts, entries = self._any(None, column, 0)
+        return pack(counts, entries, valid & (counts > 0) if layout.shape == "vector" else valid)  # all NaN is null
 
     def _any(self, name: str | None, column: Column, depth: int) -> Sparse:
         if depth > MAX_NESTING:

@@ -47,6 +47,9 @@ def scalars(column: Column, name: str) -> pa.Array:
     """As one Arrow array. Values of mixed types become text."""
     if isinstance(column, list):
         kinds = set(map(type, column))
+        if str in kinds and len(kinds - {type(None)}) > 1:  # among numbers, "" is a null and no reason for text
+            column = [None if type(value) is str and not value else value for value in column]
+            kinds = set(map(type, column))
         if any(issubclass(kind, _SEVERAL) for kind in kinds):
             raise _not_scalar(column, next(at for at, value in enumerate(column) if isinstance(value, _SEVERAL)), name)
         try:

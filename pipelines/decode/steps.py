@@ -19,7 +19,7 @@ import pyarrow.compute as pc
 
 from rlprep.pipelines.decode import carried, scalars
 from rlprep.pipelines.decode.actions import ActionDecoder
-from rlprep.pipelines.decode.columns import CellError, Column, Columns, fold, is_all_null, is_glob
+from rlprep.pipelines.decode.columns import CellError, Column, Columns, is_all_null, is_glob
 from rlprep.pipelines.decode.features import FeatureDecoder, matched_columns
 from rlprep.pipelines.decode.layout import Layout, Tokens
 from rlprep.pipelines.decode.times import instants
@@ -27,6 +27,7 @@ from rlprep.pipelines.decode.vocabulary import Vocabulary
 from rlprep.pipelines.kernels.hashing import hash_values, salt
 from rlprep.pipelines.kernels.segments import is_valid
 from rlprep.schemas.spec import Spec
+from rlprep.transform.values import fold
 
 
 def episode_ids(columns: Columns, names: list[str]) -> pa.Array:
@@ -71,7 +72,7 @@ class StepDecoder:
         elif self._reads_time and layout.number_is_time:
             steps["time"] = steps["number"]
         if layout.reward:
-            steps["reward"] = self._reward(columns)
+            steps |= self._reward(columns)
         if spec.splits.by != "mdp_id":
             groups = scalars.texts(columns.or_nulls(spec.splits.by), spec.splits.by, columns.untyped)
             steps["group"] = pa.array(hash_values(groups, salt("split", spec.seed)))
@@ -115,16 +116,19 @@ class StepDecoder:
         for name, expected in self._spec.expect.items():
             carried.check_expected(columns.or_nulls(name), name, expected, columns.untyped)
 
-    def _reward(self, columns: Columns) -> pa.Array:
+    def _reward(self, columns: Columns) -> dict[str, pa.Array]:
         decimal = self._spec.input.decimal
         terms = {name: scalars.numbers(columns.or_nulls(name), name, decimal) for name in self._layout.reward}
         if isinstance(self._spec.columns.reward, str):
-            return terms[self._spec.columns.reward].to_arrow()
+            return {"reward": terms[self._spec.columns.reward].to_arrow()}
         with np.errstate(all="ignore"):
             weighted = [
                 self._layout.reward[name] * np.where(term.null, 0, term.values) for name, term in sorted(terms.items())
             ]
-            return pa.array(sum(weighted))
+            total = pa.array(sum(weighted))
+        # Rows whose terms differ are in conflict, even if their sums agree.
+        digest = sum(hash_values(term.to_arrow(), salt(name)) for name, term in terms.items())
+        return {"reward": total, "terms": pa.array(digest)}
 
     def _features(self, columns: Columns) -> dict[str, pa.Array]:
         layout = self._layout

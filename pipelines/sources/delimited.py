@@ -14,12 +14,13 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from rlprep.errors import InputError
-from rlprep.pipelines.decode.columns import fold, plain
+from rlprep.pipelines.decode.columns import plain
 from rlprep.pipelines.decode.scalars import matches
 from rlprep.pipelines.sources.base import Chunk, File, Piece, Wanted
 from rlprep.pipelines.sources.lines import Lines, TextPiece
 from rlprep.schemas.limits import MAX_LINE_BYTES
 from rlprep.schemas.spec import Spec
+from rlprep.transform.values import fold
 
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 30  # rows

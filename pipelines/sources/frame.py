@@ -8,10 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from rlprep.errors import InputError
-from rlprep.pipelines.decode.columns import fold
 from rlprep.pipelines.sources.base import Chunk, Piece, Source, Wanted
 from rlprep.schemas.spec import Spec
-from rlprep.transform.values import text_of
+from rlprep.transform.values import fold, text_of
 
 FRAME = "the frame"
 _SAMPLE_ROWS = 2_000

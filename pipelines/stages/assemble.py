@@ -14,7 +14,7 @@ from rlprep.pipelines.stages.carry import drop_remembered, hand_on
 from rlprep.pipelines.stages.due import episodes_due, steps_due
 from rlprep.pipelines.stages.emit import Emitter
 from rlprep.pipelines.stages.faults import SOUND, closing_rows, first_faults
-from rlprep.pipelines.stages.link import Linked, link
+from rlprep.pipelines.stages.link import Linked, is_empty, link
 from rlprep.pipelines.stages.plan import Plan
 from rlprep.pipelines.stages.quarantine import rejects
 from rlprep.pipelines.stages.repeats import find_repeats
@@ -125,6 +125,14 @@ def _count(bucket: Bucket, linked: Linked, split: Ints, chosen: Flags, has_ended
     stats.tallies["broken chains"] += int((ends & ~linked.steps.episodes.last & ~linked.terminated).sum())
     if "state" in linked.steps:
         stats.tallies["stateless steps"] += int((chosen & ~linked.steps.has("state")).sum())
+        at = np.flatnonzero(chosen & linked.episodes.last & linked.has_next & ~linked.ends_terminated)
+        closing = Rows(linked.steps.columns, linked.follower[at], at)
+        final = np.where(
+            linked.from_follower[at], is_empty(closing, "state"), is_empty(linked.steps.where(at), "next_state")
+        )
+        stats.tallies["empty final states"] += int(final.sum())
+    if bucket.plan.layout.action_kind == "features":
+        stats.tallies["empty actions"] += int((chosen & is_empty(linked.steps, "action")).sum())
 
 
 def _settle_rewards(bucket: Bucket, join: RewardJoin, rows: Rows) -> None:

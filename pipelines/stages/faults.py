@@ -114,7 +114,7 @@ def _unknown_action(plan: Plan, rows: Rows, tokens: Tokens) -> Flags:
                 entries = unpack(rows.columns[name])[1]
                 found = _rows_with(rows.columns[name], is_unknown[entries["key"]] & (entries["value"] != 0))
                 if name == "next_action":
-                    found &= ~ends_by_its_own_word(plan, rows.columns)
+                    found &= names_next_action(plan, rows.columns, tokens)
                 unknown |= found.take(rows.index)
     return unknown
 
@@ -123,6 +123,13 @@ def ends_by_its_own_word(plan: Plan, columns: dict[str, pa.Array]) -> Flags:
     """The rows of a joined log that are terminal."""
     ends = to_numpy(columns["terminated"], False) if "terminated" in columns else np.zeros(len(columns["id"]), bool)
     return ends | allows_nothing(plan, columns["possible_next"]) if "possible_next" in columns else ends
+
+
+def names_next_action(plan: Plan, columns: dict[str, pa.Array], tokens: Tokens) -> Flags:
+    """The rows whose logged next action must have an id: -1, and whatever a terminal row holds, stand for none."""
+    is_minus_one = np.array([name == "-1" for name, _ in tokens["action"]], bool)
+    logged = columns["next_action"]
+    return ~ends_by_its_own_word(plan, columns) & ~_rows_with(logged, is_minus_one[unpack(logged)[1]["key"]])
 
 
 def _not_possible(plan: Plan, rows: Rows) -> Flags:

@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 import numpy as np
 
 from rlprep.errors import InputError
-from rlprep.pipelines.decode.columns import fold, is_glob
+from rlprep.pipelines.decode.columns import is_glob
 from rlprep.pipelines.decode.layout import FeatureColumns
 from rlprep.pipelines.decode.vocabulary import Token
 from rlprep.pipelines.kernels.shape import best_power, departure_from_normal
@@ -19,7 +19,7 @@ from rlprep.pipelines.stages.read import check_vocabulary
 from rlprep.pipelines.stages.stats import Stats
 from rlprep.transform.normalization import Feature, boxcox
 from rlprep.transform.stored import Fit
-from rlprep.transform.values import ranked
+from rlprep.transform.values import fold, ranked
 
 _LARGEST_OWN_ID = 1023
 _QUANTILES = 20
@@ -42,7 +42,9 @@ def fit(plan: Plan, stats: Stats) -> Fit:
         tokens = list(stats.train["action"] + stats.elsewhere["action"])
         check_vocabulary(plan, "action", tokens)
         actions = plan.action_names or action_ids(name for name, _ in tokens)
-    return Fit(states, action_features, actions)
+    widths = {role: each.width for role, each in plan.layout.features.items() if each.width and "next" not in role}
+    from_columns = plan.layout.has_state and plan.layout.features["state_features"].shape == "columns"
+    return Fit(states, action_features, actions, widths, from_columns)
 
 
 def action_ids(names: Iterable[str]) -> list[str]:
@@ -83,8 +85,12 @@ def _features(plan: Plan, stats: Stats, space: str, columns: FeatureColumns, nor
 
 
 def _ordered(seen: set[str], columns: FeatureColumns, groups: list[str]) -> list[str]:
-    if columns.shape != "columns":
-        return ranked(seen | set(map(str, range(columns.width or 0))))
+    if columns.shape == "map":
+        return ranked(seen)
+    if columns.shape == "vector":
+        nested = {name.partition(".")[0] for name in seen}
+        names = seen | (set(map(str, range(columns.width or 0))) - nested)
+        return sorted(names, key=lambda name: [part.rjust(20) if part.isdigit() else part for part in name.split(".")])
     ordered: dict[str, None] = {}
     for pattern in columns.named:
         if is_glob(pattern) and pattern not in seen:

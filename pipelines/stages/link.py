@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rlprep.errors import InputError, excerpt
 from rlprep.pipelines.kernels.packed import unpack
 from rlprep.pipelines.kernels.returns import episode_values, steps_within, window_sums
 from rlprep.pipelines.kernels.segments import HIGHEST, Flags, Floats, Ints, Segments, owners, sums
@@ -37,6 +38,11 @@ class Linked:
 
 def link(plan: Plan, rows: Rows, rewards: Floats, is_open: Flags) -> Linked:
     """`rewards` and `is_open` have an entry for each row. An open episode goes on in a later build."""
+    if (overflows := rows.episodes.at_last(rows.number) - rows.number < 0).any():
+        raise InputError(
+            f"the sequence numbers of the episode {excerpt(rows['id'][int(overflows.argmax())].as_py())} "
+            "lie further apart than int64 holds.\nMend the log."
+        )
     return (
         _link_joined(plan, rows, rewards) if plan.spec.episodes.joined else _link_logged(plan, rows, rewards, is_open)
     )
@@ -51,8 +57,10 @@ def _link_logged(plan: Plan, rows: Rows, rewards: Floats, is_open: Flags) -> Lin
     is_closed = episodes.last & has_follower
 
     terminated, unflagged = _endings(plan, rows, episodes, here, after)
-    from_follower = has_follower & (~episodes.last | _has_state(plan, rows)[after])
-    has_next = from_follower | _logs_next(plan, steps)
+    logs_next = _logs_next(plan, steps)
+    is_outdone = logs_next & is_empty(rows, "state")[after]  # a logged next state says more than an empty closing one
+    from_follower = has_follower & (~episodes.last | (_has_state(plan, rows)[after] & ~is_outdone))
+    has_next = from_follower | logs_next
     step_reward = rewards[here] + np.where(is_closed, rewards[after], 0)
     gap = np.where(has_follower, rows.number[after] - steps.number, 1)
     factor = _factors(plan, steps, np.where(has_follower, gap, plan.tick))
@@ -115,10 +123,7 @@ def _link_joined(plan: Plan, steps: Rows, rewards: Floats) -> Linked:
     if plan.layout.number is None:
         value, complete = np.full(len(steps), np.nan), np.zeros(len(steps), bool)
     if "reward_timeline" in plan.layout.roles:
-        has_timeline, (timeline_value, spans_horizon) = (
-            steps.has("carried.reward_timeline"),
-            _timeline_values(plan, steps),
-        )
+        has_timeline, timeline_value, spans_horizon = _timeline_values(plan, steps)
         value = np.where(has_timeline, timeline_value, value)
         complete = np.where(has_timeline, ends_terminated | spans_horizon, complete)
     if plan.layout.has_state:
@@ -169,11 +174,12 @@ def _values(plan: Plan, steps: Rows, episodes: Segments, rewards: Floats, factor
     return window_sums(rewards, factor, reach)[0], reach, is_filled
 
 
-def _timeline_values(plan: Plan, steps: Rows) -> tuple[Floats, Flags]:
+def _timeline_values(plan: Plan, steps: Rows) -> tuple[Flags, Floats, Flags]:
+    """Which rows have a timeline, its value, and whether it fills the horizon. Its keys are gaps, as `time_diff` is."""
     counts, ahead, rewards = timeline_of(steps["carried.reward_timeline"])
-    horizon = plan.spec.returns.horizon or HIGHEST
-    terms = np.where(ahead < horizon, rewards * np.power(plan.spec.returns.gamma, ahead), 0)
-    return sums(terms[np.lexsort((ahead, owners(counts)))], counts), sums(ahead >= horizon - 1, counts) > 0
+    horizon, ticks = plan.spec.returns.horizon or np.inf, ahead / plan.tick
+    terms = np.where(ticks < horizon, rewards * np.power(plan.spec.returns.gamma, ticks), 0)
+    return counts > 0, sums(terms[np.lexsort((ahead, owners(counts)))], counts), sums(ticks >= horizon - 1, counts) > 0
 
 
 def _has_state(plan: Plan, rows: Rows) -> Flags:
@@ -182,6 +188,11 @@ def _has_state(plan: Plan, rows: Rows) -> Flags:
     return np.logical_or.reduce(
         [rows.has(name) for name in (["state"] if "state" in rows else parts)] or [rows.has("id")]
     )
+
+
+def is_empty(rows: Rows, name: str) -> Flags:
+    """The rows whose features are logged, with none present."""
+    return rows.has(name) & (unpack(rows.columns[name])[0].take(rows.index) == 0) if name in rows else rows.has(name)
 
 
 def _logs_next(plan: Plan, steps: Rows) -> Flags:

@@ -15,8 +15,8 @@ EXAMPLES_PER_REASON = 5
 _MOST_NOTICES = 20
 
 
-def _for_each_space(kind: type) -> Any:
-    return field(default_factory=lambda: {"state": kind(), "action": kind()})
+def _counters() -> dict[str, Counter[Token]]:
+    return {"state": Counter(), "action": Counter()}
 
 
 @dataclass
@@ -29,9 +29,9 @@ class Stats:
     steps: Counter[str] = field(default_factory=Counter)  # by split, also those that make no transition
     tallies: Counter[str] = field(default_factory=Counter)  # further counts, which become notices
     reward_delays: Counter[int] = field(default_factory=Counter)  # matched rewards by n: under 2^n seconds
-    train: dict[str, Counter[Token]] = _for_each_space(Counter)  # entries that the transform is fitted on
-    elsewhere: dict[str, Counter[Token]] = _for_each_space(Counter)  # entries in the other splits
-    profiles: dict[str, dict[str, Profile]] = _for_each_space(dict)
+    train: dict[str, Counter[Token]] = field(default_factory=_counters)  # entries that the transform is fitted on
+    elsewhere: dict[str, Counter[Token]] = field(default_factory=_counters)  # entries in the other splits
+    profiles: dict[str, dict[str, Profile]] = field(default_factory=lambda: {"state": {}, "action": {}})
     examples: list[dict[str, Any]] = field(default_factory=list)  # the first quarantined rows for each reason
     extents: dict[int, int] = field(default_factory=dict)  # how many positions each piece used
     roles_met: set[str] = field(default_factory=set)

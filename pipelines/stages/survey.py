@@ -9,6 +9,7 @@ from rlprep.pipelines.decode.layout import Tokens
 from rlprep.pipelines.kernels.hashing import combine, hash_values, salt
 from rlprep.pipelines.kernels.segments import Flags, is_list, places, unlist
 from rlprep.pipelines.stages.blocks import entries_in, packed_columns
+from rlprep.pipelines.stages.faults import names_next_action
 from rlprep.pipelines.stages.plan import Plan
 from rlprep.pipelines.stages.profiles import profile
 from rlprep.pipelines.stages.rows import Rows
@@ -21,6 +22,8 @@ def survey(plan: Plan, rows: Rows, is_train: Flags, uses_next: Flags, tokens: To
         if name not in rows:
             continue
         is_used = uses_next if "next" in name else np.ones(len(rows), bool)
+        if name == "next_action" and plan.layout.action_kind == "discrete":
+            is_used = is_used & names_next_action(plan, rows.columns, tokens).take(rows.index)
         for in_train, counts in ((True, stats.train), (False, stats.elsewhere)):
             index = np.sort(rows.index[is_used & (is_train == in_train)])
             if not len(index):

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
 from rlprep.errors import listing
-from rlprep.pipelines.decode.columns import fold, is_glob
+from rlprep.pipelines.decode.columns import is_glob
 from rlprep.pipelines.suggest import names
 from rlprep.pipelines.suggest.fields import Field
 from rlprep.pipelines.suggest.roles import Roles
 from rlprep.pipelines.suggest.suspects import Outcomes, by_name, unusable
+from rlprep.transform.values import fold
 
 _CHECK = "check that each was known before the action was chosen"
 _FEWEST_FOR_GLOB = 4

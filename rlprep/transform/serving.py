@@ -1,5 +1,6 @@
 """The public face of the transform: rows as a service has them, to the matrix that the model was trained on."""
 
+import json
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -10,9 +11,10 @@ from numpy.typing import NDArray
 
 from rlprep.errors import InputError, excerpt
 from rlprep.transform.normalization import Floats32, Ints
+from rlprep.transform.rows import as_pairs, items_of, rows_of
 from rlprep.transform.space import FeatureSpace
 from rlprep.transform.stored import Fit, parse_fit
-from rlprep.transform.values import NESTED, NULL_WORDS, flatten, text_of
+from rlprep.transform.values import NESTED, NULL_WORDS, flatten, fold, text_of
 
 _FLAGS = {"true": 1.0, "false": 0.0}
 _BEYOND_FLOAT32 = 2.0**128 - 2.0**103  # from here on, a value rounds to infinity
@@ -31,7 +33,14 @@ class FeatureTransform:
         self.names = self._space.columns
         self.inputs = list(self._space.index)
         self.actions = fit.actions
-        self.action_features = None if fit.action_features is None else FeatureTransform(Fit(fit.action_features))
+        of_actions = Fit(fit.action_features, vector_widths={"state_features": fit.vector_widths.get("action", 0)})
+        self.action_features = None if fit.action_features is None else FeatureTransform(of_actions)
+        width = fit.vector_widths.get("state_features")
+        self._places = list(map(str, range(width))) if width else self.inputs
+        self._is_in_order = self._places == self.inputs == list(self._numeric)
+        self._groups = {fold(name[:at]) for name in self.inputs for at, char in enumerate(name) if char == "."}
+        # Names of columns match whatever their case and spacing. A map's keys do not, as in training.
+        self._spelling = {fold(name): name for name in self.inputs} if fit.from_columns else {}
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "FeatureTransform":
@@ -42,7 +51,7 @@ class FeatureTransform:
         return f"FeatureTransform({len(self.inputs)} features, {len(self.names)} columns)"
 
     def __call__(self, rows: Any) -> Floats32:
-        """Dicts, an Arrow or pandas table, or a matrix with a column for each of `inputs`, to [rows, columns]."""
+        """Dicts, an Arrow or pandas table, or a matrix of logged vectors or of `inputs`, to [rows, columns]."""
         return self._space.dense(*self._entries(rows))[0]
 
     def presence(self, rows: Any) -> NDArray[np.bool_]:
@@ -50,14 +59,9 @@ class FeatureTransform:
         return self._space.dense(*self._entries(rows))[1]
 
     def _entries(self, rows: Any) -> tuple[Ints, Ints, Floats32]:
-        if isinstance(rows, Mapping):
-            raise InputError("the transform takes a list of rows.\nFor one row, call transform([row]).")
-        if hasattr(rows, "to_pylist"):
-            rows = rows.to_pylist(maps_as_pydicts="lossy")
-        elif hasattr(rows, "notna") and hasattr(rows, "columns"):
-            rows = rows.astype(object).where(rows.notna(), None).to_dict("records")
+        rows = rows_of(rows, self._is_known)
         is_matrix = isinstance(rows, np.ndarray) and rows.dtype.kind in "fiub" and rows.ndim == 2
-        if is_matrix and rows.shape[1] == len(self._numeric) == len(self.inputs):
+        if is_matrix and self._is_in_order and rows.shape[1] == len(self.inputs):
             present = rows == rows
             counts, slots, values = present.sum(axis=1), present.nonzero()[1], rows[present].astype(np.float64)
         else:
@@ -74,29 +78,36 @@ class FeatureTransform:
         numeric = self._numeric.get
         for row in rows:
             before = len(slots)
-            for name, value in self._items(row):
+            for name, value in items_of(row, self._places):
                 slot = numeric(name)
                 if slot is not None and type(value) is float and value == value:
                     slots.append(slot)
                     values.append(value)
                     continue
-                for path, scalar in flatten(value, f"{name}.") if isinstance(value, NESTED) else [(str(name), value)]:
+                for path, scalar in self._scalars(str(name), value):
                     if entry := self._entry(path, scalar):
                         slots.append(entry[0])
                         values.append(entry[1])
             counts.append(len(slots) - before)
         return np.array(counts, np.intp), np.array(slots, np.intp), np.array(values, np.float64)
 
-    def _items(self, row: Any) -> Iterable[tuple[Any, Any]]:
-        if row is None or isinstance(row, Mapping):
-            return (row or {}).items()
-        if not isinstance(row, NESTED) or len(row) != len(self.inputs):
-            raise InputError(
-                f"cannot read the row {excerpt(row)}.\nGive a dict, or one value for each of {len(self.inputs)} inputs."
-            )
-        return zip(self.inputs, row, strict=True)
+    def _is_known(self, name: str) -> bool:
+        return name in self._space.index or fold(name) in self._spelling or fold(name) in self._groups
+
+    def _scalars(self, name: str, value: Any) -> Iterable[tuple[str, Any]]:
+        if isinstance(value, str) and value and name not in self._space.index and fold(name) in self._groups:
+            try:
+                value = json.loads(value)
+            except (ValueError, RecursionError):
+                raise InputError(f'"{name}" is {excerpt(value)}.\nGive a list or a dict, or one as JSON.') from None
+        if not isinstance(value, NESTED):
+            return [(name, value)]
+        if not isinstance(value, Mapping) and (pairs := as_pairs(value)):
+            value = dict(pairs)
+        return flatten(value, "" if name == "state_features" and not self._is_known(name) else f"{name}.")
 
     def _entry(self, name: str, value: Any) -> tuple[int, float] | None:
+        name = name if name in self._space.index else self._spelling.get(fold(name), name)
         if value is None or name not in self._space.index:
             return None
         if name not in self._numeric:

@@ -2,7 +2,7 @@
 
 import json
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from rlprep.errors import InputError
@@ -26,6 +26,8 @@ class Fit:
     state_features: list[Feature] | None = None
     action_features: list[Feature] | None = None
     actions: list[str] | None = None
+    vector_widths: dict[str, int] = field(default_factory=dict)  # of state_features and action, if logged as vectors
+    from_columns: bool = False  # the state features were logged as columns of their own
 
     def to_json(self) -> bytes:
         def described(features: list[Feature] | None) -> list[dict[str, Any]] | None:
@@ -38,6 +40,8 @@ class Fit:
             "state_features": described(self.state_features),
             "action_features": described(self.action_features),
             "actions": self.actions,
+            "vector_widths": self.vector_widths,
+            "from_columns": self.from_columns,
         }
         return json.dumps(stored, indent=1, allow_nan=False).encode()
 
@@ -52,7 +56,7 @@ def parse_fit(data: bytes, source: str) -> Fit:
                 None if stored[part] is None else [_feature(each) for each in stored[part]]
                 for part in ("state_features", "action_features")
             )
-            return Fit(states, actions, stored["actions"])
+            return Fit(states, actions, stored["actions"], dict(stored["vector_widths"]), stored["from_columns"])
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(
             f"{source} is not a transform ({type(error).__name__}: {error}).\n"

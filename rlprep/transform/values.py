@@ -36,6 +36,11 @@ def text_of(value: Any) -> str | None:
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
+def fold(name: str) -> str:
+    """A name without the case and spacing that vary between exports."""
+    return "_".join(name.lower().split())
+
+
 def spells_integer(name: str) -> bool:
     return name.isascii() and len(name) < 40 and name.removeprefix("-").isdigit()
 

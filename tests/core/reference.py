@@ -128,7 +128,8 @@ def _episode(steps, closing, gamma, n_step, horizon, clock, unflagged):
         terminated = False
     else:
         terminated = (closing is not None and closing["possible_actions"] == []) or unflagged == "terminated"
-    final = closing["state_features"] if closing else steps[-1].get("next_state_features") or None
+    logged = steps[-1].get("next_state_features") or None
+    final = (closing["state_features"] or logged or {}) if closing else logged
 
     rewards = [row["reward"] for row in steps]
     rewards[-1] += (closing or {}).get("reward") or 0

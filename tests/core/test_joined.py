@@ -89,3 +89,30 @@ def test_reagents_timelines(tmp_path, corpus):
         assert rows[key]["episode_value"] == pytest.approx(value)
         assert {pair["key"]: pair["value"] for pair in rows[key]["reward_timeline"]} == want["reward_timeline"]
         assert rows[key]["possible_next_actions"] == [[each["4"], each["5"]] for each in want["possible_next_actions"]]
+
+
+@pytest.mark.parametrize("last", [{"next_action": "END", "terminated": True}, {"next_action": -1}])
+@pytest.mark.parametrize("actions", [{}, {"names": [0, 1]}])
+def test_a_placeholder_is_no_action(tmp_path, last, actions):
+    log = [transition("A", 0, action=0, next_action=1), transition("A", 1, action=1, **last)]
+    built = build(tmp_path, log, actions=actions, **JOINED)
+    assert (built.manifest.actions, built.column("action"), built.column("next_action")) == (
+        ["0", "1"],
+        [0, 1],
+        [1, -1],
+    )
+
+
+def test_a_timeline_goes_by_the_clock_and_an_empty_one_is_none(tmp_path):
+    log = [transition("A", 0, reward_timeline={"0": 0, "10": 8}), transition("B", 0, reward=3, reward_timeline={})]
+    built = build(
+        tmp_path, log, episodes={"joined": True}, returns={"gamma": 0.5, "clock": "sequence_number", "tick": 10}
+    )
+    assert built.column("episode_value") == [4, 3]
+
+
+def test_an_id_without_a_number_is_refused(tmp_path):
+    with pytest.raises(InputError, match="no sequence_number"):
+        build(
+            tmp_path, [{key: value for key, value in transition("A", 0).items() if key != "sequence_number"}], **JOINED
+        )

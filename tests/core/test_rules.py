@@ -195,3 +195,51 @@ def test_a_column_that_no_role_reads_is_named(tmp_path):
 def test_a_role_that_names_no_column_is_refused(tmp_path):
     with pytest.raises(InputError, match='no column "prob"'):
         build(tmp_path, [step("A", 0, 0.5)], columns={"action_probability": "prob"})
+
+
+@pytest.mark.parametrize(
+    ("actions", "spec", "stored"),
+    [((0.5, 0.25), {}, [[0.5], [0.25]]), ((1, 0), {"names": ["l", "r"]}, [1, 0]), ((7, 9), {"open": True}, [7, 9])],
+)
+def test_an_empty_string_closes_an_episode_of_numeric_actions(tmp_path, actions, spec, stored):
+    log = [step("A", t, action) for t, action in enumerate((*actions, ""))]
+    assert build(tmp_path, log, actions=spec).column("action") == stored
+
+
+def test_a_vector_of_nans_is_no_action(tmp_path):
+    log = [
+        step("A", 0, [1.0, 2.0]),
+        step("A", 1, [math.nan] * 2),
+        step("B", 0, [math.nan] * 2),
+        step("B", 1, [1.0, 2.0]),
+    ]
+    built = build(tmp_path, log)
+    assert (built.result.ledger["closing"], built.result.quarantine) == (1, {"missing_action": 2})
+
+
+def test_an_empty_closing_state_yields_to_a_logged_one_and_is_otherwise_noted(tmp_path):
+    log = [step("A", 0, truncated=True, next_state_features={"x": 5}), step("B", 0, truncated=True)]
+    built = build(tmp_path, log + [step(name, 1, None, None, state={}) for name in "AB"])
+    assert built.column("next_state_features") == [[5], [0]]
+    assert built.result.notices[0].startswith("1 truncated episodes end in a state with no feature")
+
+
+def test_rewards_that_are_mixed_from_different_terms_conflict(tmp_path):
+    log = [step("A", 0, c=1, b=0), step("A", 0, c=0, b=1), step("B", 0, c=1, b=1), step("B", 0, c=1.0, b=1)]
+    built = build(tmp_path, log, columns={"reward": {"c": 1, "b": 1}})
+    assert (built.result.quarantine, built.result.ledger["duplicate"]) == ({"conflict": 2}, 1)
+
+
+def test_a_gap_beyond_int64_is_refused(tmp_path):
+    with pytest.raises(InputError, match="further apart"):
+        build(tmp_path, [step("B", -(2**62) - 5), step("B", 2**62)])
+
+
+def test_a_feature_that_is_a_number_and_a_word_is_refused_whichever_is_commoner(tmp_path):
+    with pytest.raises(InputError, match=r"columns\.types"):
+        build(tmp_path, [step("A", t, state={"x": value}) for t, value in enumerate([0.5, "hi", "hi"])])
+
+
+def test_a_matrix_keeps_its_order(tmp_path):
+    built = build(tmp_path, [step("A", 0, state=[[row, -row] for row in range(11)])])
+    assert built.column("state_features") == [[value for row in range(11) for value in (row, -row)]]

@@ -167,3 +167,40 @@ def test_the_measures_of_shape_agree_with_scipy(size, draw):
     sample = getattr(np.random.default_rng(size), draw)(size=size)
     assert departure_from_normal(sample) == pytest.approx(stats.normaltest(sample).statistic)
     assert best_power(np.log(sample)) == pytest.approx(stats.boxcox(sample)[1], abs=2e-3)
+
+
+@pytest.mark.parametrize(
+    "kind", [pa.map_(pa.string(), pa.float64()), pa.list_(pa.struct({"key": pa.string(), "value": pa.float64()}))]
+)
+def test_serving_takes_the_table_that_was_built(tmp_path, kind):
+    states = pa.array([[("a", 1), ("b", 2)], [("b", 3)], []], kind)
+    table = pa.Table.from_pylist([step("A", t) for t in range(3)]).set_column(2, "state_features", states)
+    want = build(tmp_path, table).column("state_features")
+    transform, frame = FeatureTransform.load(tmp_path), table.to_pandas()
+    assert want == [[1, 2], [0, 3], [0, 0]]
+    for rows in (
+        table,
+        table.to_pylist(),
+        table["state_features"],
+        pa.table({"s": states}),
+        frame,
+        frame["state_features"],
+    ):
+        assert transform(rows).tolist() == want
+    with pytest.raises(InputError, match="no column of this table"):
+        transform(table.drop_columns("state_features"))
+
+
+def test_serving_reads_columns_as_training_did(tmp_path):
+    row = step("A", 0, Age=30, emb="[1, 2]")
+    built = build(tmp_path, [row], columns={"state_features": ["age", "emb"]})
+    assert FeatureTransform.load(tmp_path)([row]).tolist() == built.column("state_features") == [[30, 1, 2]]
+
+
+def test_serving_takes_the_logged_vector_when_names_pick_from_it(tmp_path):
+    built = build(tmp_path, [step("A", 0, state=[10, 20, 30])], features={"names": [1, 0]})
+    assert (
+        FeatureTransform.load(tmp_path)(np.array([[10, 20, 30]])).tolist()
+        == built.column("state_features")
+        == [[20, 10]]
+    )

@@ -5,11 +5,12 @@ import pyarrow as pa
 
 from rlprep.errors import InputError
 from rlprep.pipelines.decode import carried
-from rlprep.pipelines.decode.columns import fold, is_all_null
+from rlprep.pipelines.decode.columns import is_all_null
 from rlprep.pipelines.decode.infer.evidence import Evidence, listed
 from rlprep.pipelines.decode.sample import Rows
 from rlprep.pipelines.kernels.segments import Flags, is_valid
 from rlprep.schemas.tables import RESERVED
+from rlprep.transform.values import fold
 
 CARRIED_ROLES = {"metrics": carried.NAMED_NUMBERS, "reward_timeline": carried.NAMED_NUMBERS, "info": pa.string()}
 

@@ -13,7 +13,6 @@ from rlprep.pipelines.decode.infer.evidence import Evidence, listed, missing_col
 from rlprep.pipelines.decode.layout import FeatureColumns, FeatureKinds
 from rlprep.pipelines.kernels.segments import is_list, unlist
 from rlprep.schemas.limits import MAX_NESTING
-from rlprep.transform.values import NULL_WORDS
 
 _AMOUNT = r"^\s*-?([$€£¥]\s?-?[\d.,]+|[\d.,]+\s?[%$€£¥])\s*$"
 
@@ -82,8 +81,7 @@ def _votes(log: Evidence, name: str, column: Column, untyped: bool, depth: int =
         return votes
     if isinstance(column, list):
         kinds = Counter(map(type, column))
-        words = sum(type(cell) is str and cell.strip().lower() not in (*NULL_WORDS, "nan") for cell in column)
-        return {name: kinds[int] + kinds[float] - words} if kinds[str] else {}
+        return {name: kinds[int] + kinds[float]} if kinds[str] else {}  # JSON says which are numbers: words get no vote
     chosen = log.spec.features.names
     if not untyped or name in log.spec.columns.types or (chosen and name not in chosen):
         return {}

@@ -19,7 +19,13 @@ def key_columns(log: Evidence) -> tuple[list[str], str | None]:
     """The columns of the episode's id, and that of the sequence number."""
     columns, joined = log.spec.columns, log.spec.episodes.joined
     ids = [] if joined and log.is_left_out("mdp_id") else listed(columns.mdp_id)
-    number = None if not ids or (joined and log.is_left_out("sequence_number")) else columns.sequence_number
+    number = columns.sequence_number if ids else None
+    if joined and ids and log.sample.parts and log.is_left_out("sequence_number"):
+        raise InputError(
+            "this joined log has an id and no sequence_number, so the rows of an episode cannot be told apart.\n"
+            "Name the column in columns.sequence_number, or set that to null if each row has an id of its own, "
+            "or set columns.mdp_id: null."
+        )
     log.require("columns.mdp_id", ids)
     log.require("columns.sequence_number", listed(number))
     return ids, number
