@@ -22,7 +22,20 @@ EXTRAS = {
     "s3": ["boto3>=1.35", "obstore>=0.9"],
 }
 EXTRAS["all"] = sorted({package for packages in EXTRAS.values() for package in packages})
-EXTRAS["test"] = [*EXTRAS["all"], "build", "duckdb", "hypothesis", "moto[server]", "pytest", "pytest-xdist"]
+EXTRAS["airflow"] = ["apache-airflow>=3.3,<4", "apache-airflow-providers-apache-spark>=6"]
+EXTRAS["test"] = [
+    *EXTRAS["all"],
+    *EXTRAS["airflow"],
+    "build",
+    "duckdb",
+    "flask",  # this and the next make moto a server, without the tools for its other services
+    "flask-cors",
+    "hypothesis",
+    "moto[s3]",
+    "psutil",
+    "pytest",
+    "pytest-xdist",
+]
 EXTRAS["lint"] = ["import-linter", "mypy", "ruff", "types-python-dateutil", "types-PyYAML"]
 EXTRAS["bench"] = [*EXTRAS["spark"], *EXTRAS["hf"], "duckdb", "polars", "psutil"]
 
@@ -50,6 +63,7 @@ setup(
         "python-dateutil>=2.9",
         "pyyaml>=6",
         "rich>=13",
+        "scipy>=1.13",
         "typer>=0.16",
         "xxhash>=3",
     ],
