@@ -121,7 +121,7 @@ class RandomLog:
                 versions = pick.choice([[replace(row, probability=2)], [row, rival]])
             delay = pick.randint(0, rules.grace) if is_punctual or pick.random() < 0.8 else pick.randint(0, 40)
             for version in versions:
-                self._deliver(self.steps, version, delay, is_punctual)
+                self._deliver(self.steps, version, delay + row.hour - version.hour, is_punctual)
             if rules.window is not None:
                 self._reward(row, is_punctual)
         if is_punctual and not (is_bad and rules.kind == "continuing"):

@@ -116,6 +116,17 @@ def test_a_failed_day_changes_nothing(new, error):
     }  # fmt: skip
 
 
+@pytest.mark.parametrize("table", ["carry", "memory"])
+@pytest.mark.parametrize("damage", [lambda data: data[:-9] + b"?" + data[-8:], lambda data: b""], ids=["byte", "empty"])
+def test_damage_to_what_a_day_handed_on_stops_the_next(new, table, damage):
+    project = new()
+    project.night(1, [last("A", 0, 1), step("B", 0, 23)])
+    path = project.dataset / project.manifest.shards_of(table)[0].path
+    path.write_bytes(damage(path.read_bytes()))
+    with pytest.raises(InputError, match=r"is damaged\.\n.*--date 2026-03-01"):
+        project.night(2, [last("B", 1, 25)])
+
+
 def test_the_quarantine_gate_counts_carried_rows_and_late_ones(new):
     project = new()
     project.night(1, [last("A", 0, 1), *(step("B", number, 23) for number in range(3))])
@@ -138,7 +149,7 @@ def test_a_first_day_with_no_row_settles_nothing(new, first):
     project = new(input={"where": {"country": ["de"]}}, returns=returns, features={"normalize": True})
     project.night(1, first)
     assert len(rlprep.load(project.dataset)) == 0
-    project.night(2, [last("B", 0, 25, sequence_number=at(25), state_features=[1, 2], action=[0.5], country="de")])
+    project.night(2, [last("B", 0, 25, sequence_number=at(25), state_features=[0.5, 2.5], action=[0.5], country="de")])
     assert (project.manifest.features, project.manifest.action_kind) == (["0", "1"], "features")
     project.build(1)
     assert (len(rlprep.load(project.dataset)), project.manifest.features, project.stale) == (1, ["0", "1"], [])

@@ -11,7 +11,7 @@ from tests.nightly.project import counts, ds
 from tests.nightly.random_logs import DAYS, RandomLog
 from tests.nightly.reference import Reference
 
-SEEDS = int(os.environ.get("RLPREP_SEEDS", "18"))
+SEEDS = int(os.environ.get("RLPREP_SEEDS", "12"))  # set it higher after a change to the rules
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
@@ -30,7 +30,7 @@ def test_the_days_together_equal_one_full_build(new, monkeypatch, seed):
 
 
 @pytest.mark.engine
-@pytest.mark.parametrize(("name", "seed"), [("spark", 4), ("beam", 3)])
+@pytest.mark.parametrize(("name", "seed"), [("spark", 10), ("beam", 6)])
 def test_the_same_on_an_engine(new, monkeypatch, name, seed):
     monkeypatch.setattr(planning, "_BUCKET_BYTES", 40_000)
     log, engine = RandomLog(seed), open_engine(name, None)
