@@ -29,6 +29,9 @@ _BUCKET_BYTES = 40 << 20
 _SHARD_BYTES = 80 << 20  # while sparse, which is how a write task holds it
 _DENSE_SHARD_BYTES = 2 << 30
 _MOST_SHARD_ROWS = 250_000
+# Blocks number as the square of the tasks. Past this much, tasks grow as its root, which keeps blocks per byte level.
+_GROWS_PAST_BYTES = 16 << 30
+_MOST_GROWTH = 16
 _BOOKKEEPING_BYTES = 120  # for each row, in the arrays that `assemble` works with
 _FILE_COST = 256 << 10  # opening a file takes about as long as reading this much of one
 
@@ -86,12 +89,13 @@ def plan_work(inputs: Inputs, history: History, publication: Publication, worker
     row_bytes = size / rows if rows else 200
     total = (rows + carried) * (row_bytes + _BOOKKEEPING_BYTES) + reward_bytes
     total += sum(shard.bytes + shard.rows * 40 for shard in history.stored if shard.table == "memory")
-    buckets = _count(total / _BUCKET_BYTES, workers)
+    growth = min(max(math.sqrt(total / _GROWS_PAST_BYTES), 1), _MOST_GROWTH)
+    plan, buckets = replace(plan, growth=growth), _count(total / (_BUCKET_BYTES * growth), workers)
     plan = replace(plan, buckets=buckets, targets=_targets(plan, rows + carried, row_bytes, buckets))
 
     reward_pieces = inputs.rewards.pieces if inputs.rewards else []
-    tasks = [] if source.frame is not None else _tasks("steps", source.pieces, 0, workers)
-    tasks += _tasks("rewards", reward_pieces, len(source.pieces), workers)
+    tasks = [] if source.frame is not None else _tasks("steps", source.pieces, 0, workers, growth)
+    tasks += _tasks("rewards", reward_pieces, len(source.pieces), workers, growth)
     tasks += [Task("stored", stored=[shard]) for shard in history.stored]
     job = Job(plan, [Origin.of(piece) for piece in (*source.pieces, *reward_pieces)])
     notices = [*inference.notices, *([f"columns that are not used: {listing(unused, 12)}"] if unused else [])]
@@ -214,7 +218,7 @@ def _count(needed: float, workers: int) -> int:
 def _targets(plan: Plan, rows: float, row_bytes: float, buckets: int) -> list[Target]:
     spec = plan.spec
     dense_bytes = 10 * len(plan.tokens["state"]) + 2 * len(plan.tokens["action"]) + 1
-    fitting = min(_SHARD_BYTES / (2 * row_bytes), _DENSE_SHARD_BYTES / dense_bytes, _MOST_SHARD_ROWS)
+    fitting = min(plan.growth * min(_SHARD_BYTES / (2 * row_bytes), _MOST_SHARD_ROWS), _DENSE_SHARD_BYTES / dense_bytes)
     shards = rows / (spec.output.shard_rows or max(fitting, 1))
     shares = spec.splits.fractions if not (spec.splits.time or plan.source_splits) else {}
     counts: dict[tuple[str, str], int] = {
@@ -231,10 +235,10 @@ def _targets(plan: Plan, rows: float, row_bytes: float, buckets: int) -> list[Ta
     return targets
 
 
-def _tasks(log: str, pieces: Sequence[Piece], first_number: int, workers: int) -> list[Task]:
+def _tasks(log: str, pieces: Sequence[Piece], first_number: int, workers: int, growth: float) -> list[Task]:
     """Small files share a task."""
     costs = [piece.size + _FILE_COST for piece in pieces]
-    budget = min(PIECE_BYTES, sum(costs) / workers)
+    budget = min(PIECE_BYTES * growth, sum(costs) / workers)
     groups: list[list[tuple[int, Piece]]] = []
     spent = math.inf
     for number, (piece, cost) in enumerate(zip(pieces, costs, strict=True), first_number):

@@ -42,6 +42,7 @@ class Plan:
     targets: list[Target]
     folder: Folder
     directory: str  # this build's own, below `folder`
+    growth: float = 1.0  # how many times the usual size the tasks are
     day: date | None = None
     is_fitted: bool = False  # by an earlier day
     may_hold: bool = False  # no earlier day has published, and the spec leaves something to fit

@@ -148,7 +148,7 @@ class _Reader:
             table = table.filter(~bad)
         self._buffer.append(conformed(table, REWARD_SCHEMA if self._log == "rewards" else self._plan.step_schema))
         self._buffered += table.get_total_buffer_size()
-        if self._buffered > _BUFFER_BYTES:
+        if self._buffered > _BUFFER_BYTES * self._plan.growth:
             yield from self._flush()
 
     def _reject(self, table: pa.Table, reason: str) -> Iterator[Keyed]:
