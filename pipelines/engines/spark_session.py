@@ -25,8 +25,11 @@ _LOCAL = {
     "spark.ui.enabled": "false",
     "spark.ui.showConsoleProgress": "false",
     # The JVM only moves bytes, so its optimizing compiler costs more than it gains.
-    "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseParallelGC",
+    "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Xmn256m",
     "spark.shuffle.compress": "false",
+    "spark.shuffle.checksum.enabled": "false",
+    "spark.shuffle.file.buffer": "256k",
+    "spark.buffer.size": str(1 << 20),
     "spark.python.daemon.module": "rlprep.pipelines.engines.spark_daemon",
     **{f"spark.executorEnv.{name}": value for name, value in SETTINGS.items()},
 }
