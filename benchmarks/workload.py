@@ -91,7 +91,9 @@ def _steps(rng: np.random.Generator, shape: Shape, episode: np.ndarray, number: 
         options = pa.ListArray.from_arrays(offsets, vectors)
         return pa.table(columns | {"action": vectors.take(offsets[:-1]), "possible_actions": options})
     names, action = pa.array(shape.action_names), rng.integers(shape.actions, size=rows)
-    allowed = np.union1d(_chosen(rng, rows, shape.actions, shape.possible), np.arange(rows) * shape.actions + action)
+    mask = np.zeros(rows * shape.actions, bool)
+    mask[_chosen(rng, rows, shape.actions, shape.possible)] = mask[np.arange(rows) * shape.actions + action] = True
+    allowed = np.flatnonzero(mask)
     offsets = _offsets(allowed, rows, shape.actions)
     options = pa.ListArray.from_arrays(offsets, names.take(allowed % shape.actions))
     return pa.table(
