@@ -88,6 +88,7 @@ def plan_work(inputs: Inputs, history: History, publication: Publication, worker
     carried = sum(shard.rows for shard in history.stored if shard.table == "carry")
     row_bytes = size / rows if rows else 200
     total = (rows + carried) * (row_bytes + _BOOKKEEPING_BYTES) + reward_bytes
+    size_to_run = int(max(total, sample.size))  # memory takes room but little time, so it starts no workers
     total += sum(shard.bytes + shard.rows * 40 for shard in history.stored if shard.table == "memory")
     growth = min(max(math.sqrt(total / _GROWS_PAST_BYTES), 1), _MOST_GROWTH)
     plan, buckets = replace(plan, growth=growth), _count(total / (_BUCKET_BYTES * growth), workers)
@@ -99,7 +100,7 @@ def plan_work(inputs: Inputs, history: History, publication: Publication, worker
     tasks += [Task("stored", stored=[shard]) for shard in history.stored]
     job = Job(plan, [Origin.of(piece) for piece in (*source.pieces, *reward_pieces)])
     notices = [*inference.notices, *([f"columns that are not used: {listing(unused, 12)}"] if unused else [])]
-    return Work(job, tasks, int(max(total, sample.size)), publication.scratch, source.frame), notices
+    return Work(job, tasks, size_to_run, publication.scratch, source.frame), notices
 
 
 def _sample(spec: Spec, source: Source) -> tuple[Sample, list[str]]:
