@@ -11,12 +11,11 @@ from rlprep.schemas.manifest import Manifest, Run
 _WIDTH = 118
 
 
-def summary(manifest: Manifest, run: Run, path: str, seconds: float | None = None) -> str:
+def summary(manifest: Manifest, run: Run, path: str, seconds: float | None = None, is_new: bool = True) -> str:
     path = short(path)
     splits = listing(f"{split} {count:,}" for split, count in run.transitions.items())
     title = f"{path}, version {manifest.version}{f', day {run.day}' if run.day else ''}"
     if seconds is not None:
-        is_new = run.build_id == manifest.build_id
         title = f"Published {title}, in {seconds:.1f} s" if is_new else f"{title}: built already, from the same input"
     rows = [
         *(_inferred(manifest, Layout.from_json(manifest.inferred)) if manifest.inferred else ()),

@@ -3,9 +3,7 @@ from pathlib import Path
 
 import pytest
 
-os.environ.update(
-    HF_HUB_OFFLINE="1", NO_GCE_CHECK="true", AWS_EC2_METADATA_DISABLED="true", SPARK_LOCAL_IP="127.0.0.1"
-)
+os.environ.update(HF_HUB_OFFLINE="1", NO_GCE_CHECK="true", AWS_EC2_METADATA_DISABLED="true", SPARK_LOCAL_IP="127.0.0.1")
 
 
 @pytest.fixture(scope="session")

@@ -35,6 +35,8 @@ def build_and_report(
     from rlprep.pipelines.build import build_each
     from rlprep.pipelines.engines.worker import spare_pandas
     from rlprep.pipelines.specs import load_spec, parse_override
+    from rlprep.schemas.manifest import list_versions
+    from rlprep.storage import Folder
 
     spare_pandas()
     paths = {"input.path": logs[0] if logs and len(logs) == 1 else logs, "output.path": output}
@@ -42,8 +44,10 @@ def build_and_report(
         spec, [*map(parse_override, overrides or ()), *((key, path) for key, path in paths.items() if path)]
     )
     started = time.monotonic()
+    newest = max(list_versions(Folder(loaded.output.path)), default=0) if date and loaded.output.path else 0
     with show_progress() as progress:
         for manifest, run in build_each(loaded, data, engine, date, workers, progress):
             progress.clear()
-            print(summary(manifest, run, loaded.output.path or "", time.monotonic() - started), file=sys.stderr)
-            started = time.monotonic()
+            seconds, is_new = time.monotonic() - started, manifest.version > newest
+            print(summary(manifest, run, loaded.output.path or "", seconds, is_new), file=sys.stderr)
+            started, newest = time.monotonic(), manifest.version

@@ -67,3 +67,14 @@ def test_a_broken_link_among_the_logs_is_not_passed_over(tmp_path, pattern):
     (tmp_path / "logs/day/gone.jsonl").symlink_to(tmp_path / "nowhere")
     with pytest.raises(InputError, match=r"gone\.jsonl is a broken link"):
         build(tmp_path / "out", input={"path": tmp_path / "logs" / pattern})
+
+
+def test_a_backfill_says_which_days_it_skipped(tmp_path):
+    for day in (1, 2):
+        write_lines(tmp_path / f"logs/ds=2026-03-0{day}/log.jsonl", [step(day, 0)])
+    flags = ("--input", "logs", "--output", "out", "--set", "columns.sequence_number=null", *QUICK)
+    cli("build", *flags, "--date", "2026-03-01..2026-03-02", cwd=tmp_path)
+    write_lines(tmp_path / "logs/ds=2026-03-03/log.jsonl", [step(3, 0)])
+    printed = cli("build", *flags, "--date", "2026-03-02..2026-03-03", cwd=tmp_path).stderr
+    assert "day 2026-03-02: built already" in printed
+    assert "Published out, version 3, day 2026-03-03" in printed
