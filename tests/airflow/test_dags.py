@@ -58,7 +58,6 @@ class Project:
         command = [sys.executable, "-c", code, self.home / "dags", *arguments]
         done = subprocess.run(command, env=environment_at(self.home) | (environment or {}), capture_output=True)
         said = (done.stdout + done.stderr).decode()
-        (self.home / "said.log").write_text(said)
         assert done.returncode == 0, said
         return said
 
@@ -116,10 +115,9 @@ def test_a_broken_run_is_retried_and_the_next_day_does_not_take_its_place(projec
 def test_nothing_trains_while_a_later_day_needs_rebuilding(project):
     rlprep.build(project.spec, date=f"{DAYS[0]}..{DAYS[1]}")
     project.write_log(DAYS[0], late_reward=2)
-    project.python(RUN, *DAYS[:2])
-    assert states(project.home, "rlprep_daily") == {DAYS[0]: PASSED | {"announce": ("skipped", 1)}, DAYS[1]: PASSED}
-    assert [event["day"] for event in announced(project.home)] == [DAYS[1]]
-    assert project.values()["night0", 0] == 2 + 0.5 * 4
+    assert f"Rebuild with --date {DAYS[1]}" in project.python(RUN, DAYS[0])
+    assert states(project.home, "rlprep_daily") == {DAYS[0]: PASSED | {"announce": ("skipped", 1)}}
+    assert announced(project.home) == []
 
 
 def test_parsing_is_light_and_the_sensor_waits(project):
