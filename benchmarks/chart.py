@@ -15,17 +15,17 @@ def bar_chart(figures: dict[str, dict[str, float]], rows: int) -> str:
     for group in filter(None, groups):
         for name in group:
             seconds, colour = figures[name]["seconds"], "#1f6fb2" if name.startswith("rlprep") else "#aab2bb"
-            width = round(seconds / slowest * _LONGEST_BAR)
+            width, memory = round(seconds / slowest * _LONGEST_BAR), figures[name]["peak_gb"]
             marks += [
                 f'<text x="{_LABELS - 8}" y="{y + 14}" text-anchor="end">{name}</text>',
                 f'<rect x="{_LABELS}" y="{y}" width="{width}" height="18" fill="{colour}"/>',
-                f'<text x="{_LABELS + width + 6}" y="{y + 14}">{seconds:.1f} s, {figures[name]["peak_gb"]:.1f} GB</text>',
+                f'<text x="{_LABELS + width + 6}" y="{y + 14}">{seconds:.1f} s, {memory:.1f} GB</text>',
             ]
             y += _LINE
         y += _LINE // 2
     return "\n".join(
         [
-            f'<svg xmlns="http://www.w3.org/2000/svg" width="660" height="{y}" font-family="sans-serif" font-size="13">',
+            f'<svg xmlns="http://www.w3.org/2000/svg" width="660" height="{y}" style="font: 13px sans-serif">',
             '<rect width="100%" height="100%" fill="white"/>',
             *marks,
             "</svg>\n",

@@ -112,7 +112,9 @@ class Input(Section):
         {}, "`column: [values]`. Other rows are `filtered` before any rule."
     )
     encoding: Annotated[str, AfterValidator(_encoding)] = _key("utf-8", "Of CSV and JSON files, such as `cp1252`.")
-    separator: str | None = _key(None, "What separates CSV cells; found from the header if null.", pattern=r"^[\x01-\x7f]$")
+    separator: str | None = _key(
+        None, "What separates CSV cells; found from the header if null.", pattern=r"^[\x01-\x7f]$"
+    )
     decimal: Literal[".", ","] | None = _key(None, "The decimal mark of numbers written as text; found if null.")
     day_first: bool | None = _key(None, "Whether 01/02/2026 is in February. If null, such a date is an error.")
     timezone: Annotated[str, AfterValidator(_zone)] = _key(

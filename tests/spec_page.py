@@ -30,8 +30,8 @@ rlprep demo [DIR] [--days N] [--logs-only]
 
 The three errors share the base `rlprep.RlprepError`. Progress and summaries go to stderr.
 
-`rlprep.build(spec, data=None, engine="local", *, date=None, workers=None)` takes a file, a dict or an `rlprep.Spec`. Its
-result has `path`, `version`, `day`, `ledger`, `reward_ledger`, `quarantine`, `warnings` and `notices`.
+`rlprep.build(spec, data=None, engine="local", *, date=None, workers=None)` takes a file, a dict or an `rlprep.Spec`.
+Its result has `path`, `version`, `day`, `ledger`, `reward_ledger`, `quarantine`, `warnings` and `notices`.
 
 A spec is YAML, TOML or JSON. Every key is optional, and an unknown one is an error. Relative paths start at the spec's
 folder. Durations are like `90s`, `6h` or `7d`. The roles from `action_probability` on are used if the log has them.
