@@ -9,11 +9,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import apache_beam as beam
+import pyarrow as pa
 from apache_beam.metrics import Metrics
 
 from rlprep.errors import RlprepError
 from rlprep.pipelines.engines.base import Outcome, Work
-from rlprep.pipelines.stages.blocks import Keyed
+from rlprep.pipelines.stages.blocks import Block, Keyed
 from rlprep.pipelines.stages.job import Job
 from rlprep.pipelines.stages.stats import STATS, Stats
 from rlprep.pipelines.stages.write import Fitted, Written
@@ -132,7 +133,9 @@ class _Stages:
         yield from self._tagged("read", lambda: self.job.read(pickle.loads(task)), lambda stats: stats.ledger["read"])
 
     def assemble(self, bucket: tuple[int, Iterable[bytes]]) -> Iterator[Any]:
-        yield from self._tagged("assemble", lambda: self.job.assemble(*bucket), lambda stats: stats.steps.total())
+        yield from self._tagged(
+            "assemble", lambda: self.job.assemble(*_opened(*bucket)), lambda stats: stats.steps.total()
+        )
 
     def fit(self, stats: Stats) -> Fitted:
         with self.mailbox.keeping_errors():
@@ -141,7 +144,7 @@ class _Stages:
     def write(self, shard: tuple[int, Iterable[bytes]], fitted: Fitted) -> Iterator[Written]:
         if not fitted.halted:
             with self.mailbox.keeping_errors():
-                written = self.job.write(fitted, *shard)
+                written = self.job.write(fitted, *_opened(*shard))
             self.mailbox.tell_done("write", written.shard.rows * (written.shard.table == "transitions"))
             yield written
 
@@ -159,4 +162,13 @@ class _Stages:
                     self.mailbox.tell_done(stage, int(rows(pickle.loads(block))))
                     yield beam.pvalue.TaggedOutput("stats", bytes(block))
                 else:
-                    yield int(key), bytes(block)
+                    yield int(key), _packed(block)
+
+
+def _packed(block: Block) -> bytes:
+    """Halves the shuffle, of which the runner in process holds three copies, and which Dataflow bills by the byte."""
+    return len(block).to_bytes(8) + pa.Codec("zstd", 1).compress(block, asbytes=True)
+
+
+def _opened(key: int, blocks: Iterable[bytes]) -> tuple[int, Iterator[Block]]:
+    return key, (pa.decompress(memoryview(block)[8:], int.from_bytes(block[:8]), "zstd") for block in blocks)
