@@ -5,4 +5,4 @@ set -euo pipefail
 install() { python -m pip install --quiet --no-compile --disable-pip-version-check "$@"; }
 
 install --no-deps tianshou==2.1.0
-install --no-warn-conflicts deepdiff gymnasium h5py numba overrides pettingzoo sensai-utils tensorboard
+install --no-warn-conflicts deepdiff gymnasium h5py matplotlib numba overrides pettingzoo sensai-utils tensorboard
