@@ -55,7 +55,7 @@ setup(
         "great-expectations>=1.25,<2",
         "jinja2>=3.1",
         "jsonpickle>=4",
-        "loky>=3.5",
+        "loky>=3.7",
         "numpy>=2.0",
         "orjson>=3.10",
         "pyarrow>=23",

@@ -8,9 +8,12 @@ import shutil
 import statistics
 import sys
 import tempfile
+from collections.abc import Collection
 from pathlib import Path
 
 import rlprep
+from benchmarks import loader as loading
+from benchmarks import nightly as days
 from benchmarks.chart import bar_chart
 from benchmarks.measure import Timing, check_agreement, signature, timed
 from benchmarks.workload import SHAPES, write_log
@@ -26,8 +29,8 @@ print(min(timeit.repeat(lambda: transform([row]), number=2000, repeat=3)) / 2000
 
 
 class Bench:
-    def __init__(self, folder: Path, rows: int, repeats: int) -> None:
-        self.folder, self.rows, self.repeats = folder, rows, repeats
+    def __init__(self, folder: Path, rows: int, repeats: int, scripts: list[Path]) -> None:
+        self.folder, self.rows, self.repeats, self.scripts = folder, rows, repeats, scripts
         self.figures: dict[str, dict[str, float]] = {}
 
     def log(self, shape: str = "standard", scale: float = 1) -> Path:
@@ -39,30 +42,25 @@ class Bench:
         return path
 
     def build(self, log: Path, *flags: str) -> list[object]:
-        return [
-            RLPREP,
-            "build",
-            "--input",
-            log,
-            "--output",
-            self.folder / "out",
-            "--set",
-            "checks.enabled=false",
-            *flags,
-        ]
+        return [RLPREP, "build", "--input", log, "--output", self.folder / "out", "--set=checks.enabled=false", *flags]
+
+    def dataset(self) -> Path:
+        if not (path := self.folder / "dataset").exists():
+            timed(self.build(self.log(), "--output", str(path)))
+        return path
 
     def baseline(self, name: str, log: Path, *more: Path) -> list[object]:
         return [sys.executable, "-m", f"benchmarks.baselines.{name}", log, self.folder / "out", *more]
 
-    def race(self, commands: dict[str, list[object]], repeats: int = 1, compare: bool = False) -> None:
-        """With `compare`, each output must agree with the first command's."""
+    def race(self, commands: dict[str, list[object]], repeats: int = 1, compared: Collection[str] = ()) -> None:
+        """The outputs of the commands in `compared` must agree."""
         out, expected = self.folder / "out", None
         timings: dict[str, list[Timing]] = {name: [] for name in commands}
         for turn in range(repeats):
             for name, command in commands.items():
                 shutil.rmtree(out, ignore_errors=True)
                 timings[name].append(timed(command))
-                if compare and not turn:
+                if name in compared and not turn:
                     found = signature(out / "transitions" if command[0] == RLPREP else out)
                     check_agreement(name, found, expected := found if expected is None else expected)
         for name, own in timings.items():
@@ -72,32 +70,24 @@ class Bench:
 
     def note(self, name: str, **figures: float) -> None:
         self.figures[name] = figures
-        print(f"{name:44}" + "  ".join(f"{key} {value:.2f}" for key, value in figures.items()), flush=True)
+        print(f"{name:48}" + "  ".join(f"{key} {value:.2f}" for key, value in figures.items()), flush=True)
 
 
 def local(bench: Bench) -> None:
     log = bench.log()
-    others = {name: bench.baseline(f"with_{name.lower()}", log) for name in ("Polars", "NumPy", "DuckDB")}
-    bench.race({"rlprep": bench.build(log), **others}, bench.repeats, compare=True)
-
-
-def options(bench: Bench) -> None:
-    log, dataset = bench.log(), bench.folder / "dataset"
-    commands = {
-        "rlprep, normalized": bench.build(log, "--set", "features.normalize=true"),
-        "rlprep, checks on": bench.build(log, "--set", "checks.enabled=true"),
-        "rlprep, beside those two": bench.build(log),
+    own = {"rlprep": bench.build(log)}
+    own |= {name: bench.baseline(f"with_{name.lower()}", log) for name in ("Polars", "NumPy", "DuckDB")}
+    options = {
+        "rlprep, normalized": bench.build(log, "--set=features.normalize=true"),
+        "rlprep, checks on": bench.build(log, "--set=checks.enabled=true"),
     }
-    bench.race(commands, bench.repeats)
-    shutil.rmtree(dataset, ignore_errors=True)
-    (bench.folder / "out").rename(dataset)
-    bench.note("pyarrow alone (the floor)", seconds=float(timed(bench.baseline("floor", log, dataset)).output))
-    shutil.rmtree(bench.folder / "out")
-    timed(bench.build(min(log.iterdir()), "--set", "features.normalize=true"))
-    bench.note(
-        "serving one row", microseconds=float(timed([sys.executable, "-c", SERVING, bench.folder / "out"]).output)
-    )
-    bench.race({"rlprep --help": [RLPREP, "--help"]}, 5)
+    scripts = {script.name: [sys.executable, script, log, bench.folder / "out"] for script in bench.scripts}
+    bench.race(own | options | scripts, bench.repeats, compared=own)
+    floors = []
+    for _ in range(bench.repeats):
+        shutil.rmtree(bench.folder / "out")
+        floors.append(float(timed(bench.baseline("floor", log, bench.dataset())).output))
+    bench.note("pyarrow alone (the floor)", seconds=statistics.median(floors))
 
 
 def engines(bench: Bench) -> None:
@@ -108,42 +98,62 @@ def engines(bench: Bench) -> None:
         "rlprep on Spark": bench.build(log, "--engine", "spark"),
         "Spark SQL": bench.baseline("with_spark_sql", log),
     }
-    bench.race(commands, compare=True)
+    bench.race(commands, bench.repeats, compared=commands)
 
 
 def json_lines(bench: Bench) -> None:
     log = bench.log("json")
-    bench.race(
-        {"rlprep, JSON lines": bench.build(log), "DuckDB, JSON lines": bench.baseline("with_duckdb", log)}, compare=True
-    )
+    commands = {"rlprep, JSON lines": bench.build(log), "DuckDB, JSON lines": bench.baseline("with_duckdb", log)}
+    bench.race(commands, bench.repeats, compared=commands)
 
 
 def scale(bench: Bench) -> None:
     log = bench.log(scale=10)
-    checked = bench.build(log, "--set", "checks.enabled=true")
-    bench.race({"rlprep, ten times the rows": bench.build(log), "rlprep, ten times the rows, checks on": checked})
+    commands = {
+        "rlprep, beside ten times the rows": bench.build(bench.log()),
+        "rlprep, ten times the rows": bench.build(log),
+        "rlprep, ten times the rows, checks on": bench.build(log, "--set=checks.enabled=true"),
+    }
+    bench.race(commands, bench.repeats)
 
 
 def shapes(bench: Bench) -> None:
-    for shape in list(SHAPES)[2:]:
-        share = SHAPE_ROWS.get(shape, 1)
-        bench.race({f"{shape}, {int(bench.rows * share):,} rows": bench.build(bench.log(shape, share))})
+    shares = {shape: SHAPE_ROWS.get(shape, 1) for shape in SHAPES if shape != "json"}
+    logs = {f"{shape}, {int(bench.rows * share):,} rows": bench.log(shape, share) for shape, share in shares.items()}
+    bench.race({name: bench.build(log) for name, log in logs.items()}, bench.repeats)
 
 
-PARTS = {part.__name__: part for part in (local, options, engines, json_lines, scale, shapes)}
+def use(bench: Bench) -> None:
+    for name, figures in loading.measure(bench.dataset(), bench.repeats).items():
+        bench.note(f"an epoch: {name}", **figures)
+    bench.note("rlprep check", seconds=timed([RLPREP, "check", bench.dataset()]).seconds)
+    bench.race({"rlprep --help": [RLPREP, "--help"]}, bench.repeats)
+    timed(bench.build(min(bench.log().iterdir()), "--set=features.normalize=true"))
+    serving = timed([sys.executable, "-c", SERVING, bench.folder / "out"])
+    bench.note("serving one row", microseconds=float(serving.output))
+
+
+def nightly(bench: Bench) -> None:
+    for log in days.LOGS:
+        with tempfile.TemporaryDirectory(dir=bench.folder) as home:
+            bench.note(f"days {days.EARLY} and {days.LATE}, {log}", **days.measure(log, bench.rows // 10, Path(home)))
+
+
+PARTS = {part.__name__: part for part in (local, engines, json_lines, scale, shapes, use, nightly)}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(PARTS), metavar="PART", help=", ".join(PARTS))
     parser.add_argument("--rows", type=int, default=2_000_000)
-    parser.add_argument("--repeats", type=int, default=3, help="of the parts local and options")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--script", type=Path, action="append", default=[], help="also time: SCRIPT LOG_DIR OUT_DIR")
     parser.add_argument("--folder", type=Path, help="keeps the logs and figures.json between runs")
     parser.add_argument("--chart", type=Path, help="an SVG file to draw the main comparison in")
     given = parser.parse_args()
     compileall.compile_dir(Path(rlprep.__file__).parents[1], quiet=2, maxlevels=4, rx=re.compile(r"/\."))
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(given.folder or Path(scratch), given.rows, given.repeats)
+        bench = Bench(given.folder or Path(scratch), given.rows, given.repeats, given.script)
         bench.folder.mkdir(parents=True, exist_ok=True)
         kept = bench.folder / "figures.json"
         bench.figures = json.loads(kept.read_text()) if kept.exists() else {}

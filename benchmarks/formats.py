@@ -5,7 +5,6 @@ python -m benchmarks.formats [speed] [memory]
 """
 
 import json
-import subprocess
 import sys
 import tempfile
 import time
@@ -15,8 +14,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 
+from benchmarks.measure import timed
 from rlprep.pipelines.sources.episodic import OPENERS
 from rlprep.pipelines.sources.files import find_files
 from rlprep.schemas.spec import Spec
@@ -66,9 +65,9 @@ def speed(scratch: Path) -> None:
     print(f"{f'CPU seconds, best of {REPEATS}':34}{'steps':>8}{'library':>9}{'rlprep':>8}{'ratio':>7}")
     for number, case in enumerate(sorted(cases(), key=lambda case: case.label)):
         path = scratch / f"case{number}-v0"
-        timed = dict.fromkeys(range(REPEATS), ("cpu_seconds", case.iterate, path))
-        results = peers.call(case.peer, {"write": (case.write[0], path, *case.write[1:])} | timed)
-        theirs, ours = min(results[run] for run in timed), min(read_seconds(case.format, path) for _ in timed)
+        runs = dict.fromkeys(range(REPEATS), ("cpu_seconds", case.iterate, path))
+        results = peers.call(case.peer, {"write": (case.write[0], path, *case.write[1:])} | runs)
+        theirs, ours = min(results[run] for run in runs), min(read_seconds(case.format, path) for _ in runs)
         steps = sum(len(episode["rews"]) for episode in case.episodes)
         print(f"{case.label:34}{steps:8,}{theirs:9.2f}{ours:8.2f}{theirs / ours:6.1f}x", flush=True)
 
@@ -91,20 +90,8 @@ def write_images(folder: Path) -> int:
 
 
 def measure(label: str, *arguments: Any) -> None:
-    """The peak of the memory that a command and its workers hold together."""
-    start, peak = time.perf_counter(), 0
-    command = [Path(sys.executable).with_name("rlprep"), *arguments]
-    with tempfile.TemporaryFile("w+") as output:
-        process = psutil.Popen(command, stdout=output, stderr=subprocess.STDOUT)
-        while process.poll() is None:
-            try:
-                peak = max(peak, sum(each.memory_info().rss for each in [process, *process.children(recursive=True)]))
-            except psutil.NoSuchProcess:
-                continue
-            time.sleep(0.05)
-        output.seek(0)
-        assert process.returncode == 0, output.read()
-    print(f"{label:34}{time.perf_counter() - start:7.0f} s{peak / 1e9:7.2f} GB", flush=True)
+    timing = timed([Path(sys.executable).with_name("rlprep"), *arguments])
+    print(f"{label:34}{timing.seconds:7.0f} s{timing.peak_gb:7.2f} GB", flush=True)
 
 
 def memory(scratch: Path) -> None:

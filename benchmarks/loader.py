@@ -1,4 +1,4 @@
-"""Time the loader against plain decoding and Hugging Face datasets. Usage: loader.py DATASET_DIR
+"""Time the loader against plain decoding and Hugging Face datasets.
 
 Each contender runs in a process of its own, so that the peak memory is its own. Imports are not timed.
 """
@@ -89,8 +89,3 @@ def measure(dataset: str | os.PathLike[str], repeats: int = 3) -> dict[str, Figu
         "import_seconds": min(imports),
     }
     return {"loader": ours, "decode": floor, "hugging_face": theirs, "summary": summary}
-
-
-if __name__ == "__main__":
-    for name, figures in measure(sys.argv[1]).items():
-        print(f"{name:13}", "  ".join(f"{key} {value:,.{0 if value > 100 else 3}f}" for key, value in figures.items()))

@@ -1,11 +1,10 @@
-"""Day 30 against day 2, as whole processes. Usage: python -m benchmarks.nightly [ROWS_PER_DAY] [LOG]..."""
+"""Day 30 against day 2, as whole processes."""
 
 import json
 import os
 import resource
 import shutil
 import sys
-import tempfile
 from datetime import date, timedelta
 from pathlib import Path
 
@@ -85,16 +84,3 @@ def measure(log: str, rows: int, home: Path) -> dict[str, float]:
             shutil.rmtree(home / "steps" / f"ds={day_of(number)}")
     early, late = np.min([[time_day(home, number) for number in (EARLY, LATE)] for _ in range(REPEATS)], axis=0)
     return {"early": early[0], "late": late[0], "ratio": late[0] / early[0], "cpu_ratio": late[1] / early[1]}
-
-
-def main(rows: int, logs: list[str]) -> None:
-    print(f"{rows:,} rows a day, the best of {REPEATS} runs\n")
-    print(f"| Log | Day {EARLY} | Day {LATE} | Ratio | Ratio of CPU time |\n|---|---|---|---|---|")
-    for log in logs:
-        with tempfile.TemporaryDirectory() as home:
-            figures = measure(log, rows, Path(home))
-        print(f"| {log} | " + "{early:.2f} s | {late:.2f} s | {ratio:.2f} | {cpu_ratio:.2f} |".format(**figures))
-
-
-if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 200_000, sys.argv[2:] or list(LOGS))

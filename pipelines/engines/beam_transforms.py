@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import apache_beam as beam
+import numpy as np
 import pyarrow as pa
 from apache_beam.metrics import Metrics
 
@@ -166,9 +167,18 @@ class _Stages:
 
 
 def _packed(block: Block) -> bytes:
-    """Halves the shuffle, of which the runner in process holds three copies, and which Dataflow bills by the byte."""
-    return len(block).to_bytes(8) + pa.Codec("zstd", 1).compress(block, asbytes=True)
+    """Under half the shuffle, which the runner in process holds three times and Dataflow bills by the byte.
+
+    A block is words of 8 bytes. Their first bytes together, then their second and so on, compress thrice as fast.
+    """
+    planes = np.frombuffer(block, np.uint8).reshape(-1, 8).T.ravel()
+    return len(block).to_bytes(8) + pa.Codec("zstd", 1).compress(planes, asbytes=True)
+
+
+def _unpacked(packed: bytes) -> Block:
+    planes = pa.decompress(memoryview(packed)[8:], int.from_bytes(packed[:8]), "zstd")
+    return pa.py_buffer(np.stack(list(np.frombuffer(planes, np.uint8).reshape(8, -1)), axis=1))
 
 
 def _opened(key: int, blocks: Iterable[bytes]) -> tuple[int, Iterator[Block]]:
-    return key, (pa.decompress(memoryview(block)[8:], int.from_bytes(block[:8]), "zstd") for block in blocks)
+    return key, map(_unpacked, blocks)

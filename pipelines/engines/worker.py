@@ -15,6 +15,7 @@ SETTINGS = {
     "ARROW_DEFAULT_MEMORY_POOL": "system",
     "MALLOC_MMAP_THRESHOLD_": str(256 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(512 << 20),
+    "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15",  # loky would take what is kept for a leak, warn and restart the worker
 }
 
 

@@ -20,7 +20,7 @@ _PAGE_BYTES = 1 << 20
 
 @dataclass(frozen=True)
 class Pages:
-    parts: list[bytes | pa.Buffer]  # headers and bodies, in turn
+    parts: list[bytes]  # headers and bodies, in turn
     values: int
     uncompressed_bytes: int
 
@@ -37,14 +37,14 @@ def vector_pages(column: pa.FixedSizeListArray) -> Pages:
     assert not items.null_count and not column.null_count and not items.offset
     codec, data = pa.Codec(CODEC, LEVEL), items.buffers()[1]
     page_rows = max(_PAGE_BYTES // (width * bits), 1) * 8  # a multiple of 8, so that a page of flags begins on a byte
-    parts: list[bytes | pa.Buffer] = []
+    parts: list[bytes] = []
     uncompressed = 0
     for start in range(0, len(column), page_rows):
         rows = min(page_rows, len(column) - start)
         repetition = (_run(0, 1) + _run(1, width - 1)) * rows if width > 1 else _run(0, rows)
         values = data.slice(start * width * bits // 8, -(-rows * width * bits // 8))
         page = b"".join([_sized(repetition), _sized(_run(_ITEM_IS_PRESENT, rows * width)), values])
-        body = codec.compress(page)
+        body = codec.compress(page).to_pybytes()  # the buffer was a page long, and keeping it would pin that much
         checksum = (zlib.crc32(body) ^ 2**31) - 2**31  # as a signed number
         described = {1: (I32, rows * width), 2: (I32, PLAIN), 3: (I32, RLE), 4: (I32, RLE)}
         header = encode(

@@ -1,3 +1,5 @@
+import sys
+
 import duckdb
 import numpy as np
 import pyarrow as pa
@@ -44,3 +46,10 @@ def test_a_flipped_bit_in_a_vector_is_noticed():
     damaged[column.data_page_offset + column.total_compressed_size - 20] ^= 1
     with pytest.raises(OSError, match="CRC"):
         pq.ParquetFile(pa.py_buffer(damaged), page_checksum_verification=True).read()
+
+
+def test_pages_hold_only_the_memory_of_their_compressed_bytes():
+    zeros = vectors(np.zeros((1000, 10_000), np.float32))
+    parts = pages.vector_pages(zeros).parts
+    assert sum(map(sys.getsizeof, parts)) < zeros.nbytes / 100
+    assert {type(part) for part in parts} == {bytes}  # an Arrow buffer that has shrunk leaves a hole in the heap
