@@ -65,7 +65,7 @@ def _inferred(manifest: Manifest, layout: Layout) -> list[tuple[str, str]]:
         "sequence_number": [layout.number] if layout.number else [],
         "state_features": state.columns if state else [],
         "action": layout.features["action"].columns if "action" in layout.features else [],
-        "reward": list(layout.reward),
+        "reward": [*layout.reward, *(["the reward log"] if manifest.spec["rewards"]["path"] else [])],
     } | {role: [name] for role, name in layout.roles.items()}
     used = [role if names == [role] else f"{role} = {listing(names, 3)}" for role, names in roles.items() if names]
     normalized = ", normalized" if manifest.spec["features"]["normalize"] or manifest.spec["features"]["from"] else ""

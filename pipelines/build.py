@@ -121,7 +121,7 @@ class _Build:
                 suite.share(work.job.plan)
             work, outcome = self._compute(engine, work, progress)
             plan = work.job.plan
-            notices = [*inputs.steps.notices, *notices, *notices_of(plan, outcome.stats, outcome.fitted.fit)]
+            notices = [*inputs.notices, *notices, *notices_of(plan, outcome.stats, outcome.fitted.fit)]
             run = review(publication, plan, outcome, run_of(publication, plan, outcome.stats, notices, digest), suite)
             manifest = next_manifest(publication, plan, outcome, run)
             publication.folder.write(manifest.transform, outcome.fitted.fit.to_json())

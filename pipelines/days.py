@@ -22,6 +22,7 @@ from rlprep.schemas.spec import Spec, microseconds
 from rlprep.schemas.tables import TABLES
 from rlprep.storage import Folder
 from rlprep.transform.stored import parse_fit
+from rlprep.transform.values import fold
 
 _DAY = timedelta(days=1)
 _LONGEST_RANGE = 36_600
@@ -48,6 +49,11 @@ def parse_days(given: str | date) -> list[date]:
 def check_dated(spec: Spec) -> None:
     if spec.rewards.path and not spec.rewards.window:
         raise InputError("--date needs to know how long to wait for a reward.\nSet rewards.window, such as 6h.")
+    if "ds" in map(fold, [*spec.columns.keep, *spec.columns.observations]):
+        raise InputError(
+            '--date adds the column "ds", the day of publication, and the spec carries another of that name.\n'
+            "Remove it from the spec, or rename it in the log."
+        )
     if spec.episodes.continuing and spec.episodes.max_steps:
         raise InputError(
             "--date publishes a continuing episode before its length is known.\nRemove episodes.max_steps."
@@ -80,7 +86,9 @@ def history_for(day: date, spec: Spec, folder: Folder, manifest: Manifest | None
     stored = [shard for shard in manifest.shards_of("carry") if days_ahead(shard) == -1]
     stored += [shard for shard in manifest.shards_of("memory") if 0 < abs(days_ahead(shard)) <= reach]
     published = [days_ahead(shard) for shard in manifest.shards if shard.table in TABLES and shard.day != str(day)]
-    fit = parse_fit(folder.read(manifest.transform), manifest.transform) if published else None
+    # The rows that a later day carries were decoded for the transform that this day fixed.
+    is_relied_on = (others[-1].day or "") > str(day) and any(shard.table in TABLES for shard in manifest.shards)
+    fit = parse_fit(folder.read(manifest.transform), manifest.transform) if published or is_relied_on else None
     # A day whose rows were all filtered or unreadable could only guess at the layout.
     is_known = any(
         run.ledger["read"] + run.ledger["carried_in"] > run.ledger["filtered"] + run.ledger["quarantined"]
@@ -159,7 +167,12 @@ def _check_no_gap(day: date, first: date, last: date) -> None:
 
 
 def _check_same_shape(spec: Spec, manifest: Manifest) -> None:
-    before, now = _shape(Spec.model_validate(manifest.spec)), _shape(spec)
+    earlier = Spec.model_validate(manifest.spec)
+    before, now = _shape(earlier), _shape(spec)
+    if isinstance(earlier.columns.reward, dict) and isinstance(spec.columns.reward, dict):
+        for name in sorted(earlier.columns.reward.keys() & spec.columns.reward.keys()):
+            key = f"the weight of {name} in columns.reward"
+            before[key], now[key] = earlier.columns.reward[name], spec.columns.reward[name]
     if difference := next(filter(None, (_difference(key, before[key], now[key]) for key in now)), None):
         raise InputError(
             f"{difference}, so the days would not be one dataset.\nSet it back, or build into a new folder."

@@ -11,7 +11,7 @@ from rlprep.transform.stored import Fit
 
 def notices_of(plan: Plan, stats: Stats, fit: Fit) -> list[str]:
     spec, tallies = plan.spec, stats.tallies
-    notices = sorted(stats.notices)
+    notices = [*sorted(stats.notices), *_role_notices(plan)]
     for space, features in (("state", fit.state_features), ("action", fit.action_features)):
         if features is not None:
             notices += _feature_notices(plan, stats, space, features)
@@ -38,6 +38,9 @@ def notices_of(plan: Plan, stats: Stats, fit: Fit) -> list[str]:
         notices.append("all rows are carried until a day has train rows, which fix the transform")
     if plan.day and stats.ledger["read"]:
         notices += [f'no row has the column "{name}" (columns.{role})' for role, name in _unmet(plan, stats).items()]
+        terms = spec.columns.reward if isinstance(spec.columns.reward, dict) else {}
+        unmet = (name for name in terms if f"reward.{name}" not in stats.roles_met)
+        notices += [f'no row has the column "{name}" (columns.reward)' for name in unmet]
     return notices
 
 
@@ -46,6 +49,22 @@ def check_roles_met(plan: Plan, stats: Stats) -> None:
     if not plan.day and stats.steps.total() and (unmet := _unmet(plan, stats)):
         role, name = next(iter(unmet.items()))
         raise InputError(f'the log has no column "{name}".\nCorrect columns.{role}, or set it to null.')
+
+
+def _role_notices(plan: Plan) -> list[str]:
+    """Where a column changes the values in a way that its writer may not have meant."""
+    roles, notices = plan.layout.roles, []
+    if "discount" in roles and "discount" not in plan.spec.columns.model_fields_set:
+        notices.append(
+            'a column or folder named "discount" multiplies gamma; '
+            "set columns.discount to discount if that is right, and else to null"
+        )
+    gaps = [roles[role] for role in ("time_diff", "reward_timeline") if role in roles]
+    if gaps and plan.layout.number_is_time:
+        notices.append(f"the gaps in {listing(gaps)} are read as microseconds, since the sequence number is a time")
+    if "reward_timeline" in roles and plan.rewards:
+        notices.append("episode_value comes from the timeline, so it leaves out the reward log")
+    return notices
 
 
 def _unmet(plan: Plan, stats: Stats) -> dict[str, str]:

@@ -17,6 +17,7 @@ from rlprep.pipelines.engines.base import Work
 from rlprep.pipelines.publish import Publication
 from rlprep.pipelines.sources.base import PIECE_BYTES, Piece, Source
 from rlprep.pipelines.stages.job import Job, Origin
+from rlprep.pipelines.stages.memory import CARRIED_STANDING
 from rlprep.pipelines.stages.plan import Plan, Target
 from rlprep.pipelines.stages.read import Task, check_vocabulary
 from rlprep.pipelines.stages.splits import split_names
@@ -41,6 +42,10 @@ class Inputs:
     spec: Spec  # with the source's defaults
     steps: Source
     rewards: Source | None = None
+
+    @property
+    def notices(self) -> list[str]:
+        return list(dict.fromkeys([*self.steps.notices, *(self.rewards.notices if self.rewards else ())]))
 
 
 @dataclass(frozen=True)
@@ -176,7 +181,7 @@ def _with_sample_decoded(plan: Plan, sample: Sample) -> tuple[Plan, float, float
     extra = {"piece": pa.int32(), "position": pa.int64()} | ({"split": pa.int16()} if plan.source_splits else {})
     if plan.day:
         extra |= {"file": pa.string(), "unit": pa.string()}
-        extra |= {"through": pa.int64(), "offset": pa.int64()} if plan.spec.episodes.continuing else {}
+        extra |= dict.fromkeys(CARRIED_STANDING, pa.int64()) if plan.spec.episodes.continuing else {}
     schema = pa.schema([*plan.decoder().decode(Columns([])).schema, *extra.items()])
     plan = replace(plan, layout=replace(plan.layout, kinds=kinds), tokens=tokens, step_schema=schema)
     plan = replace(plan, fixed=_with_action_features_apart(plan))

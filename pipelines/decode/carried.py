@@ -36,11 +36,11 @@ DECLARED = {
 NAMED_NUMBERS = pa.list_(pa.struct([("key", pa.string()), ("value", pa.float64())]))
 
 
-def as_logged(column: Column, name: str, untyped: bool) -> pa.Array:
+def as_logged(column: Column, name: str, untyped: bool, decimal: str | None = None) -> pa.Array:
     """In the type that this chunk alone suggests."""
     if untyped and not isinstance(column, list):
         if not holds_nested(column):
-            return _typed_text(column, name)
+            return _typed_text(column, name, decimal)
         column = nested(column)
     try:
         array = _from_python(column) if isinstance(column, list) else column
@@ -62,7 +62,9 @@ def common_type(one: pa.DataType, other: pa.DataType) -> pa.DataType | None:
     return both.field(0).type
 
 
-def conform(column: Column, name: str, kind: pa.DataType, declared: str | None, untyped: bool) -> pa.Array:
+def conform(
+    column: Column, name: str, kind: pa.DataType, declared: str | None, untyped: bool, decimal: str | None = None
+) -> pa.Array:
     """In the type that was settled for the column."""
     if declared == "json":
         return as_json(column)
@@ -75,13 +77,13 @@ def conform(column: Column, name: str, kind: pa.DataType, declared: str | None, 
     if is_all_null(column) and not is_text(kind):
         return pa.nulls(len(column), kind)
     if declared in ("int64", "float64"):
-        parsed = scalars.numbers(column, name)
+        parsed = scalars.numbers(column, name, decimal)
         array = scalars.integers(column, name) if declared == "int64" else parsed.to_arrow()
         if not (wrong := parsed.garbage | (~is_valid(array) & ~parsed.null)).any():
             return array
         row = int(wrong.argmax())
         raise CellError(row, f'"{name}" is {scalars.cell(column, row)}.\nLog it as {declared}.')
-    array = as_logged(column, name, untyped)
+    array = as_logged(column, name, untyped, decimal)
     try:
         if kind in (array.type, unsized(array.type), common_type(kind, array.type)) or _both_numbers(kind, array.type):
             return array.cast(kind)
@@ -126,8 +128,8 @@ def named_numbers(column: Column, name: str) -> pa.Array:
     return lists(pairs, counts, np.array([value is not None for value in cells], bool))
 
 
-def check_expected(column: Column, name: str, expected: Expected, untyped: bool) -> None:
-    array = as_logged(column, name, untyped)
+def check_expected(column: Column, name: str, expected: Expected, untyped: bool, decimal: str | None) -> None:
+    array = as_logged(column, name, untyped, decimal)
     rows, remedy = np.arange(len(array)), f"Mend the log, or change expect.{name}."
     for axis, size in enumerate([*(expected.shape or ()), "end"] if expected.shape is not None else ()):
         rows, array = rows[is_valid(array)], array.drop_null()
@@ -216,7 +218,7 @@ def _from_python(cells: list[Any]) -> pa.Array:
     return plain(pa.array(cells))
 
 
-def _typed_text(text: pa.Array, name: str) -> pa.Array:
+def _typed_text(text: pa.Array, name: str, decimal: str | None) -> pa.Array:
     trimmed = scalars.texts(text, name, untyped=True)
     filled = trimmed.drop_null()
     if not len(filled):
@@ -225,7 +227,7 @@ def _typed_text(text: pa.Array, name: str) -> pa.Array:
         return pc.equal(pc.utf8_lower(trimmed), "true")
     if scalars.matches(filled, r"^-?(0|[1-9]\d{0,17})$").all():
         return trimmed.cast(pa.int64())
-    parsed = scalars.numbers(trimmed, name)
+    parsed = scalars.numbers(trimmed, name, decimal)
     is_code = scalars.matches(filled, r"^[+-]?(0\d+|\d{16,})$").any()
     return scalars.texts(text, name) if parsed.garbage.any() or is_code else parsed.to_arrow()
 

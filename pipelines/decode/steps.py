@@ -60,6 +60,7 @@ class StepDecoder:
         }
         self._actions = ActionDecoder(spec, layout, self.spaces["action"])
         self.roles_met: set[str] = set()
+        self.notices: set[str] = set()
 
     def decode(self, columns: Columns) -> pa.Table:
         layout, spec = self._layout, self._spec
@@ -113,8 +114,19 @@ class StepDecoder:
                 columns.matching(name) if is_glob(name) else columns.get(name) is not None
             ):
                 self.roles_met.add(role)
+        for name in layout.reward if isinstance(self._spec.columns.reward, dict) else ():
+            if columns.get(name) is not None:
+                self.roles_met.add(f"reward.{name}")
+            elif not isinstance(columns.rows, list):
+                self.notices.add(f'some files have no column "{name}", so that term of their rewards is 0')
+        for name in set(layout.observations).difference(layout.logs_next):
+            if (column := columns.get(f"next_{name}")) is not None and not is_all_null(column):
+                raise CellError(
+                    _first_value(column),
+                    f'there is a column "next_{name}", which the files sampled lack.\nGive it to all files or none.',
+                )
         for name, expected in self._spec.expect.items():
-            carried.check_expected(columns.or_nulls(name), name, expected, columns.untyped)
+            carried.check_expected(columns.or_nulls(name), name, expected, columns.untyped, self._spec.input.decimal)
 
     def _reward(self, columns: Columns) -> dict[str, pa.Array]:
         decimal = self._spec.input.decimal
@@ -182,11 +194,14 @@ class StepDecoder:
         steps = {}
         for field in layout.carried:
             name = field.name
-            if name in given.observations or name in given.keep:
+            is_timeline = name == "reward_timeline" and name in layout.roles
+            if (name in given.observations or name in given.keep) and not is_timeline:
                 sources = {"carried": name} | ({"next": f"next_{name}"} if name in layout.logs_next else {})
                 for prefix, source in sources.items():
                     column, declared = columns.or_nulls(source), given.types.get(name)
-                    steps[f"{prefix}.{name}"] = carried.conform(column, source, field.type, declared, columns.untyped)
+                    steps[f"{prefix}.{name}"] = carried.conform(
+                        column, source, field.type, declared, columns.untyped, self._spec.input.decimal
+                    )
             elif name == "info":
                 steps["carried.info"] = carried.as_json(columns.or_nulls(layout.roles[name]))
             else:

@@ -72,7 +72,7 @@ class Export:
         self.action_values = self._action_values()
         self._action = "raw_action" if "raw_action" in schema.names else "action"
         self._per_episode = set(manifest.spec["columns"].get("per_episode", ()))
-        stored = [name for name in schema.names if name not in manifest.inferred["observations"]]
+        stored = [name for name in schema.names if name not in manifest.inferred.get("observations", ())]
         self._metadata, self._as_json = self._survey([name for name in stored if not _NOT_METADATA.fullmatch(name)])
         core = ["mdp_id", "terminated", "has_final_state", "reward", "discount", self._action, "action_presence"]
         self._columns = [name for name in schema.names if name in (*core, *self.observations.columns, *self._metadata)]

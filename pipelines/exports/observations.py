@@ -15,7 +15,7 @@ class Observations:
     """All that was observed, as an array or a dict; or the picked parts, as one array."""
 
     def __init__(self, manifest: Manifest, schema: pa.Schema, picked: Sequence[str], holds_bytes: bool) -> None:
-        names = list(manifest.inferred["observations"])
+        names = list(manifest.inferred.get("observations", ()))
         # Where the features were taken from an observation, that has them already, in their logged type.
         sources = np.ravel(manifest.spec["columns"]["state_features"] or []).tolist()
         are_copies = bool(sources) and all(any(f"{each}.".startswith(f"{name}.") for name in names) for each in sources)

@@ -2,6 +2,7 @@
 
 import gc
 import sys
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from rlprep.errors import RunError
 from rlprep.schemas.suite import expectation_suite
 
 _BACKENDS = ("sqlalchemy", "pyspark", "boto3", "botocore")
+_ONE_AT_A_TIME = threading.RLock()  # GX has one current context for each process, and Beam runs tasks in threads
 _unwanted: list[str] = []
 
 
@@ -43,7 +45,7 @@ def _import() -> Any:
 @contextmanager
 def great_expectations() -> Iterator[Any]:
     """The module, with a context of our own as its current one. The caller's is put back afterwards."""
-    with warnings.catch_warnings(action="ignore"):
+    with _ONE_AT_A_TIME, warnings.catch_warnings(action="ignore"):
         gx = _import()
         projects, types = gx.data_context.project_manager, gx.data_context.types.base
         try:

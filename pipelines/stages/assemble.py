@@ -85,7 +85,7 @@ def _settle(bucket: Bucket, rows: Rows, due: Flags) -> Emitter:
     """Filter, link and count the sound episodes."""
     plan, fate, options = bucket.plan, bucket.fate, bucket.plan.spec.episodes
     closing = closing_rows(plan, rows)
-    row_split, is_filtered = assign_splits(plan, rows, bucket.ids)
+    row_split, is_filtered = assign_splits(bucket, rows)
     if options.max_steps:
         is_filtered = is_filtered | (rows.episodes.count(~closing) > options.max_steps)
     fate[rows.index] = np.select([~due, is_filtered], [Fate.CARRIED_OUT, Fate.FILTERED], Fate.CLOSING)
@@ -104,9 +104,11 @@ def _settle(bucket: Bucket, rows: Rows, due: Flags) -> Emitter:
     is_carried = fate[rows.index] == Fate.CARRIED_OUT
     uses_next = np.zeros(len(fate), bool)
     uses_next[steps.index] = ~linked.from_follower
-    is_surveyed = np.where(is_carried, ~is_filtered & (not plan.is_fitted), fate[rows.index] != Fate.FILTERED)
+    is_surveyed = ~is_filtered & ~(is_carried & plan.is_fitted)
     uses_next = (uses_next[rows.index] | is_carried)[is_surveyed]
-    survey(plan, rows.where(is_surveyed), row_split[is_surveyed] == TRAIN, uses_next, bucket.tokens, bucket.stats)
+    # A step that a time cut filters is not fitted on, but as an earlier step's next, its actions need ids.
+    is_train = (row_split == TRAIN) & (fate[rows.index] != Fate.FILTERED)
+    survey(plan, rows.where(is_surveyed), is_train[is_surveyed], uses_next, bucket.tokens, bucket.stats)
     step_index = steps.episodes.place + bucket.memory.offset[steps.episode]
     emitter = Emitter(plan, linked, bucket.ids, split, step_index, chosen)
     if plan.spec.checks.enabled:

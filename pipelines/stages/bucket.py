@@ -42,6 +42,7 @@ class Bucket:
         self.rows = Rows(steps, order, self.episode[order])
         self.memory = Memory(plan, len(self.ids), self._entries(stored), self.rows)
 
+        self.placed = self.memory.standing.placed.copy()  # for each id
         self.fate = np.full(len(order), -1, np.int8)
         self.reason = np.full(len(order), SOUND)
         self.at_fault = np.zeros(len(order), bool)

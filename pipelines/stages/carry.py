@@ -8,7 +8,7 @@ import pyarrow as pa
 from rlprep.pipelines.kernels.hashing import combine
 from rlprep.pipelines.kernels.segments import HIGHEST, LOWEST, Hashes, Ints
 from rlprep.pipelines.stages.bucket import Bucket
-from rlprep.pipelines.stages.memory import Standing
+from rlprep.pipelines.stages.memory import CARRIED_STANDING, Standing
 from rlprep.pipelines.stages.reward_join import RewardJoin
 from rlprep.pipelines.stages.rows import Fate, Rows
 from rlprep.schemas.tables import REASONS
@@ -51,7 +51,7 @@ def hand_on(bucket: Bucket, distinct: Rows, join: RewardJoin | None) -> Iterator
     carried = bucket.rows.where(bucket.fate[bucket.rows.index] == Fate.CARRIED_OUT)
     columns = {name: carried[name] for name in carried.columns}
     digests = bucket.fingerprints(carried, with_time=True)
-    for name in ("through", "offset") if plan.spec.episodes.continuing else ():  # a slow episode outlasts `memory`
+    for name in CARRIED_STANDING if plan.spec.episodes.continuing else ():
         values = np.maximum(getattr(memory.standing, name), getattr(reached, name))[carried.episode]
         columns[name], digests = pa.array(values), combine(digests, values)
     tallies["carry digest"] += int(digests.sum())
@@ -79,6 +79,7 @@ def _reached(bucket: Bucket, finished: Rows) -> Standing:
             "offset": before.offset[episode] + finished.episodes.count(is_step),
             "spoiled": np.where(is_lost, finished.number, LOWEST),
             "reason": bucket.reason[finished.index],
+            "placed": bucket.placed[episode],
         }
     columns = {name: pa.array(values) for name, values in marks.items()}
     return Standing.of(len(bucket.ids), Rows(columns, np.arange(len(finished)), episode))

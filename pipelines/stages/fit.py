@@ -65,14 +65,16 @@ def _features(plan: Plan, stats: Stats, space: str, columns: FeatureColumns, nor
     for name, category in counts:
         if category is not None:
             categories[name].append(category)
+    everywhere = counts + stats.elsewhere[space]
+    texts = {name for name, category in everywhere if category is not None}
     given = plan.spec.features.names if space == "state" else None
     types, profiles = plan.spec.features.types, stats.profiles[space]
     features = []
     for name in given or _ordered({name for name, _ in counts}, columns, plan.layout.kinds[space].groups):
-        if name in categories and (name, None) in counts:
+        if name in texts and (name, None) in everywhere:
             raise InputError(
                 f'the feature "{name}" is a number in some rows and a string in others.\n'
-                f"Mend the log, or read it as categories with columns.types: {{{name}: string}}."
+                f"Mend the log, or set columns.types: {{{name}: string}}; or float64, under which N/A is absent."
             )
         declared = types.get(f"{space}.{name}", types.get(name))
         if name in categories or name in plan.layout.kinds[space].text:

@@ -1,6 +1,7 @@
 """What a dated build remembers of the ids that other days have met. Each day adds one entry for each of its ids."""
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +21,8 @@ MEMORY = pa.schema(
         "through": pa.int64(),  # for continuing episodes, the rest of `Standing` follows
     }
 )
+# A slow continuing episode outlasts `memory`, so its carried rows hold these too.
+CARRIED_STANDING = ("through", "offset", "placed")
 
 
 @dataclass(frozen=True)
@@ -30,11 +33,12 @@ class Standing:
     offset: Ints  # steps so far, from which a continuing episode's step_index goes on
     spoiled: Ints  # the highest number that a continuing episode has lost to the quarantine
     reason: Ints  # and why
+    placed: Ints  # the hash that chose a continuing episode's split, under `splits.by`
 
     @classmethod
     def of(cls, count: int, *sources: Rows) -> "Standing":
         """The furthest that any of these entries or carried rows says."""
-        standing = cls(np.full(count, LOWEST), np.zeros(count, np.int64), np.full(count, LOWEST), np.full(count, SOUND))
+        standing = cls(*(np.full(count, blank) for blank in (LOWEST, 0, LOWEST, SOUND, LOWEST)))
         for name, own in vars(standing).items():
             fold, blank = np.minimum if name == "reason" else np.maximum, int(own[0]) if count else 0
             for rows in sources:
@@ -43,7 +47,7 @@ class Standing:
         return standing
 
     def digest(self) -> np.ndarray:
-        return combine(combine(self.through.view(np.uint64), self.offset), self.spoiled).astype(np.uint32)
+        return reduce(combine, (self.offset, self.spoiled, self.placed), self.through.view(np.uint64)).astype(np.uint32)
 
 
 class Memory:

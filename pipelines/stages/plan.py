@@ -12,6 +12,7 @@ from rlprep.pipelines.decode.steps import StepDecoder
 from rlprep.schemas.spec import Spec, microseconds
 from rlprep.storage import Folder
 from rlprep.transform.stored import Fit
+from rlprep.transform.values import fold
 
 ROW_GROUP_BYTES = 16 << 20  # decoded; the loader's unit of memory
 
@@ -77,6 +78,13 @@ class Plan:
     @property
     def is_bandit(self) -> bool:
         return self.layout.number is None and not self.spec.episodes.joined
+
+    @cached_property
+    def kept_time(self) -> str | None:
+        """The steps' column that carries the timestamp as it was logged. Repeats may differ in it."""
+        name = fold(self.layout.roles.get("timestamp", ""))
+        kept = (each for each in self.layout.carried if fold(each.name) == name and not pa.types.is_nested(each.type))
+        return next((f"carried.{each.name}" for each in kept), None)
 
     @cached_property
     def tick(self) -> int:

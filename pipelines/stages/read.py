@@ -65,7 +65,7 @@ def conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
 class _Reader:
     def __init__(self, plan: Plan, log: str) -> None:
         self._plan, self._log, self._decoder = plan, log, plan.decoder()
-        self.stats = Stats(roles_met=self._decoder.roles_met)
+        self.stats = Stats(roles_met=self._decoder.roles_met, notices=self._decoder.notices)
         self._ledger = self.stats.reward_ledger if log == "rewards" else self.stats.ledger
         self._buffer: list[pa.Table] = []
         self._buffered = 0

@@ -24,7 +24,8 @@ def find_repeats(plan: Plan, rows: Rows, tokens: Tokens) -> tuple[Flags, Flags]:
     at = np.flatnonzero(shared & ~duplicate)
     rivals, key = rows.where(at), np.cumsum(keys.first)[at]
     low, high = digests(plan, rivals, tokens, 0), digests(plan, rivals, tokens, 1)
-    order = np.lexsort((rivals.values("time", HIGHEST), low, high, key))
+    as_logged = [pc.rank(rivals[plan.kept_time]).to_numpy()] if plan.kept_time else []
+    order = np.lexsort((*as_logged, rivals.values("time", HIGHEST), low, high, key))
     is_first_copy = Segments(key[order], low[order], high[order]).first
     duplicate[at[order]] = ~is_first_copy
     conflict[at[order]] = is_first_copy & (Segments(key[order]).count(is_first_copy) > 1)

@@ -28,7 +28,7 @@ from rlprep.pipelines.stages.blocks import packed_columns
 from rlprep.pipelines.stages.plan import Plan
 
 # Columns that say where a row came from, not what it holds.
-BOOKKEEPING = ("id", "piece", "position", "file", "unit", "through", "offset")
+BOOKKEEPING = ("id", "piece", "position", "file", "unit", "through", "offset", "placed")
 
 
 class Fate(IntEnum):
@@ -96,7 +96,7 @@ def digests(
     """
     total = np.zeros(len(rows), np.uint64)
     for name in rows.columns if len(rows) else ():
-        if name in BOOKKEEPING or (name == "time" and not with_time):
+        if name in BOOKKEEPING or (name in ("time", plan.kept_time) and not with_time):
             continue
         if space := packed_columns(plan).get(name):
             names = np.array([salt(seed, name, *token) for token in tokens[space]], np.uint64)

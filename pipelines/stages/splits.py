@@ -5,9 +5,9 @@ import pyarrow as pa
 
 from rlprep.errors import InputError, excerpt
 from rlprep.pipelines.kernels.hashing import hash_values, salt
-from rlprep.pipelines.kernels.segments import HIGHEST, LOWEST, Flags, Ints
+from rlprep.pipelines.kernels.segments import HIGHEST, LOWEST, Flags, Hashes, Ints
+from rlprep.pipelines.stages.bucket import Bucket
 from rlprep.pipelines.stages.link import Linked
-from rlprep.pipelines.stages.plan import Plan
 from rlprep.pipelines.stages.rows import Rows
 from rlprep.schemas.spec import Spec, microseconds
 
@@ -21,9 +21,9 @@ def split_names(spec: Spec) -> list[str]:
     return ["train", *sorted(spec.splits.fractions.keys() - {"train"})]
 
 
-def assign_splits(plan: Plan, rows: Rows, ids: pa.Array) -> tuple[Ints, Flags]:
+def assign_splits(bucket: Bucket, rows: Rows) -> tuple[Ints, Flags]:
     """Each row's place in `plan.splits`, and whether its episode runs across a time cut."""
-    episodes, uncut = rows.episodes, np.zeros(len(rows), bool)
+    plan, ids, episodes, uncut = bucket.plan, bucket.ids, rows.episodes, np.zeros(len(rows), bool)
     if plan.source_splits:
         return _one_for_each_episode(
             rows, rows.values("split").astype(np.int64) + 1, ids, "the source's split"
@@ -38,8 +38,8 @@ def assign_splits(plan: Plan, rows: Rows, ids: pa.Array) -> tuple[Ints, Flags]:
         return np.full(len(rows), TRAIN), uncut
     hashes = hash_values(ids, salt("split", plan.spec.seed))[rows.episode]
     if "group" in rows:
-        groups = _one_for_each_episode(rows, rows.values("group"), ids, f'"{plan.spec.splits.by}"')
-        hashes = np.where(groups != 0, groups, hashes)  # an episode of no group stands alone
+        hashes = _group_hashes(bucket, rows, hashes)
+        bucket.placed[rows.episode] = hashes.view(np.int64)
     bounds = np.cumsum([plan.spec.splits.fractions[name] for name in plan.splits])
     return np.searchsorted(bounds / bounds[-1], (hashes >> np.uint64(11)) / 2**53, "right"), uncut
 
@@ -50,12 +50,26 @@ def crosses_cut(linked: Linked, split: Ints) -> Flags:
     return changes[np.arange(len(split)) + np.maximum(linked.reach, linked.covered) - 1] != changes
 
 
+def _group_hashes(bucket: Bucket, rows: Rows, id_hashes: Hashes) -> Hashes:
+    """An episode of no group stands alone. A continuing one stays where an earlier day has placed it."""
+    by, placed = f'"{bucket.plan.spec.splits.by}"', bucket.memory.standing.placed[rows.episode]
+    groups = _one_for_each_episode(rows, rows.values("group"), bucket.ids, by)
+    is_placed, before = placed != LOWEST, placed.view(np.uint64)
+    if (varies := is_placed & (before != id_hashes) & (groups != 0) & (groups != before)).any():
+        raise _varies(by, bucket.ids[int(rows.episode[varies.argmax()])].as_py())
+    return np.select([is_placed, groups != 0], [before, groups], id_hashes)
+
+
 def _one_for_each_episode(rows: Rows, values: np.ndarray, ids: pa.Array, what: str) -> np.ndarray:
     """0 stands for no value."""
     highest = rows.episodes.max(values)
     if (varies := (values != highest) & (values != 0)).any():
-        raise InputError(
-            f"{what} varies inside the episode {excerpt(ids[int(rows.episode[varies.argmax()])].as_py())}, "
-            "which must lie in one split.\nSet splits.by to a column that an episode's rows share."
-        )
+        raise _varies(what, ids[int(rows.episode[varies.argmax()])].as_py())
     return highest
+
+
+def _varies(what: str, episode: str) -> InputError:
+    return InputError(
+        f"{what} varies inside the episode {excerpt(episode)}, which must lie in one split.\n"
+        "Set splits.by to a column that an episode's rows share."
+    )

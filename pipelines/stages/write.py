@@ -39,7 +39,7 @@ class Written:
 
 
 def write(plan: Plan, fitted: Fitted, key: int, parts: Iterable[Block]) -> Written:
-    """The file's name follows from the key, so a task that runs twice writes the same file twice."""
+    """A task that runs twice writes the same file twice, or another file if its bytes depend on the blocks' order."""
     target, merged = plan.target_of(key), blocks.merge(plan, parts)
     table, suffix = merged.tables[target.table], "parquet"
     watch = ShardWatch(plan, fitted.fit, target.table)
@@ -47,7 +47,8 @@ def write(plan: Plan, fitted: Fitted, key: int, parts: Iterable[Block]) -> Writt
         data, rows = to_parquet([fitted.origins.published(table)])
     elif target.table in ("carry", "memory"):
         kind, table = (target.split, fitted.origins.resolve(table)) if target.table == "carry" else ("memory", table)
-        data, rows, suffix = blocks.dump_alone(plan, kind, table, merged.tokens), len(table), "arrow"
+        data, rows = blocks.dump_alone(plan, kind, table, merged.tokens), len(table)
+        suffix = f"{xxhash.xxh3_64_hexdigest(data)}.arrow"
     else:
         groups = _transition_groups if target.table == "transitions" else _episode_groups
         data, rows = to_parquet(

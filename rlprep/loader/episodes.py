@@ -25,7 +25,7 @@ class Episodes(Sequence[Trajectory]):
 
     def __init__(self, table: Table, manifest: Manifest, trust: bool) -> None:
         self._table, self._manifest, self._trust = table, manifest, trust
-        self._observations = list(manifest.inferred["observations"])
+        self._observations = list(manifest.inferred.get("observations", ()))
         self._states = frozenset({"state_features", "state_features_presence", "raw_state_features"}).union(
             self._observations
         )

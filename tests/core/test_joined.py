@@ -116,3 +116,14 @@ def test_an_id_without_a_number_is_refused(tmp_path):
         build(
             tmp_path, [{key: value for key, value in transition("A", 0).items() if key != "sequence_number"}], **JOINED
         )
+
+
+@pytest.mark.parametrize("role", [{}, {"reward_timeline": "reward_timeline"}])
+def test_keeping_the_timeline_does_not_change_the_value(tmp_path, role):
+    log = [transition("A", 0, reward_timeline={"0": 1, "1": 8})]
+    assert build(tmp_path, log, columns={"keep": ["reward_timeline"], **role}, **JOINED).column("episode_value") == [5]
+
+
+def test_the_unit_of_a_gap_in_time_is_stated(tmp_path):
+    log = [transition("A", 0, sequence_number="2026-03-01T00:00:00Z", time_diff=3600)]
+    assert "time_diff are read as microseconds" in " ".join(build(tmp_path, log, **JOINED).result.notices)

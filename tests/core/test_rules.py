@@ -243,3 +243,10 @@ def test_a_feature_that_is_a_number_and_a_word_is_refused_whichever_is_commoner(
 def test_a_matrix_keeps_its_order(tmp_path):
     built = build(tmp_path, [step("A", 0, state=[[row, -row] for row in range(11)])])
     assert built.column("state_features") == [[value for row in range(11) for value in (row, -row)]]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_retry_is_a_duplicate_even_if_its_timestamp_is_kept(tmp_path, order):
+    log = [step("A", 0, timestamp=f"2026-03-01T00:00:0{second}Z") for second in (0, 5)]
+    built = build(tmp_path, log[::order], columns={"keep": ["timestamp"]})
+    assert (built.column("timestamp"), built.result.ledger["duplicate"]) == (["2026-03-01T00:00:00Z"], 1)

@@ -14,6 +14,7 @@ import rlprep
 from rlprep.infos import decode_info
 from rlprep.pipelines.sources import memory
 from tests.input.logs import FLAT, as_csv, as_lines, refused, step
+from tests.support import build
 
 EVENTS = [
     {
@@ -181,3 +182,45 @@ def test_expect_names_the_row(build, saved):
     ):
         with refused(message):
             build(saved(rows), expect={"v": expected})
+
+
+def test_a_discount_that_the_spec_does_not_name_is_pointed_out(tmp_path):
+    log = [{"mdp_id": "A", "sequence_number": n, "Discount": 0.25, "x": 1, "action": "a", "reward": 1} for n in (0, 1)]
+
+    def run(**columns):
+        return build(tmp_path, log, columns=columns, returns={"gamma": 0.5})
+
+    unnamed = run(state_features=["x"])
+    assert (unnamed.column("discount"), len(unnamed.result.notices)) == ([0.125, 0], 1)
+    assert "multiplies gamma" in unnamed.result.notices[0]
+    assert run(state_features=["x"], discount="discount").result.notices == []
+    with pytest.raises(rlprep.InputError, match=r"columns\.discount: null"):
+        run(state_features=["x", "Discount"])
+    assert run(state_features=["x", "Discount"], discount=None).column("discount") == [0.5, 0]
+
+
+def test_a_file_without_a_term_of_the_reward_is_pointed_out(tmp_path):
+    (tmp_path / "1.csv").write_text("x,action,click,spend\n1,a,1,100\n")
+    (tmp_path / "2.csv").write_text("x,action,click\n2,a,1\n")
+    columns = {"mdp_id": None, "state_features": ["x"], "reward": {"click": 1, "spend": 0.5}}
+    built = build(tmp_path / "out", input={"path": tmp_path / "*.csv"}, columns=columns)
+    assert sorted(built.column("reward")) == [1, 51]
+    assert built.result.notices == ['some files have no column "spend", so that term of their rewards is 0']
+
+
+@pytest.mark.parametrize("types", [{}, {"price": "float64"}])
+@pytest.mark.parametrize(("price", "expected"), [("1.234", 1234), ("1,234", 1.234)])
+def test_the_decimal_mark_reaches_kept_columns(tmp_path, types, price, expected):
+    (tmp_path / "log.csv").write_text(f"price;action;reward\n{price};a;1\n")
+    columns = {"mdp_id": None, "state_features": None, "keep": ["price"], "types": types}
+    built = build(tmp_path / "out", input={"path": tmp_path / "log.csv", "decimal": ","}, columns=columns)
+    assert built.column("price") == [expected]
+
+
+def test_a_point_may_mark_thousands_if_another_column_has_decimal_commas(tmp_path):
+    (tmp_path / "log.csv").write_text("price;action;reward\n980;a;2,5\n1.234;a;1\n")
+    columns = {"mdp_id": None, "state_features": ["price"]}
+    with pytest.raises(rlprep.InputError, match=r'line 3: "price" is .*1\.234.*\n.*input\.decimal'):
+        build(tmp_path / "out", input={"path": tmp_path / "log.csv"}, columns=columns)
+    built = build(tmp_path / "out", input={"path": tmp_path / "log.csv", "decimal": ","}, columns=columns)
+    assert sorted(built.column("state_features")) == [[980], [1234]]

@@ -2,6 +2,7 @@
 
 import pytest
 
+from rlprep import InputError
 from tests.nightly.project import INSTANT, at, click, closing, counts, merged, step
 
 
@@ -126,3 +127,41 @@ def test_a_reward_for_a_published_step_is_late_and_goes_to_no_other(users):
     result = project.night(2, steps(25, 26, first=4), [click("U", 1.5), click("U", 25, sequence_number=1)])
     assert counts(result.reward_ledger) == {"read": 2, "late": 2}
     assert set(project.column("reward").values()) == {1}
+
+
+def test_the_actions_of_a_step_that_a_cut_filters_have_ids(users):
+    log = [step("U", number, number + 1, possible_actions=["a", "z"]) for number in range(7)]
+    log[2] |= {"action": "promo", "possible_actions": ["a", "promo"]}
+    project = users(returns={"horizon": 2}, splits={"time": {"test": at(4)}})
+    project.log(1, log)
+    full = project.in_full()
+    before = full.transitions()["U", 1]
+    assert (full.manifest.actions, full.manifest.latest.ledger["filtered"]) == (["a", "promo", "z"], 1)
+    assert (before["next_action"], before["possible_next_actions_mask"]) == (1, [True, True, False])
+
+
+HOUSEHOLDS = {"by": "home", "fractions": {"train": 0.5, "test": 0.5}}
+
+
+def days_of_users(project, homes):
+    """Twenty users, whose first step of each day names that day's home, if there is one."""
+    for day, home in enumerate(homes):
+        rows = [
+            step(f"U{user}", 4 * day + k, 24 * day + k, home=f"{home}{user}" if home and not k else None)
+            for user in range(20)
+            for k in range(4)
+        ]
+        project.night(day + 1, rows)
+    return {(name, split) for (name, _), split in project.column("split").items()}
+
+
+@pytest.mark.parametrize("memory", ["0s", "7d"])
+@pytest.mark.parametrize("homes", [("h", None, None), (None, "h", None), ("h", None, "h")])
+def test_an_id_stays_in_its_split(users, homes, memory):
+    placed = days_of_users(users(splits=HOUSEHOLDS, episodes={"memory": memory}), homes)
+    assert (len(placed), {split for _, split in placed}) == (20, {"train", "test"})
+
+
+def test_a_group_may_not_change_between_days(users):
+    with pytest.raises(InputError, match='"home" varies inside the episode'):
+        days_of_users(users(splits=HOUSEHOLDS), ["h", "other"])

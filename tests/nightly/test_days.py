@@ -220,3 +220,31 @@ def test_a_flag_column_that_first_shows_on_a_later_day_is_pointed_out(new):
     project.spec = merged(project.spec, {"episodes": {"unflagged": "truncated"}})
     project.build(1, 2)
     assert project.published() == {"B": 1}
+
+
+def test_weights_may_not_change_places(new):
+    project = new(columns={"reward": {"click": 1, "spend": 0.5}})
+    project.night(1, [last("A", 0, 1, click=1, spend=2)])
+    with pytest.raises(InputError, match="the weight of click"):
+        project.night(2, [last("B", 0, 25, click=1, spend=2)], columns={"reward": {"click": 0.5, "spend": 1}})
+    assert 'no row has the column "spend" (columns.reward)' in project.night(2, [last("B", 0, 25, click=1)]).notices
+
+
+def test_a_kept_column_may_not_take_the_name_of_the_partition(new):
+    with pytest.raises(InputError, match='--date adds the column "ds"'):
+        new(columns={"keep": ["ds"]}).night(1, [last("A", 0, 1)])
+
+
+def test_a_dataset_that_has_seen_no_row_has_no_episodes(new):
+    project = new(output={"tables": ["episodes"]})
+    project.night(1)
+    assert len(rlprep.load(project.dataset).episodes()) == 0
+
+
+def test_the_first_day_does_not_refit_under_a_later_one(new):
+    project, paid = new(), {"state_features": {"x": 1, "plan": "paid"}}
+    project.night(1, [last("A", 0, 1)])
+    project.night(2, [step("B", 0, 47, **paid)])
+    assert "plan" in " ".join(project.night(1, [last("A", 0, 1, **paid)]).notices)
+    project.night(3, [last("B", 1, 49, **paid)])
+    assert (project.manifest.features, project.published()) == (["x"], {"A": 1, "B": 2})

@@ -157,3 +157,10 @@ def test_an_unmatched_reward_counts_if_it_is_sent_again_with_its_step(new):
     project, rewards = new(rewards={"window": "1h"}), [click("A", 2), click("B", 2)]
     project.night(1, [], rewards)
     assert counts(project.night(2, EPISODE, rewards).reward_ledger) == {"read": 2, "joined": 1, "duplicate": 1}
+
+
+def test_a_file_of_rewards_that_is_not_read_is_named(new):
+    project = new(rewards={"window": "1h"})
+    project.log(1, EPISODE, [click("A", 1)])
+    (project.home / "rewards/ds=2026-03-01/log.jsonl.1").write_text("{}")
+    assert any("not read" in notice and "log.jsonl.1" in notice for notice in project.build(1).notices)

@@ -3,6 +3,7 @@
 from rlprep.errors import InputError
 from rlprep.pipelines.decode.infer.actions import action_kind, check_masks
 from rlprep.pipelines.decode.infer.carried import carried_types
+from rlprep.pipelines.decode.infer.decimals import check_decimal_mark
 from rlprep.pipelines.decode.infer.evidence import Evidence, listed, missing_column, named_columns
 from rlprep.pipelines.decode.infer.features import feature_columns, feature_kinds
 from rlprep.pipelines.decode.infer.roles import key_columns, number_is_time, optional_roles, reward_columns
@@ -23,6 +24,7 @@ class Inference:
     def layout(self) -> Layout:
         log, spec = self._log, self._log.spec
         self._check_other_columns()
+        check_decimal_mark(log)
         ids, number = key_columns(log)
         kind, integer_actions = action_kind(log)
         roles, absent = optional_roles(log, kind, is_bandit=number is None and not spec.episodes.joined)
@@ -49,7 +51,7 @@ class Inference:
             integer_actions=integer_actions,
             unflagged=unflagged if unflagged != "auto" else "truncated" if has_flags else "terminated",
             observations=spec.columns.observations,
-            logs_next=[name for name in spec.columns.observations if log.has(f"next_{name}")],
+            logs_next=[name for name in spec.columns.observations if log.has(f"next_{name}") or log.has_no_header],
             carried_schema=schema_text(carried_types(log, roles)),
         )
 

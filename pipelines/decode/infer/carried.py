@@ -18,7 +18,10 @@ CARRIED_ROLES = {"metrics": carried.NAMED_NUMBERS, "reward_timeline": carried.NA
 def carried_types(log: Evidence, roles: dict[str, str]) -> dict[str, pa.DataType]:
     columns, types = log.spec.columns, {}
     clashes = RESERVED | {f"next_{name}" for name in columns.observations}
+    clashes |= {role for role in CARRIED_ROLES if roles.get(role, role) != role}
     for name in dict.fromkeys([*columns.observations, *columns.keep]):
+        if name == "reward_timeline" == roles.get(name):  # the role carries it
+            continue
         key = "columns.observations" if name in columns.observations else "columns.keep"
         if name in clashes or fold(name) == "split":
             raise InputError(
@@ -44,7 +47,7 @@ def _type_of(log: Evidence, name: str) -> pa.DataType:
             if column is None or (has_values and is_all_null(column)):
                 has_gaps |= bool(_is_published(log, name, part).any())
                 continue
-            array = carried.as_logged(column, name, untyped)
+            array = carried.as_logged(column, name, untyped, log.spec.input.decimal)
             if (gaps := carried.null_tensors(array)).any():
                 has_gaps |= bool((gaps & _is_published(log, name, part)).any())
             found = carried.unsized(array.type) if declared == "list" else array.type

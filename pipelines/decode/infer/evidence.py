@@ -54,6 +54,11 @@ class Evidence:
     previous: Layout | None
     notices: list[str] = field(default_factory=list)
 
+    @property
+    def has_no_header(self) -> bool:
+        """Rows of JSON, of which a later one may have a key that the sample lacks."""
+        return any(isinstance(part.columns.rows, list) for part in self.sample.parts)
+
     def is_given(self, role: str) -> bool:
         return role in self.spec.columns.model_fields_set
 

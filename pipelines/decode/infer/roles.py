@@ -7,6 +7,7 @@ from rlprep.pipelines.decode.infer.carried import CARRIED_ROLES
 from rlprep.pipelines.decode.infer.evidence import Evidence, listed
 from rlprep.pipelines.decode.sample import Rows
 from rlprep.pipelines.decode.times import holds_times, instants
+from rlprep.transform.values import fold
 
 OPTIONAL = (
     "action_probability", "possible_actions", "terminated", "truncated", "discount", "next_state_features",
@@ -52,10 +53,11 @@ def number_is_time(log: Evidence, name: str) -> bool:
 
 def reward_columns(log: Evidence) -> dict[str, float]:
     reward = log.spec.columns.reward
-    if reward is None or (log.spec.rewards.path and isinstance(reward, str) and not log.has(reward)):
+    if reward is None:
         return {}
     weights = {reward: 1.0} if isinstance(reward, str) else reward
-    log.require("columns.reward", weights)
+    if not (log.spec.rewards.path and isinstance(reward, str)):  # beside a reward log, few rows or none may have it
+        log.require("columns.reward", weights)
     for name in weights:
         _require_numbers(log, name, "reward")
     return weights
@@ -74,8 +76,13 @@ def optional_roles(log: Evidence, action_kind: str, is_bandit: bool) -> tuple[di
         name = names[0]
         if log.is_given(role):
             roles[role] = name
-        elif role in CARRIED_ROLES and name in columns.keep:
+        elif role in ("metrics", "info") and name in columns.keep:
             continue
+        elif role == "discount" and name in map(fold, listed(columns.state_features)):
+            raise InputError(
+                'columns.state_features lists "discount", and a column of that name also multiplies gamma.\n'
+                "Set columns.discount: null if it is only a feature, or columns.discount: discount if it is both."
+            )
         elif log.has(name) and (role not in widening or role in known or log.has_values(name)):
             roles[role] = name
         else:
