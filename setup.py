@@ -12,17 +12,17 @@ PACKAGES = find_packages(include=["rlprep", "rlprep.*"], exclude=LINKS) + [
 EXTRAS = {
     # Without grpcio-status beside pyspark, importing Great Expectations ends the process.
     "spark": ["pyspark>=4.0", "grpcio-status"],
-    "beam": ["apache-beam>=2.70"],
+    "beam": ["apache-beam>=2.72"],
     "torch": ["torch>=2.2"],
     "hf": ["datasets>=3.6"],
     "envlogger": ["protobuf>=5"],
     "rlds": ["google-crc32c>=1.5", "pillow>=11", "protobuf>=5"],
     "minari": ["h5py>=3.11", "pillow>=11"],
     "hdf5": ["h5py>=3.11"],
-    "s3": ["boto3>=1.35", "obstore>=0.9"],
+    "s3": ["boto3>=1.35", "obstore>=0.11"],
 }
 EXTRAS["all"] = sorted({package for packages in EXTRAS.values() for package in packages})
-EXTRAS["airflow"] = ["apache-airflow>=3.3,<4", "apache-airflow-providers-apache-spark>=6"]
+EXTRAS["airflow"] = ["apache-airflow>=3.3,<4", "apache-airflow-providers-apache-spark>=6,<7"]
 EXTRAS["test"] = [
     *EXTRAS["all"],
     *EXTRAS["airflow"],
@@ -59,7 +59,7 @@ setup(
         "numpy>=2.0",
         "orjson>=3.10",
         "pyarrow>=23",
-        "pydantic>=2.7",
+        "pydantic>=2.11",
         "python-dateutil>=2.9",
         "pyyaml>=6",
         "rich>=13",

@@ -106,6 +106,8 @@ def episode_text(manifest: Manifest, facts: Row) -> str:
                 and any(last.get("next_action_presence", [True]))
             ):
                 lines += ["The last value also counts one more step, which has no next state and so makes no row."]
+        if any(line.endswith("...") for line in lines):
+            lines += ["Add --json to see every feature."]
     if facts["quarantined"]:
         lines += ["", "Quarantined (* marks the rows at fault):"]
         lines += [f"{'*' if row['at_fault'] else ' '} {_describe(row)}" for row in facts["quarantined"]]
@@ -167,8 +169,9 @@ def _table(manifest: Manifest, rows: list[Row]) -> list[str]:
     def number(column: str) -> list[str]:
         return ["" if row.get(column) is None else f"{row[column]:.7g}" for row in rows]
 
+    number_type = pa.timestamp("us") if manifest.inferred["number_is_time"] else pa.int64()
     columns = {
-        "number": [str(row["sequence_number"]) for row in rows],
+        "number": [str(pa.scalar(row["sequence_number"], number_type)) for row in rows],
         "action": list(map(action, rows)),
         "probability": number("action_probability"),
         "reward": number("reward"),

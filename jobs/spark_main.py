@@ -35,6 +35,7 @@ def build(
     if table and date and not where:
         raise InputError("--date would take the whole table for one day's rows.\nChoose them with --where.")
     with closing(SparkEngine(workers)) as engine, explaining_failures():
+        engine.context  # noqa: B018  (YARN gives a driver 100 s to start Spark, and listing the logs may take longer)
         frame = engine.table(table, where) if table else None
         build_and_report(spec, logs, output, engine, date, overrides, data=frame)
 

@@ -59,14 +59,14 @@ def printable(text: str) -> str:
 
 
 def _inferred(manifest: Manifest, layout: Layout) -> list[tuple[str, str]]:
-    state = layout.features.get("state_features")
     roles = {
         "mdp_id": layout.ids,
         "sequence_number": [layout.number] if layout.number else [],
-        "state_features": state.columns if state else [],
-        "action": layout.features["action"].columns if "action" in layout.features else [],
+        "state_features": [],
+        "action": [],
         "reward": [*layout.reward, *(["the reward log"] if manifest.spec["rewards"]["path"] else [])],
     } | {role: [name] for role, name in layout.roles.items()}
+    roles |= {role: logged.columns for role, logged in layout.features.items()}
     used = [role if names == [role] else f"{role} = {listing(names, 3)}" for role, names in roles.items() if names]
     normalized = ", normalized" if manifest.spec["features"]["normalize"] or manifest.spec["features"]["from"] else ""
     kind = {"discrete": "discrete", "features": "features"}.get(manifest.action_kind)

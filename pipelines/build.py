@@ -17,7 +17,7 @@ from rlprep.pipelines.planning import History, Inputs, plan_work
 from rlprep.pipelines.publish import Publication
 from rlprep.pipelines.quality.review import review
 from rlprep.pipelines.quality.user_suite import UserSuite
-from rlprep.pipelines.sources import open_files
+from rlprep.pipelines.sources import open_files, open_reward_log
 from rlprep.pipelines.sources.base import File
 from rlprep.pipelines.sources.files import find_files
 from rlprep.pipelines.sources.memory import open_data
@@ -148,10 +148,7 @@ class _Build:
         if not spec.rewards.path:
             return Inputs(spec, source), files
         reward_files = self._files(spec.rewards.path, None)
-        as_reward_log = spec.model_copy(
-            update={"columns": spec.rewards.columns}
-        )  # the names by which a header is found
-        return Inputs(spec, source, open_files(reward_files, as_reward_log)), files + reward_files
+        return Inputs(spec, source, open_reward_log(reward_files, spec)), files + reward_files
 
     def _files(self, paths: str | list[str] | None, others: str | list[str] | None) -> list[File]:
         locations = days.paths_on(self._day, listed(paths)) if self._day else listed(paths)

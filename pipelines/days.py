@@ -64,7 +64,10 @@ def paths_on(day: date, locations: list[str]) -> list[str]:
     paths = [each.replace("{ds}", str(day)) if "{ds}" in each else f"{each.rstrip('/')}/ds={day}" for each in locations]
     for path in paths:
         if matching_files(path) is None:
-            raise InputError(f"there is no input for {day}: {path} does not exist.\nWait for it, or correct the path.")
+            raise InputError(
+                f"there is no input for {day}: {path} does not exist.\n"
+                "Wait for it, or show where the day stands in the path, as in logs/dt={ds}."
+            )
     return paths
 
 

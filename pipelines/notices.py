@@ -34,6 +34,18 @@ def notices_of(plan: Plan, stats: Stats, fit: Fit) -> list[str]:
         notices.append(
             f"{tallies['unusable rewards']:,} rows of the reward log are quarantined; their steps go without them"
         )
+    if stats.reward_ledger["late"] > stats.reward_ledger["joined"]:
+        notices.append("more rewards are late than joined; check rewards.window, and both logs' time zones")
+    if tallies["contested rewards"]:
+        notices.append(
+            f"{tallies['contested rewards']:,} rewards went to the latest step before them, and could be an earlier "
+            "one's; to be exact, log the step's sequence_number with each"
+        )
+    if tallies["flagged twice"] > stats.endings["truncated"]:
+        notices.append(
+            f"{tallies['flagged twice']:,} episodes have both end flags and count as terminated; if they timed out, "
+            "set columns.terminated: null and episodes.unflagged: terminated"
+        )
     if plan.hold:
         notices.append("all rows are carried until a day has train rows, which fix the transform")
     if plan.day and stats.ledger["read"]:

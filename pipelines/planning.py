@@ -67,7 +67,7 @@ def plan_work(inputs: Inputs, history: History, publication: Publication, worker
         raise InputError(f"{spec.input.path or 'the data'} holds no rows.\nGive a file, a folder or a glob of logs.")
     inference = Inference(spec, sample, history.layout)
     layout = inference.layout()
-    rewards, reward_bytes, joins_by_time = _reward_log(inputs, layout)
+    rewards, reward_bytes, joins_by_time = plan_reward_log(inputs, layout)
     reads_time, needs_time = _use_of_time(spec, layout, sample, history.day, joins_by_time)
     own_splits = bool(source.splits) and not spec.splits.model_fields_set
     plan = Plan(
@@ -105,6 +105,8 @@ def plan_work(inputs: Inputs, history: History, publication: Publication, worker
     tasks += [Task("stored", stored=[shard]) for shard in history.stored]
     job = Job(plan, [Origin.of(piece) for piece in (*source.pieces, *reward_pieces)])
     notices = [*inference.notices, *([f"columns that are not used: {listing(unused, 12)}"] if unused else [])]
+    if spec.episodes.time_limit and not source.defaults:
+        notices.append("episodes.time_limit has no effect on a log with ids; see columns.truncated")
     return Work(job, tasks, size_to_run, publication.scratch, source.frame), notices
 
 
@@ -130,7 +132,8 @@ def _leaves_a_fit(plan: Plan) -> bool:
     return not actions[layout.action_kind] or (layout.has_state and not (given.state_features or is_listed))
 
 
-def _reward_log(inputs: Inputs, layout: Layout) -> tuple[RewardColumns | None, float, bool]:
+def plan_reward_log(inputs: Inputs, layout: Layout) -> tuple[RewardColumns | None, float, bool]:
+    """Its columns, its decoded bytes, and whether it is joined by time."""
     if inputs.rewards is None:
         return None, 0, False
     if not layout.ids:

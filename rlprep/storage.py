@@ -38,6 +38,11 @@ def open_file(location: str) -> pa.NativeFile:
     return filesystem.open_input_file(path)
 
 
+def is_outage(error: BaseException) -> bool:
+    """Whether the storage failed, rather than the bytes being wrong. Arrow raises OSError for both."""
+    return isinstance(error, OSError) and bool(error.errno or re.search("AWS Error|google::cloud::Status", str(error)))
+
+
 def _parts(uri: str) -> tuple[str, str, str]:
     """The scheme, the bucket or host, and the rest as it is written. No error repeats the URI: it may hold a secret."""
     scheme, _, rest = uri.partition("://")

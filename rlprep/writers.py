@@ -10,6 +10,7 @@ import time
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from datetime import timedelta
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -102,7 +103,8 @@ class Bucket:
     def __init__(self, scheme: str, name: str, filesystem: fs.FileSystem) -> None:
         self._scheme, self._name, self._filesystem = scheme, name, filesystem
         stores = require("obstore.store", "s3")
-        client = {"allow_http": True, "timeout": "300s"}  # http only where the user's endpoint says so
+        # http only where the user's endpoint says so. Retries end after 180 s, so a stalled request must end sooner.
+        client = {"allow_http": True, "timeout": "120s"}
         if scheme == "gs":
             self._store = stores.GCSStore(name, client_options=client)
             return
@@ -111,7 +113,7 @@ class Bucket:
         from botocore.exceptions import BotoCoreError
 
         try:
-            credentials = provider()
+            credentials = provider(ttl=timedelta(minutes=5))  # boto3 may hand out keys with ten minutes left
         except (ValueError, BotoCoreError):
             raise PermissionError("found no AWS credentials in the environment, a profile or a role") from None
         region = filesystem.region or credentials.config.get("region", "us-east-1")

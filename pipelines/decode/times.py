@@ -15,7 +15,7 @@ from rlprep.pipelines.kernels.segments import is_valid, to_numpy
 from rlprep.schemas.spec import Input, microseconds
 
 _NUMBERED_DATE = r"^(?P<first>\d{1,2})[/.-](?P<second>\d{1,2})[/.-]\d{2}"
-_ANY_DIGITS = r"^[+-]?[\d.]+(e[+-]?\d+)?$"
+_ANY_DIGITS = r"^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$"
 _COMPACT_DATE = r"^(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{6})?$"
 
 
@@ -31,6 +31,10 @@ def holds_times(column: Column, name: str) -> bool:
     if len(seconds) * 2 > len(text):  # as time.time() gives them
         return bool(np.median(seconds) > 1e8 and (seconds[np.isfinite(seconds)] % 1).any())
     return sum(_parse(value, True, "UTC") is not None for value in text.filter(~is_number).to_pylist()) * 2 > len(text)
+
+
+def holds_compact_dates(column: Column, name: str) -> bool:
+    return _is_compact(texts(column, name, untyped=True))
 
 
 def instants(column: Column, name: str, options: Input) -> pa.Array:
@@ -97,6 +101,8 @@ def _day_first(text: pa.Array, name: str) -> bool:
 
 
 def _parse(text: str, day_first: bool, zone: str) -> int | None:
+    if re.fullmatch(r"\d+\.\d+\.\d", text):  # a version, which dateutil would take for a date
+        return None
     day_first = day_first and bool(re.match(_NUMBERED_DATE, text))
     # dateutil reads GMT+0100 as an hour behind. JavaScript, which writes it, adds the zone's name in brackets.
     text = re.sub(r"(?:GMT|UTC)([+-][\d:]+)(?: \(.*)?", r"\1", text[:100])

@@ -20,13 +20,14 @@ from rlprep.errors import InputError, RlprepError, RunError, require
 from rlprep.pipelines.decode.columns import wanted_by
 from rlprep.pipelines.decode.infer import named_columns
 from rlprep.pipelines.engines.base import Engine, Outcome, Progress, Work
-from rlprep.pipelines.sources.frame import FRAME, PartitionPiece, narrowed
+from rlprep.pipelines.sources.frame import FRAME, PartitionPiece, narrowed, sampled_schema
 from rlprep.pipelines.stages.blocks import Keyed
 from rlprep.pipelines.stages.job import Job, Origin
 from rlprep.pipelines.stages.read import Task
 from rlprep.pipelines.stages.stats import STATS, Stats
 from rlprep.pipelines.stages.write import Written
 
+require("py4j", "spark")  # pyspark-client, which Airflow's provider brings, is a pyspark without it
 pyspark = require("pyspark", "spark")
 
 from py4j.protocol import Py4JError  # noqa: E402
@@ -38,6 +39,8 @@ News = dict[tuple[str, int], int | RlprepError]  # the rows or the error of each
 
 _MOST_MERGERS = 32  # of reports; the driver receives one from each
 _POLL_SECONDS = 0.2
+# Spark keeps these by thread. With them, cancelling the caller's job group cancels the build.
+_OF_THE_CALLER = ("spark.jobGroup.id", "spark.job.interruptOnCancel", "spark.job.tags", "spark.scheduler.pool")
 
 
 class SparkEngine(Engine):
@@ -69,7 +72,10 @@ class SparkEngine(Engine):
             return frame.where(where) if where else frame
         except pyspark.errors.AnalysisException as error:
             cause = re.split(r"\n| SQLSTATE", str(error).strip())[0]
-            raise InputError(f"cannot read the table {name}: {cause}\nCheck --table and --where.") from None
+            raise InputError(
+                f"cannot read the table {name}: {cause}\nCheck --table and --where. "
+                "For a Hive metastore, pass --conf spark.sql.catalogImplementation=hive to spark-submit."
+            ) from None
 
     def close(self) -> None:
         vars(self).pop("context", None)
@@ -121,9 +127,11 @@ class _Stages:
         self.news.add({("read", number): report.error or report.stats.ledger["read"]})
         yield number % job.plan.buckets, (True, pickle.dumps(report))
 
-    def read_partition(self, first_task: int, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    def read_partition(
+        self, first_task: int, schema: pa.Schema, batches: Iterator[pa.RecordBatch]
+    ) -> Iterator[pa.RecordBatch]:
         partition = pyspark.TaskContext.get().partitionId()
-        piece = len(self.job.value.origins) + partition, PartitionPiece(FRAME, 0, partition, batches)
+        piece = len(self.job.value.origins) + partition, PartitionPiece(FRAME, 0, partition, batches, schema)
         for key, (is_report, block) in self.read((first_task + partition, Task("steps", [piece]))):
             yield pa.record_batch({"key": [key], "is_report": [is_report], "block": [block]})
 
@@ -217,8 +225,8 @@ class _Run:
         read = self._context.parallelize(list(enumerate(tasks)), max(len(tasks), 1)).flatMap(self._stages.read)
         if frame is None:
             return job, read
-        read_partition = partial(self._stages.read_partition, len(tasks))
         frame = narrowed(frame, wanted_by(named_columns(job.plan.spec)))
+        read_partition = partial(self._stages.read_partition, len(tasks), sampled_schema(frame))
         rows = frame.mapInArrow(read_partition, "key long, is_report boolean, block binary").rdd
         origins = [Origin(FRAME, "row", continues=number > 0) for number in range(rows.getNumPartitions())]
         records = rows.map(lambda row: (row.key, (row.is_report, bytes(row.block))))
@@ -228,8 +236,11 @@ class _Run:
     def _results(self, rdd: Any, each: Callable[..., Any], partitions: Iterable[int], totals: dict[str, int]) -> Any:
         """Run a job in another thread, so that this one can show progress, and cancel it on an error or Ctrl-C."""
         context, tag = self._context, f"rlprep-{uuid.uuid4().hex}"
+        inherited = {key: context.getLocalProperty(key) for key in _OF_THE_CALLER}
 
         def run() -> Any:
+            for key, value in inherited.items():
+                context.setLocalProperty(key, value)
             context.addJobTag(tag)
             context.setJobDescription(f"rlprep: {' and '.join(totals)}")
             return context.runJob(rdd, each, list(partitions))

@@ -15,7 +15,7 @@ from rlprep.pipelines.quality.validation import batch_of, great_expectations, sk
 from rlprep.pipelines.quality.verdicts import Verdict, counted
 from rlprep.pipelines.stages.plan import Plan
 from rlprep.schemas.limits import MAX_SPEC_BYTES
-from rlprep.storage import open_file
+from rlprep.storage import is_outage, open_file
 from rlprep.transform.space import FeatureSpace
 from rlprep.transform.stored import Fit
 
@@ -25,6 +25,7 @@ _OF_THE_SCHEMA = (
     "expect_table_column_count_to_equal", "expect_table_columns_to_match_ordered_list",
     "expect_table_columns_to_match_set",
 )  # fmt: skip
+_OF_THE_TYPE = ("expect_column_values_to_be_of_type", "expect_column_values_to_be_in_type_list")
 # GX counts these by the row, but each row's result depends on the other rows.
 _ACROSS_ROWS = (
     "expect_column_value_z_scores_to_be_less_than", "expect_column_values_to_be_decreasing",
@@ -70,6 +71,8 @@ class UserSuite:
             with open_file(location) as file:
                 return cls(file.read(MAX_SPEC_BYTES), location)
         except OSError as error:
+            if is_outage(error) and not error.errno:
+                raise
             raise InputError(f"cannot read the suite {location}: {error}\nCorrect checks.suite.") from None
 
     def share(self, plan: Plan) -> None:
@@ -160,10 +163,10 @@ class ShardSuite:
         table, findings = pa.concat_tables(self._parts), Findings()
         with great_expectations() as gx:
             for of_the_schema in (False, True):
-                if rules := [rule for rule in self._rules if (rule.kind in _OF_THE_SCHEMA) == of_the_schema]:
+                if rules := [rule for rule in self._rules if _needs_no_rows(rule, self._schema) == of_the_schema]:
                     batch = batch_of(gx, (self._schema.empty_table() if of_the_schema else table).to_pandas())
                     for rule in rules:
-                        _count(rule, batch.validate(rule.expectation), table, findings)
+                        _count(rule, batch.validate(_as_stored(rule, table.schema)), table, findings)
         return findings
 
     def _column(self, group: pa.Table, name: str) -> pa.Array:
@@ -173,6 +176,28 @@ class ShardSuite:
         vectors, presence = (group[each].combine_chunks() for each in (column, f"{column}_presence"))
         cells = np.arange(len(group)) * vectors.type.list_size + place
         return pa.array(to_numpy(vectors.flatten())[cells], mask=~to_numpy(presence.flatten().take(cells)))
+
+
+def _needs_no_rows(rule: Rule, schema: pa.Schema) -> bool:
+    """pandas would turn integers or flags with nulls among them into another type."""
+    if rule.kind in _OF_THE_TYPE and rule.columns[0] in schema.names:
+        kind = schema.field(rule.columns[0]).type
+        return bool(pa.types.is_integer(kind) or pa.types.is_boolean(kind))
+    return rule.kind in _OF_THE_SCHEMA
+
+
+def _as_stored(rule: Rule, schema: pa.Schema) -> Any:
+    """With its numbers rounded as the column's were, so that a logged 0.1 is at most 0.1."""
+    if rule.kind in _OF_THE_SCHEMA or any(schema.field(name).type != pa.float32() for name in rule.columns):
+        return rule.expectation
+
+    def rounded(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(rounded, value))
+        return float(np.float32(value)) if isinstance(value, int | float) and abs(value) < 3e38 else value
+
+    named = (name for name in ("min_value", "max_value", "value_set") if hasattr(rule.expectation, name))
+    return rule.expectation.copy(update={name: rounded(getattr(rule.expectation, name)) for name in named})
 
 
 def _count(rule: Rule, outcome: Any, table: pa.Table, findings: Findings) -> None:

@@ -37,7 +37,7 @@ def open_files(files: list[File], spec: Spec) -> Source:
         which = "a known" if chosen == "auto" else f"the {chosen}"
         raise InputError(
             f"found no log in {which} format, only {listing(skipped, 5)}.\n"
-            f"Name the files' format in input.format: {listing([*READERS, *OPENERS])}."
+            f"Save a spreadsheet as CSV, or name the files' format in input.format: {listing([*READERS, *OPENERS])}."
         )
     pieces = [
         replace(piece, constants=hive_columns(file))
@@ -48,6 +48,11 @@ def open_files(files: list[File], spec: Spec) -> Source:
     notices = [f"not read, since their names are not those of logs (see input.format): {listing(skipped, 3)}"]
     used = sorted({name for name in formats.values() if name in READERS})
     return Source(", ".join(used), pieces, notices=notices if skipped else [])
+
+
+def open_reward_log(files: list[File], spec: Spec) -> Source:
+    """Its header is found by its own columns' names."""
+    return open_files(files, spec.model_copy(update={"columns": spec.rewards.columns}))
 
 
 def _format_by_name(file: File) -> str:

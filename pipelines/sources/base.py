@@ -30,6 +30,11 @@ class Chunk:
     split: str | None = None  # one of `Source.splits`
     notices: list[str] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        # Python has nanoseconds only through pandas. This makes pyarrow load it, which `spare_pandas` put off.
+        if isinstance(self.rows, pa.Table) and any("[ns" in str(kind) for kind in self.rows.schema.types):
+            pa.nulls(0).to_pandas()
+
 
 @dataclass(frozen=True)
 class Piece(ABC):

@@ -10,7 +10,7 @@ from pyarrow import fs
 
 from rlprep.errors import InputError
 from rlprep.pipelines.sources.base import File
-from rlprep.storage import resolve
+from rlprep.storage import Folder, resolve
 
 
 def find_files(locations: str | Sequence[str], leave_out: Sequence[str | None] = ()) -> list[File]:
@@ -22,7 +22,11 @@ def find_files(locations: str | Sequence[str], leave_out: Sequence[str | None] =
             raise InputError(f"{location} does not exist.\nGive a file, a folder or a glob of logs.")
         found |= {file.path: file for file in files}
     folders = tuple(f"{place.rstrip('/')}/" for place in leave_out if place)
-    return [found[path] for path in sorted(found) if not f"{path}/".startswith(folders)]
+    paths = [path for path in sorted(found) if not f"{path}/".startswith(folders)]
+    for folder in (path.removesuffix("/features.json") for path in paths if path.endswith("/features.json")):
+        if Folder(folder).entries("_versions"):
+            raise InputError(f"the input takes in {folder}, which is a published dataset.\nName only the logs.")
+    return [found[path] for path in paths]
 
 
 def matching_files(location: str) -> list[File] | None:

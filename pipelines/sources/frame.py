@@ -22,12 +22,14 @@ class PartitionPiece(Piece):
 
     partition: int
     batches: Iterator[pa.RecordBatch]
+    sampled: pa.Schema  # Spark labels times UTC on the driver, and with the session's zone on an executor
 
     def chunks(self, wanted: Wanted) -> Iterator[Chunk]:
         rows = 0
         for batch in self.batches:
             positions, rows = np.arange(len(batch)) + rows + 1, rows + len(batch)
-            yield Chunk(pa.table(batch), positions, extent=rows)
+            schema = pa.schema(self.sampled.field(name) for name in batch.schema.names)
+            yield Chunk(pa.table(batch).cast(schema), positions, extent=rows)
 
     def place(self, position: int) -> str:
         return f"{self.path}, partition {self.partition}, row {position}"
@@ -55,6 +57,10 @@ def open_frame(frame: Any, spec: Spec) -> Source:
     rows = likely.count() if len(sample) == _SAMPLE_ROWS else len(sample)
     size = sample.nbytes * rows // max(len(sample), 1)
     return Source("Spark frame", [_SamplePiece(FRAME, size, sample)], frame=frame)
+
+
+def sampled_schema(frame: Any) -> pa.Schema:
+    return frame.limit(0).toArrow().schema
 
 
 def narrowed(frame: Any, wanted: Wanted) -> Any:

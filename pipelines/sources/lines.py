@@ -12,7 +12,7 @@ from rlprep.errors import InputError
 from rlprep.pipelines.sources.base import CHUNK_BYTES, PIECE_BYTES, File, Piece
 from rlprep.schemas.limits import MAX_LINE_BYTES
 from rlprep.schemas.spec import Spec
-from rlprep.storage import open_file
+from rlprep.storage import is_outage, open_file
 
 CODECS = {".gz": "gzip", ".gzip": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zstd": "zstd"}
 BOM = b"\xef\xbb\xbf"
@@ -120,7 +120,7 @@ class TextPiece(Piece):
         except UnicodeError as error:
             raise self._not_text(line, error, " or a later line") from None
         except OSError as error:
-            if not self.codec or error.errno:
+            if not self.codec or is_outage(error):
                 raise
             raise InputError(
                 f"{self.path} is cut off or is not {self.codec} data, from line {line} on ({error}).\n"

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from rlprep.errors import InputError
 from rlprep.pipelines.sources.base import CHUNK_BYTES, PIECE_BYTES, Chunk, File, Piece, Wanted
 from rlprep.schemas.spec import Spec
-from rlprep.storage import open_file
+from rlprep.storage import is_outage, open_file
 
 _FIRST_ROWS = 64
 
@@ -61,7 +61,7 @@ def _opened(path: str) -> Iterator[pq.ParquetFile]:
         try:
             yield pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError, OSError) as error:
-            if getattr(error, "errno", None) or "AWS Error" in str(error):
+            if is_outage(error):
                 raise
             raise InputError(
                 f"{path} is cut off, damaged or not Parquet: {str(error).strip()}\n"

@@ -125,6 +125,9 @@ def _count(bucket: Bucket, linked: Linked, split: Ints, chosen: Flags, has_ended
         stats.steps[name] += int((chosen & (split == number)).sum())
         stats.transitions[name] += int((chosen & (split == number) & (linked.covered > 0)).sum())
     stats.tallies["broken chains"] += int((ends & ~linked.steps.episodes.last & ~linked.terminated).sum())
+    if "truncated" in linked.steps and "terminated" in linked.steps:
+        flags = (linked.steps.values(name, False) for name in ("terminated", "truncated"))
+        stats.tallies["flagged twice"] += int(np.logical_and.reduce([ends, *flags]).sum())
     if "state" in linked.steps:
         stats.tallies["stateless steps"] += int((chosen & ~linked.steps.has("state")).sum())
         at = np.flatnonzero(chosen & linked.episodes.last & linked.has_next & ~linked.ends_terminated)
@@ -146,6 +149,7 @@ def _settle_rewards(bucket: Bucket, join: RewardJoin, rows: Rows) -> None:
     bucket.stats.reward_ledger.update(count_fates(join.fate))
     bucket.stats.reward_delays.update(join.delays())
     bucket.stats.tallies["waiting rewards"] += join.count_waiting()
+    bucket.stats.tallies["contested rewards"] += join.count_contested()
 
     reasons = np.full(len(bucket.ids), SOUND)
     np.minimum.at(reasons, bucket.episode, bucket.reason)

@@ -46,7 +46,7 @@ def failed_gates(plan: Plan, stats: Stats) -> dict[str, str]:
         )
     if plan.day and not ledger["read"] and not checks.allow_empty:
         failed["empty"] = f"the input of {plan.day} has no row.\nWait for its logs, or set checks.allow_empty: true."
-    if not plan.day and not failed and not _steps_written(plan, stats):
+    if not plan.day and "max_quarantined" not in failed and not _steps_written(plan, stats):
         counts = listing(f"{ledger[key]:,} {key}" for key in LEDGER_OUT if ledger[key])
         failed["empty"] = (
             f"no step would be published. Of {ledger['read']:,} rows: {counts or 'none'}.\n"

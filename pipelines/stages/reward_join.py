@@ -86,6 +86,14 @@ class RewardJoin:
         """Rows that are carried in the hope of a step."""
         return int((self._waits & ~self._has_step & (self.fate == Fate.CARRIED_OUT)).sum())
 
+    def count_contested(self) -> int:
+        """Joined rows that name no step, and that lie in the window of the step before theirs too."""
+        steps, window = self._steps, self._plan.window
+        at = np.flatnonzero((self.fate == Fate.JOINED) & (self._number == LOWEST) & self._is_timed)
+        at = at[~steps.episodes.first[self._step[at]]]
+        earlier = steps.values("time", LOWEST)[self._step[at] - 1]
+        return len(at) if window is None else int((self._time[at] - window <= earlier).sum())
+
     def delays(self) -> Counter[int]:
         seconds = self._delay[self._is_timed & self._has_step & np.isin(self.fate, (Fate.JOINED, Fate.LATE))] // 10**6
         return Counter({bits: int(count) for bits, count in enumerate(np.bincount(np.frexp(seconds)[1])) if count})

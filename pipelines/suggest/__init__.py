@@ -10,7 +10,8 @@ from rlprep.pipelines.decode.columns import wanted_by
 from rlprep.pipelines.decode.infer import Inference, listed, named_columns
 from rlprep.pipelines.decode.sample import Sample
 from rlprep.pipelines.decode.steps import StepDecoder
-from rlprep.pipelines.sources import open_files
+from rlprep.pipelines.planning import Inputs, plan_reward_log
+from rlprep.pipelines.sources import open_files, open_reward_log
 from rlprep.pipelines.sources.base import Source
 from rlprep.pipelines.sources.files import find_files
 from rlprep.pipelines.specs import load_spec, with_defaults
@@ -97,6 +98,8 @@ def _problem_of(draft: Draft, source: Source) -> InputError | None:
         for part in sample.parts:
             with part.located():
                 decoder.decode(part.columns)
+        if paths := [path.replace("{ds}", "*") for path in listed(spec.rewards.path)]:
+            plan_reward_log(Inputs(spec, source, open_reward_log(find_files(paths), spec)), layout)
     except InputError as error:
         return error
     return None

@@ -1,5 +1,6 @@
 """Guessing whether a log holds episodes, single decisions or finished transitions."""
 
+import shlex
 from collections.abc import Iterator
 
 import numpy as np
@@ -64,10 +65,14 @@ def _episode_ids(roles: Roles, number: Field, is_numbered: bool) -> Iterator[lis
     yield from ([producer, field] for field in episodes for producer in producers if producer is not field)
     if number.distinct > 0.9 * number.present.sum():  # it counts rows, and any column would do beside it
         return
+    yield from ([field] for field in _repeated_ids(roles, number))
+
+
+def _repeated_ids(roles: Roles, number: Field) -> list[Field]:
     taken = roles.taken
     others = [field for field in roles.fields if field.kind in _IDS and field not in taken and field is not number]
     others = [field for field in others if field.kind == "text" or names.ID_WORDS.intersection(field.words)]
-    yield from ([field] for field in (*producers, *others) if field.distinct < field.present.sum())
+    return [field for field in (*roles.named(names.PRODUCER, _IDS), *others) if field.distinct < field.present.sum()]
 
 
 def _guess_decisions(roles: Roles) -> None:
@@ -82,6 +87,12 @@ def _guess_decisions(roles: Roles) -> None:
             break
     if draft.value("columns.mdp_id"):
         draft.guess("columns.sequence_number", None, "a bandit log: nothing orders its rows into episodes")
+    for time in roles.of("timestamp"):
+        if ids := [field for field in _repeated_ids(roles, time) if _is_key(roles, [field, time])]:
+            draft.remarks.append(
+                f"CHECK: {ids[0].path} and {time.path} tell the rows apart. If an action affects later rows, "
+                f"run init with --set {shlex.quote(f'columns.mdp_id={ids[0].path}')}"
+            )
 
 
 def _assign_ids(roles: Roles, ids: list[Field], why: str) -> None:

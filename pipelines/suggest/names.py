@@ -35,6 +35,7 @@ NUMBERS, FLAGS = ("integer", "float"), ("flag", "integer", "text")
 PROBABILITY = _names(
     "action_probability propensity propensity_score pscore action_prob logging_probability probability prob p"
 )
+LOG_PROBABILITY = _names("log_prob logprob logp log_probability action_log_prob")
 POSSIBLE = _names(
     "possible_actions legal_actions available_actions valid_actions allowed_actions candidates action_mask mask"
 )
@@ -54,7 +55,7 @@ OUTCOME_WORDS = frozenset(
     _names(
         "reward rewards return returns rtg advantage outcome outcomes result label target feedback metrics click "
         "clicks clicked conversion conversions converted purchase purchased bought revenue profit rating success "
-        "won dwell watch watched next future after final done terminal terminated truncated"
+        "won sold sales dwell watch watched next future after final done terminal terminated truncated"
     )
 )
 POLICY_WORDS = frozenset(_names("action propensity pscore logprob logp prob probs probability logits q qvalue"))

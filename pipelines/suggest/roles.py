@@ -81,7 +81,11 @@ class Roles:
 
 def guess_decision(roles: Roles) -> None:
     """The action, what it was chosen from, and what came of it."""
-    roles.claim("action_probability", names.PROBABILITY, names.NUMBERS, "by its name, and above 0", _is_positive)
+    if not roles.claim(
+        "action_probability", names.PROBABILITY, names.NUMBERS, "by its name, and above 0", _is_positive
+    ):
+        for field in roles.named(names.LOG_PROBABILITY, names.NUMBERS)[:1]:
+            roles.draft.remarks.append(f"CHECK {field.path}: columns.action_probability needs the exp() of it, logged.")
     roles.claim("timestamp", names.TIME, ("time", *names.NUMBERS), fits=_is_time)
     times = [field for field in roles.top if field.kind == "time" and field.distinct > 1 and not field.from_folder]
     for field in times[:1]:
@@ -95,8 +99,11 @@ def guess_decision(roles: Roles) -> None:
 
 def guess_endings(roles: Roles) -> None:
     why = "by its name; if it is also set at a time limit, those episodes will look finished"
-    roles.claim("terminated", names.TERMINATED, names.FLAGS, why, _is_flag)
-    roles.claim("truncated", names.TRUNCATED, names.FLAGS, fits=_is_flag)
+    done = roles.claim("terminated", names.TERMINATED, names.FLAGS, why, _is_flag)
+    timed_out = roles.claim("truncated", names.TRUNCATED, names.FLAGS, fits=_is_flag)
+    if done and timed_out and _includes_time_outs(done, timed_out) and not roles.draft.value("episodes.joined"):
+        roles.draft.guess("columns.terminated", None, f"{done.path} is set at time-outs too, as in Gym before 0.26")
+        roles.draft.guess("episodes.unflagged", "terminated", "right if every episode was logged to its end")
     # In a shop's log, a discount is one on the price.
     if field := roles.claim("discount", ("discount",), names.NUMBERS, fits=_is_discount):
         roles.draft.guess("columns.discount", field.path, "multiplies gamma; null if it means something else")
@@ -161,6 +168,8 @@ def _guess_reward(roles: Roles) -> None:
     found, costs = roles.named(names.REWARD, kinds), roles.named(names.COST, kinds)
     if not found and costs:
         draft.guess("columns.reward", {costs[0].path: -1}, "a cost, so its sign is turned")
+    elif not found and draft.value("rewards.path"):
+        draft.guess("columns.reward", None, "none is named like a reward, so all come from the reward log")
     elif not found:
         draft.guess("columns.reward", None, "none is named like a reward, so these are taken for demonstrations")
     elif (missing := (~found[0].present[roles.is_step]).mean()) > 0.01:
@@ -188,6 +197,13 @@ def _is_flag(field: Field) -> bool:
     except CellError:
         return False
     return True
+
+
+def _includes_time_outs(done: Field, timed_out: Field) -> bool:
+    if not {"done", "dones"}.intersection(done.words) or not (_is_flag(done) and _is_flag(timed_out)):
+        return False
+    cut_short = flags(timed_out.cells, timed_out.path)
+    return bool(cut_short.any() and flags(done.cells, done.path)[cut_short].all())
 
 
 def _is_discount(field: Field) -> bool:

@@ -1,6 +1,7 @@
 """Reasons not to learn from a column."""
 
 import re
+from collections import Counter
 
 import numpy as np
 from scipy.stats import rankdata
@@ -25,7 +26,8 @@ def unusable(field: Field) -> str | None:
     if field.kind == "list":
         cells = [cell for cell in field.cells if isinstance(cell, list) and cell]
         is_numeric = all(isinstance(item, int | float | None) for cell in cells[:200] for item in cell)
-        if not is_numeric or len(set(map(len, cells))) != 1:
+        # A few vectors of another length are the build's to report.
+        if not is_numeric or max(Counter(map(len, cells)).values(), default=0) <= 0.95 * len(cells):
             return "a list, but not a vector of one length"
     return None
 

@@ -12,10 +12,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rlprep.errors import InputError, listing, require
+from rlprep.errors import InputError, RunError, listing, require
 from rlprep.loader.columns import Columns, concatenate, from_arrow, take
 from rlprep.schemas.manifest import Shard
-from rlprep.storage import Folder
+from rlprep.storage import Folder, is_outage
 
 # Rows are shuffled within a pool of about this size. One pool is in use while the next is read.
 POOL_BYTES = 64 * 2**20
@@ -166,6 +166,10 @@ def _open_shard(folder: Folder, version: int, shard: Shard) -> Iterator[pq.Parqu
     except MemoryError:
         raise
     except (OSError, UnicodeDecodeError, pa.ArrowException) as error:
+        if is_outage(error):
+            raise RunError(
+                f"cannot read {folder.locate(shard.path)}: {error}\nMend the storage, and try again."
+            ) from None
         raise InputError(
             f"the shard {folder.locate(shard.path)} is damaged or cannot be read ({' '.join(str(error).split())}).\n"
             "Restore the file, or build the dataset again."

@@ -89,7 +89,16 @@ class FeatureTransform:
                         slots.append(entry[0])
                         values.append(entry[1])
             counts.append(len(slots) - before)
+            if not counts[-1] and isinstance(row, Mapping):
+                self._check_not_wrapped(row)
         return np.array(counts, np.intp), np.array(slots, np.intp), np.array(values, np.float64)
+
+    def _check_not_wrapped(self, row: Mapping[Any, Any]) -> None:
+        """A whole logged row, in place of its map or vector of features, would give nothing but zeros."""
+        for key, value in row.items():
+            is_unread = isinstance(value, NESTED) and str(key) != "state_features" and not self._is_known(str(key))
+            if is_unread and any(name in self._space.index for name, _ in self._scalars("state_features", value)):
+                raise InputError(f'the features of this row lie under "{key}".\nGive that value as the row.')
 
     def _is_known(self, name: str) -> bool:
         return name in self._space.index or fold(name) in self._spelling or fold(name) in self._groups

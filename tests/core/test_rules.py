@@ -250,3 +250,12 @@ def test_a_retry_is_a_duplicate_even_if_its_timestamp_is_kept(tmp_path, order):
     log = [step("A", 0, timestamp=f"2026-03-01T00:00:0{second}Z") for second in (0, 5)]
     built = build(tmp_path, log[::order], columns={"keep": ["timestamp"]})
     assert (built.column("timestamp"), built.result.ledger["duplicate"]) == (["2026-03-01T00:00:00Z"], 1)
+
+
+def test_episodes_with_both_flags_are_pointed_out_and_the_remedy_works(tmp_path):
+    log = [step(name, 0, terminated=True, truncated=name == "A", next_state_features={"x": 1}) for name in "AB"]
+    built = build(tmp_path, log)
+    assert built.column("terminated") == [True, True]
+    assert "1 episodes have both end flags" in " ".join(built.result.notices)
+    mended = build(tmp_path, log, columns={"terminated": None}, episodes={"unflagged": "terminated"})
+    assert mended.column("terminated") == [False, True]

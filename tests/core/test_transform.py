@@ -204,3 +204,13 @@ def test_serving_takes_the_logged_vector_when_names_pick_from_it(tmp_path):
         == built.column("state_features")
         == [[20, 10]]
     )
+
+
+@pytest.mark.parametrize("state", [[1.0, 2.0], {"x": 1.0, "y": 2.0}])
+def test_a_whole_logged_row_does_not_give_zeros(tmp_path, state):
+    row = {"obs": state, "action": "a", "reward": 1}
+    build(tmp_path, [row], columns={"mdp_id": None, "state_features": "obs"})
+    transform = FeatureTransform.load(tmp_path)
+    assert transform([state, {"other": {"z": 1}}]).tolist() == [[1, 2], [0, 0]]
+    with pytest.raises(InputError, match='lie under "obs"'):
+        transform([row])

@@ -136,6 +136,16 @@ def test_a_frame_whose_first_rows_are_all_filtered(tmp_path, spark):
     assert contents(built) == contents(local)
 
 
+def test_a_frame_s_times_are_kept_and_its_jobs_stay_in_the_caller_s_group(tmp_path, spark):
+    spark.conf.set("spark.sql.session.timeZone", "Europe/Paris")
+    spark.sparkContext.setJobGroup("mine", "")
+    frame = spark.createDataFrame(steps(2), COLUMNS).selectExpr("*", "timestamp_seconds(60) at", "array(at) ats")
+    ungrouped = spark.sparkContext.statusTracker().getJobIdsForGroup()
+    built = build_on("spark", tmp_path, data=frame, columns={"keep": ["at", "ats"]})
+    assert {(row["at"].timestamp(), row["ats"][0].timestamp()) for row in built.table()} == {(60, 60)}
+    assert set(spark.sparkContext.statusTracker().getJobIdsForGroup()) <= set(ungrouped)
+
+
 def test_a_frame_without_rows(tmp_path, spark):
     with pytest.raises(InputError, match="holds no rows"):
         build_on("spark", tmp_path, data=spark.range(0))

@@ -14,7 +14,7 @@ import rlprep
 from rlprep.infos import decode_info
 from rlprep.pipelines.sources import memory
 from tests.input.logs import FLAT, as_csv, as_lines, refused, step
-from tests.support import build
+from tests.support import build, cli
 
 EVENTS = [
     {
@@ -224,3 +224,40 @@ def test_a_point_may_mark_thousands_if_another_column_has_decimal_commas(tmp_pat
         build(tmp_path / "out", input={"path": tmp_path / "log.csv"}, columns=columns)
     built = build(tmp_path / "out", input={"path": tmp_path / "log.csv", "decimal": ","}, columns=columns)
     assert sorted(built.column("state_features")) == [[980], [1234]]
+
+
+@pytest.mark.parametrize("spelling", ["{day}.03.2026", "{day}.3.26", "2026.03.{day}", "3/{day}/2026", "{day} Mar 2026"])
+def test_a_date_alone_numbers_the_steps(tmp_path, spelling):
+    lines = [f"A;{spelling.format(day=day)};1;a;1" for day in (15, 14)]
+    (tmp_path / "log.csv").write_text("\n".join(["mdp_id;sequence_number;x;action;reward", *lines]))
+    built = build(tmp_path / "out", input={"path": tmp_path / "log.csv"}, columns={"state_features": ["x"]})
+    first = datetime.datetime(2026, 3, 14, tzinfo=datetime.UTC).timestamp()
+    assert built.column("sequence_number") == [first * 10**6, (first + 86_400) * 10**6]
+    assert "2026-03-14 00:00:00" in cli("inspect", built.path, "--episode", "A").stdout
+
+
+def test_dates_written_as_integers_are_days_apart(tmp_path):
+    log = [step("A", 20260228), step("A", 20260301)]
+    built = build(tmp_path / "days", log, returns={"gamma": 0.5, "clock": "sequence_number", "tick": "1d"})
+    assert built.column("episode_value") == [1.5, 1]
+    assert "returns.tick: 1d" in " ".join(
+        build(tmp_path / "n", log, returns={"clock": "sequence_number"}).result.notices
+    )
+
+
+def test_the_command_line_takes_nanoseconds_in_an_info(tmp_path):
+    info = pa.StructArray.from_arrays([pa.array([1_772_323_200_000_000_001], pa.timestamp("ns"))], ["at"])
+    pq.write_table(pa.Table.from_pylist([step()]).append_column("info", info), tmp_path / "log.parquet")
+    done = cli("build", "--input", "log.parquet", "--output", "out", "--set", "checks.enabled=false", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    stored = pq.read_table(tmp_path / "out/transitions")["info"][0].as_py()
+    assert decode_info(stored, trust=True)["at"].value == 1_772_323_200_000_000_001
+
+
+def test_a_kept_column_may_not_differ_from_a_published_one_by_case_alone(tmp_path):
+    with refused('"Step", and the dataset has a column of that name'):
+        build(tmp_path, [step(Step=1)], columns={"keep": ["Step"]})
+
+
+def test_a_time_limit_that_does_nothing_is_pointed_out(tmp_path):
+    assert "time_limit has no effect" in " ".join(build(tmp_path, [step()], episodes={"time_limit": 5}).result.notices)

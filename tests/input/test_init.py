@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 import rlprep
 from rlprep.jobs.cli import app
 from rlprep.pipelines.suggest import suggest_spec
-from tests.input.logs import as_csv, as_lines, refused
+from tests.input.logs import ROWS, as_csv, as_lines, refused
 
 
 @pytest.fixture
@@ -207,3 +207,39 @@ def test_an_empty_log_is_refused(write):
     for content in ("", "{}\n"):
         with refused("holds no rows"):
             suggest_spec([str(write("log.jsonl", content))])
+
+
+def test_done_that_is_set_at_time_outs_too(suggest):
+    log = [row | {"done": row["t"] == 4, "truncated": row["t"] == 4 and row["episode"] < 10} for row in walks()]
+    *_, built = suggest(log)
+    assert (built.manifest.latest.endings["terminated"], built.manifest.latest.endings["truncated"]) == (20, 10)
+
+
+def test_what_init_cannot_decide_is_pointed_out(suggest):
+    log = [
+        row | {"user_id": f"u{at % 40}", "timestamp": f"2026-03-{at // 40 + 1:02}T12:00:00Z", "log_prob": -1.6}
+        for at, row in enumerate(decisions())
+    ]
+    text, *_ = suggest(log)
+    assert "columns.mdp_id=user_id" in text
+    assert "CHECK log_prob" in text
+
+
+def test_the_reward_log_is_tried_too(write):
+    clicks = write("clicks.csv", as_csv([{"visit": 1, "t": 0, "reward": 1}]))
+    suggestion = suggest_spec([str(write("log.csv", as_csv(walks())))], [("rewards.path", str(clicks))])
+    assert "rewards.columns.mdp_id" in str(suggestion.problem)
+
+
+def test_one_short_vector_is_reported_and_the_state_is_kept(write):
+    log = [row | {"obs": [row["x"], 1.0][: 1 + (at != 70)]} for at, row in enumerate(walks())]
+    suggestion = suggest_spec([str(write("log.jsonl", as_lines(log)))])
+    assert yaml.safe_load(suggestion.text)["columns"]["state_features"] == "obs"
+    assert "line 71" in str(suggestion.problem)
+
+
+def test_a_dataset_is_not_taken_for_logs(write, tmp_path):
+    write("log.csv", as_csv(ROWS))
+    rlprep.build({"output": {"path": tmp_path / "earlier"}, "checks": {"enabled": False}}, ROWS)
+    with refused("earlier, which is a published dataset"):
+        suggest_spec([str(tmp_path)])

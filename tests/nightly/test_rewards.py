@@ -164,3 +164,24 @@ def test_a_file_of_rewards_that_is_not_read_is_named(new):
     project.log(1, EPISODE, [click("A", 1)])
     (project.home / "rewards/ds=2026-03-01/log.jsonl.1").write_text("{}")
     assert any("not read" in notice and "log.jsonl.1" in notice for notice in project.build(1).notices)
+
+
+@pytest.mark.parametrize(("window", "contested"), [("1h", 0), ("5h", 1), (None, 2)])
+def test_rewards_that_an_earlier_step_could_claim_are_counted(new, window, contested):
+    project = new(rewards={"window": window})
+    project.log(1, EPISODE, [click("A", 2), click("A", 6), click("A", 12), click("A", 6, sequence_number=1)])
+    notices = [each.split()[0] for each in project.in_full().manifest.latest.notices if "latest step" in each]
+    assert notices == [str(contested)] * bool(contested)
+
+
+def test_rewards_that_are_mostly_late_point_to_the_window(new):
+    project = new(rewards={"window": "1s"})
+    project.log(1, EPISODE, [click("A", 2)])
+    assert "more rewards are late than joined" in " ".join(project.in_full().manifest.latest.notices)
+
+
+def test_a_filter_that_drops_every_step_is_blamed_beside_the_ids(new):
+    project = new(input={"where": {"action": ["typo"]}})
+    project.log(1, EPISODE, [click("A", 2)])
+    with pytest.raises(GateError, match=r"Check input\.where"):
+        project.in_full()

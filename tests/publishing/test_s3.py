@@ -211,6 +211,22 @@ def test_a_refusal_is_named_without_the_secrets_that_s3_repeats_in_it(s3, method
     assert "hush" not in f"{raised.value} {raised.value.__cause__}"
 
 
+@pytest.mark.parametrize("name", ["log.jsonl.gz", "log.parquet", "log.npz"])
+def test_a_store_that_fails_is_not_taken_for_a_damaged_log(s3, name):
+    s3.client.put_object(Bucket=s3.bucket, Key=name, Body=bytes(100))
+    s3.meddle = lambda request, _: "Range" in request.headers and s3.refusal(403, "AccessDenied")
+    with pytest.raises(RunError, match="the storage failed"):
+        rlprep.build(spec(f"{s3.uri}/data", input={"path": f"{s3.uri}/{name}"}))
+
+
+def test_a_store_that_fails_is_not_taken_for_a_damaged_shard(s3):
+    build(s3.uri, 1)
+    data = rlprep.load(s3.uri)
+    s3.meddle = lambda request, _: request.path.endswith(".parquet") and s3.refusal(403, "AccessDenied")
+    with pytest.raises(RunError, match="Mend the storage"):
+        next(iter(data.batches(1)))
+
+
 def test_a_missing_bucket_is_named(s3):
     with pytest.raises(RunError, match=f"{s3.bucket}x.*NoSuchBucket"):
         build(f"{s3.uri}x/data", 1)

@@ -111,3 +111,18 @@ def test_a_file_that_is_no_suite(tmp_path, text):
 def test_the_suite_runs_in_worker_processes(tmp_path):
     with pytest.raises(GateError, match=f"fails for 20 of {len(LOG)} rows"):
         build_with(tmp_path, BETWEEN, {"column": "reward", "min_value": 1}, workers=2)
+
+
+def test_a_logged_number_meets_a_bound_that_float32_cannot_hold(tmp_path):
+    build_with(tmp_path, BETWEEN, {"column": "reward", "min_value": 0.1, "max_value": 0.1}, changed(LOG, reward=0.1))
+    in_set = "expect_column_values_to_be_in_set", {"column": "reward", "value_set": [0.1]}
+    build_with(tmp_path, *in_set, changed(LOG, reward=0.1))
+    with pytest.raises(GateError):
+        build_with(tmp_path, *in_set, changed(LOG, reward=0.1000001))
+
+
+def test_integers_with_a_null_among_them_are_still_integers(tmp_path):
+    rows, kind = changed(LOG, country=lambda row: row["sequence_number"] or None), "expect_column_values_to_be_of_type"
+    build_with(tmp_path, kind, {"column": "country", "type_": "int64"}, rows)
+    with pytest.raises(GateError):
+        build_with(tmp_path, kind, {"column": "country", "type_": "float64"}, rows)

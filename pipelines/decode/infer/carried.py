@@ -17,13 +17,13 @@ CARRIED_ROLES = {"metrics": carried.NAMED_NUMBERS, "reward_timeline": carried.NA
 
 def carried_types(log: Evidence, roles: dict[str, str]) -> dict[str, pa.DataType]:
     columns, types = log.spec.columns, {}
-    clashes = RESERVED | {f"next_{name}" for name in columns.observations}
+    clashes = RESERVED | {f"next_{name.lower()}" for name in columns.observations}
     clashes |= {role for role in CARRIED_ROLES if roles.get(role, role) != role}
     for name in dict.fromkeys([*columns.observations, *columns.keep]):
         if name == "reward_timeline" == roles.get(name):  # the role carries it
             continue
         key = "columns.observations" if name in columns.observations else "columns.keep"
-        if name in clashes or fold(name) == "split":
+        if name.lower() in clashes or fold(name) == "split":  # Spark and DuckDB ignore case
             raise InputError(
                 f'{key} lists "{name}", and the dataset has a column of that name.\n'
                 "Remove it from the list, or rename it in the log."

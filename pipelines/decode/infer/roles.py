@@ -6,7 +6,7 @@ from rlprep.pipelines.decode.columns import Column
 from rlprep.pipelines.decode.infer.carried import CARRIED_ROLES
 from rlprep.pipelines.decode.infer.evidence import Evidence, listed
 from rlprep.pipelines.decode.sample import Rows
-from rlprep.pipelines.decode.times import holds_times, instants
+from rlprep.pipelines.decode.times import holds_compact_dates, holds_times, instants
 from rlprep.transform.values import fold
 
 OPTIONAL = (
@@ -35,6 +35,12 @@ def key_columns(log: Evidence) -> tuple[list[str], str | None]:
 def number_is_time(log: Evidence, name: str) -> bool:
     returns = log.spec.returns
     found = log.sample.each(name, lambda column, _: holds_times(column, name))
+    if found and all(log.sample.each(name, lambda column, _: holds_compact_dates(column, name))):
+        found = [isinstance(returns.tick, str)]
+        if returns.clock == "sequence_number" and not any(found):
+            log.notices.append(
+                f'"{name}" is read as integers; if it holds dates such as 20260301, set returns.tick: 1d'
+            )
     is_time = log.previous.number_is_time if log.previous else any(found) if found else isinstance(returns.tick, str)
 
     def usable(column: Column, _: Rows) -> float:
