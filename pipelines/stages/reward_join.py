@@ -92,7 +92,8 @@ class RewardJoin:
         at = np.flatnonzero((self.fate == Fate.JOINED) & (self._number == LOWEST) & self._is_timed)
         at = at[~steps.episodes.first[self._step[at]]]
         earlier = steps.values("time", LOWEST)[self._step[at] - 1]
-        return len(at) if window is None else int((self._time[at] - window <= earlier).sum())
+        delays = (self._time[at] - earlier)[earlier != LOWEST]
+        return len(delays) if window is None else int((delays <= window).sum())
 
     def delays(self) -> Counter[int]:
         seconds = self._delay[self._is_timed & self._has_step & np.isin(self.fate, (Fate.JOINED, Fate.LATE))] // 10**6
