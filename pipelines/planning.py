@@ -17,9 +17,9 @@ from rlprep.pipelines.engines.base import Work
 from rlprep.pipelines.publish import Publication
 from rlprep.pipelines.sources.base import PIECE_BYTES, Piece, Source
 from rlprep.pipelines.stages.job import Job, Origin
-from rlprep.pipelines.stages.memory import CARRIED_STANDING
 from rlprep.pipelines.stages.plan import Plan, Target
 from rlprep.pipelines.stages.read import Task, check_vocabulary
+from rlprep.pipelines.stages.rows import CARRIED_STANDING
 from rlprep.pipelines.stages.splits import split_names
 from rlprep.schemas.manifest import Shard
 from rlprep.schemas.spec import Spec

@@ -10,6 +10,7 @@ from pyarrow import fs
 
 from rlprep.errors import InputError
 from rlprep.pipelines.sources.base import File
+from rlprep.schemas.manifest import VERSIONS
 from rlprep.storage import Folder, resolve
 
 
@@ -24,7 +25,7 @@ def find_files(locations: str | Sequence[str], leave_out: Sequence[str | None] =
     folders = tuple(f"{place.rstrip('/')}/" for place in leave_out if place)
     paths = [path for path in sorted(found) if not f"{path}/".startswith(folders)]
     for folder in (path.removesuffix("/features.json") for path in paths if path.endswith("/features.json")):
-        if Folder(folder).entries("_versions"):
+        if Folder(folder).entries(VERSIONS):
             raise InputError(f"the input takes in {folder}, which is a published dataset.\nName only the logs.")
     return [found[path] for path in paths]
 

@@ -28,8 +28,7 @@ class PartitionPiece(Piece):
         rows = 0
         for batch in self.batches:
             positions, rows = np.arange(len(batch)) + rows + 1, rows + len(batch)
-            schema = pa.schema(self.sampled.field(name) for name in batch.schema.names)
-            yield Chunk(pa.table(batch).cast(schema), positions, extent=rows)
+            yield Chunk(pa.table(batch).cast(self.sampled), positions, extent=rows)
 
     def place(self, position: int) -> str:
         return f"{self.path}, partition {self.partition}, row {position}"

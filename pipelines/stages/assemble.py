@@ -126,8 +126,8 @@ def _count(bucket: Bucket, linked: Linked, split: Ints, chosen: Flags, has_ended
         stats.transitions[name] += int((chosen & (split == number) & (linked.covered > 0)).sum())
     stats.tallies["broken chains"] += int((ends & ~linked.steps.episodes.last & ~linked.terminated).sum())
     if "truncated" in linked.steps and "terminated" in linked.steps:
-        flags = (linked.steps.values(name, False) for name in ("terminated", "truncated"))
-        stats.tallies["flagged twice"] += int(np.logical_and.reduce([ends, *flags]).sum())
+        has_both = linked.steps.values("terminated", False) & linked.steps.values("truncated", False)
+        stats.tallies["flagged twice"] += int((ends & has_both).sum())
     if "state" in linked.steps:
         stats.tallies["stateless steps"] += int((chosen & ~linked.steps.has("state")).sum())
         at = np.flatnonzero(chosen & linked.episodes.last & linked.has_next & ~linked.ends_terminated)

@@ -8,9 +8,9 @@ import pyarrow as pa
 from rlprep.pipelines.kernels.hashing import combine
 from rlprep.pipelines.kernels.segments import HIGHEST, LOWEST, Hashes, Ints
 from rlprep.pipelines.stages.bucket import Bucket
-from rlprep.pipelines.stages.memory import CARRIED_STANDING, Standing
+from rlprep.pipelines.stages.memory import Standing
 from rlprep.pipelines.stages.reward_join import RewardJoin
-from rlprep.pipelines.stages.rows import Fate, Rows
+from rlprep.pipelines.stages.rows import CARRIED_STANDING, Fate, Rows
 from rlprep.schemas.tables import REASONS
 
 

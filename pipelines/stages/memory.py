@@ -21,8 +21,6 @@ MEMORY = pa.schema(
         "through": pa.int64(),  # for continuing episodes, the rest of `Standing` follows
     }
 )
-# A slow continuing episode outlasts `memory`, so its carried rows hold these too.
-CARRIED_STANDING = ("through", "offset", "placed")
 
 
 @dataclass(frozen=True)

@@ -27,8 +27,10 @@ from rlprep.pipelines.kernels.segments import (
 from rlprep.pipelines.stages.blocks import packed_columns
 from rlprep.pipelines.stages.plan import Plan
 
+# A slow continuing episode outlasts `memory`, so its carried rows hold these parts of its `Standing` too.
+CARRIED_STANDING = ("through", "offset", "placed")
 # Columns that say where a row came from, not what it holds.
-BOOKKEEPING = ("id", "piece", "position", "file", "unit", "through", "offset", "placed")
+BOOKKEEPING = ("id", "piece", "position", "file", "unit", *CARRIED_STANDING)
 
 
 class Fate(IntEnum):

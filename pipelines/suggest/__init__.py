@@ -35,7 +35,7 @@ def suggest_spec(paths: Sequence[str], overrides: Iterable[tuple[str, Any]] = ()
     """Its input path is absolute, so that it may be saved anywhere. Keys in `overrides` are not guessed."""
     spec = load_spec(None, [*overrides, ("input.path", paths[0] if len(paths) == 1 else list(paths))])
     locations = listed(spec.input.path)
-    files = find_files([location.replace("{ds}", "*") for location in locations], [spec.output.path])
+    files = find_files(_every_day(locations), [spec.output.path])
     if not files:
         raise InputError(f"{locations[0]} is empty: it holds no log file.\nGive a file, a folder or a glob of logs.")
     source = open_files(files, spec)
@@ -98,11 +98,15 @@ def _problem_of(draft: Draft, source: Source) -> InputError | None:
         for part in sample.parts:
             with part.located():
                 decoder.decode(part.columns)
-        if paths := [path.replace("{ds}", "*") for path in listed(spec.rewards.path)]:
+        if paths := _every_day(listed(spec.rewards.path)):
             plan_reward_log(Inputs(spec, source, open_reward_log(find_files(paths), spec)), layout)
     except InputError as error:
         return error
     return None
+
+
+def _every_day(locations: list[str]) -> list[str]:
+    return [location.replace("{ds}", "*") for location in locations]
 
 
 def _dotted(spec: Spec) -> dict[str, Any]:

@@ -14,15 +14,14 @@ def check_decimal_mark(log: Evidence) -> None:
     if log.spec.input.decimal:
         return
     texts = [
-        (part, name, text)
+        (part, name, text.combine_chunks())
         for part in log.sample.parts
         if part.columns.untyped and not isinstance(table := part.columns.rows, list)
         for name, text in zip(table.column_names, table.columns, strict=True)
     ]
-    if not any(scalars.matches(text.combine_chunks(), _DECIMAL_COMMA).any() for _, _, text in texts):
+    if not any(scalars.matches(text, _DECIMAL_COMMA).any() for _, _, text in texts):
         return
-    for part, name, chunks in texts:
-        text = chunks.combine_chunks()
+    for part, name, text in texts:
         grouped = scalars.matches(text, _THOUSANDS)
         if grouped.any() and (grouped | scalars.matches(text, _INTEGER) | ~scalars.matches(text, r"\d")).all():
             with part.located():

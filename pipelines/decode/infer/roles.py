@@ -35,9 +35,10 @@ def key_columns(log: Evidence) -> tuple[list[str], str | None]:
 def number_is_time(log: Evidence, name: str) -> bool:
     returns = log.spec.returns
     found = log.sample.each(name, lambda column, _: holds_times(column, name))
-    if found and all(log.sample.each(name, lambda column, _: holds_compact_dates(column, name))):
+    has_ticks = returns.clock == "sequence_number" or isinstance(returns.tick, str)
+    if found and has_ticks and all(log.sample.each(name, lambda column, _: holds_compact_dates(column, name))):
         found = [isinstance(returns.tick, str)]
-        if returns.clock == "sequence_number" and not any(found):
+        if not any(found):
             log.notices.append(
                 f'"{name}" is read as integers; if it holds dates such as 20260301, set returns.tick: 1d'
             )
