@@ -19,6 +19,8 @@ EXTRAS = {
     "rlds": ["google-crc32c>=1.5", "pillow>=11", "protobuf>=5"],
     "minari": ["h5py>=3.11", "pillow>=11"],
     "hdf5": ["h5py>=3.11"],
+    "delta": ["deltalake>=1.2"],
+    "iceberg": ["pyiceberg>=0.10"],
     "s3": ["boto3>=1.35", "obstore>=0.11"],
 }
 EXTRAS["all"] = sorted({package for packages in EXTRAS.values() for package in packages})
@@ -30,9 +32,11 @@ EXTRAS["test"] = [
     "duckdb",
     "flask",  # this and the next make moto a server, without the tools for its other services
     "flask-cors",
+    "gcp-storage-emulator",
     "hypothesis",
     "moto[s3]",
     "psutil",
+    "pyiceberg[sql-sqlite,pyiceberg-core]",
     "pytest",
     "pytest-xdist",
 ]

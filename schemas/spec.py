@@ -108,6 +108,7 @@ class Section(BaseModel):
 class Input(Section):
     path: Location | list[Location] | None = _key(None, "A file, folder, glob or list of them.")
     format: Annotated[str, AnyCase] = _key("auto", "`auto` goes by the files' names.")
+    version: int | None = _key(None, "A Delta table's version or an Iceberg snapshot's id. Null: the newest.", ge=0)
     where: dict[Name, Annotated[list[Any], BeforeValidator(_listed)]] = _key(
         {}, "`column: [values]`. Other rows are `filtered` before any rule."
     )
@@ -183,6 +184,9 @@ class Episodes(Section):
     continuing: bool = _key(False, "Ids such as users, which never end. Needs `returns.horizon`.")
     max_steps: int | None = _key(None, "Longer episodes are `filtered`.", ge=1)
     time_limit: int | None = _key(None, "Steps per episode, for flat arrays that mark no time-outs.", ge=1)
+    last_step: Annotated[Literal["auto", "real", "padding"], AnyCase] = _key(
+        "auto", "For RLDS: whether the step marked `is_last` has a real action and reward, or only a final state."
+    )
     idle_timeout: Duration | None = _key(None, "With `--date`: how long a silent episode stays open.")
     grace: Duration = _key("0s", "With `--date`: how long an ended episode waits for delayed rows.")
     memory: Duration = _key("7d", "With `--date`: how long published ids are remembered.")
