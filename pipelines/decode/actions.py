@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rlprep.arrays import without_nulls
 from rlprep.pipelines.decode import scalars
 from rlprep.pipelines.decode.columns import CellError, Column, Columns
 from rlprep.pipelines.decode.features import FeatureDecoder, items_of, list_items
@@ -39,7 +40,7 @@ class ActionDecoder:
             return self._as_logged(names, name)
         self._check_no_fractions(names, name)
         valid = is_valid(names)
-        return pack(valid.astype(np.int64), entries_of(self._keys(names.drop_null()), 1.0), valid)
+        return pack(valid.astype(np.int64), entries_of(self._keys(without_nulls(names)), 1.0), valid)
 
     def possible(self, column: Column, name: str) -> pa.Array:
         counts, items, valid = list_items(column, name, AS_LIST)

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rlprep.arrays import take, without_nulls
 from rlprep.infos import encode_info
 from rlprep.pipelines.decode import scalars
 from rlprep.pipelines.decode.columns import (
@@ -19,7 +20,6 @@ from rlprep.pipelines.decode.columns import (
     nested,
     parse_json,
     plain,
-    unviewed,
 )
 from rlprep.pipelines.decode.features import items_of
 from rlprep.pipelines.kernels.segments import Flags, is_list, is_valid, lists, sums, unlist
@@ -106,7 +106,7 @@ def as_json(column: Column) -> pa.Array:
     if not is_text(column.type):
         return as_json(column.to_pylist(maps_as_pydicts="lossy"))
     encoded = column.dictionary_encode()
-    return as_json(encoded.dictionary.to_pylist()).take(encoded.indices)
+    return take(as_json(encoded.dictionary.to_pylist()), encoded.indices)
 
 
 def named_numbers(column: Column, name: str) -> pa.Array:
@@ -132,7 +132,7 @@ def check_expected(column: Column, name: str, expected: Expected, untyped: bool,
     array = as_logged(column, name, untyped, decimal)
     rows, remedy = np.arange(len(array)), f"Mend the log, or change expect.{name}."
     for axis, size in enumerate([*(expected.shape or ()), "end"] if expected.shape is not None else ()):
-        rows, array = rows[is_valid(array)], array.drop_null()
+        rows, array = rows[is_valid(array)], without_nulls(array)
         if not len(array):
             return
         if is_list(array.type) == (size == "end"):
@@ -198,7 +198,7 @@ def _stored_type(kind: pa.DataType, depth: int) -> pa.DataType:
         return pa.large_list(inner) if pa.types.is_large_list(kind) else pa.list_(inner, getattr(kind, "list_size", -1))
     if pa.types.is_union(kind) or pa.types.is_interval(kind):
         raise ValueError(f"Parquet cannot store {kind}")
-    return unviewed(kind.value_type if pa.types.is_dictionary(kind) else kind)
+    return kind
 
 
 def _from_python(cells: list[Any]) -> pa.Array:
@@ -220,7 +220,7 @@ def _from_python(cells: list[Any]) -> pa.Array:
 
 def _typed_text(text: pa.Array, name: str, decimal: str | None) -> pa.Array:
     trimmed = scalars.texts(text, name, untyped=True)
-    filled = trimmed.drop_null()
+    filled = without_nulls(trimmed)
     if not len(filled):
         return pa.nulls(len(text))
     if scalars.matches(filled, r"^(?i:true|false)$").all():

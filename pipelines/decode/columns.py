@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping
 from fnmatch import fnmatchcase
 from functools import cached_property
-from itertools import islice
+from itertools import compress, islice
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,8 +15,9 @@ import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rlprep.arrays import decoded, keep
 from rlprep.errors import InputError
-from rlprep.pipelines.kernels.segments import is_list, is_valid, lists, to_numpy, unlist
+from rlprep.pipelines.kernels.segments import is_list, unlist
 from rlprep.transform.values import NULL_WORDS, fold
 
 # Rows from JSON stay Python values until their role is known, since Arrow would read each sparse map as a struct.
@@ -150,20 +151,7 @@ def plain(array: pa.Array | pa.ChunkedArray) -> pa.Array:
     """One array, without encodings that say nothing about the values."""
     if isinstance(array, pa.ChunkedArray):
         array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
-    if isinstance(array, pa.ExtensionArray):
-        array = array.storage
-    if pa.types.is_dictionary(array.type):
-        array = array.dictionary_decode()
-    elif pa.types.is_run_end_encoded(array.type):
-        array = pc.run_end_decode(array)
-    elif pa.types.is_list_view(array.type) or pa.types.is_large_list_view(array.type):
-        array = lists(array.flatten(), to_numpy(array.value_lengths(), 0), is_valid(array))
-    return array if (kind := unviewed(array.type)) == array.type else array.cast(kind)
-
-
-def unviewed(kind: pa.DataType) -> pa.DataType:
-    """Polars gives text as views, which few of Arrow's kernels take."""
-    return pa.string() if pa.types.is_string_view(kind) else pa.binary() if pa.types.is_binary_view(kind) else kind
+    return decoded(array)
 
 
 def is_all_null(column: Column) -> bool:
@@ -232,9 +220,9 @@ class Columns:
 
     def where(self, kept: Any) -> "Columns":
         if isinstance(self.rows, list):
-            rows = [row for row, keep in zip(self.rows, kept, strict=True) if keep]
+            rows = list(compress(self.rows, kept))
         else:
-            rows = self.rows.filter(kept)
+            rows = keep(self.rows, kept)
         return Columns(rows, self.untyped, self.constants)
 
     def _spelled(self, name: str, spellings: list[str]) -> Column:

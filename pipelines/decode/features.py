@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rlprep.arrays import take, without_nulls
 from rlprep.pipelines.decode import scalars
 from rlprep.pipelines.decode.columns import (
     CellError,
@@ -197,7 +198,7 @@ class FeatureDecoder:
         others, rows = np.flatnonzero(is_other), owners(counts)
         others = others[np.argsort(codes[others], kind="stable")]
         for items in np.split(others, np.flatnonzero(np.diff(codes[others])) + 1) if len(others) else ():
-            own = [values[item] for item in items] if isinstance(values, list) else values.take(items)
+            own = [values[item] for item in items] if isinstance(values, list) else take(values, items)
             try:
                 inner = self._any(names[codes[items[0]]], own, depth + 1)
             except CellError as error:
@@ -223,7 +224,7 @@ class FeatureDecoder:
                 keys = np.full(present.sum(), self.vocabulary.key(name), np.uint32)
                 return Sparse(present.astype(np.int64), entries_of(keys, parsed.values[present]))
         text = scalars.texts(array, name, self._untyped)
-        counts, text = is_valid(text).astype(np.int64), text.drop_null()
+        counts, text = is_valid(text).astype(np.int64), without_nulls(text)
         if len(text):
             self.met_text.add(name)
         if self._only is not None and name not in self._only:

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rlprep.arrays import take
 from rlprep.errors import excerpt
 from rlprep.pipelines.decode.columns import CellError, Column, is_text
 from rlprep.pipelines.kernels.segments import Flags, Floats, is_valid, to_numpy
@@ -75,7 +76,7 @@ def texts(column: Column, name: str, untyped: bool = False) -> pa.Array:
             raise CellError(row, f'"{name}" is {cell(array, row)}, a float too large to be exact.\nLog it as a string.')
     if not (is_text(array.type) or pa.types.is_integer(array.type) or pa.types.is_null(array.type)):
         encoded = array.dictionary_encode()
-        array = pa.array(list(map(text_of, encoded.dictionary.to_pylist())), pa.string()).take(encoded.indices)
+        array = take(pa.array(list(map(text_of, encoded.dictionary.to_pylist())), pa.string()), encoded.indices)
     array = array.cast(pa.string())
     if untyped:
         array = pc.utf8_trim_whitespace(array)

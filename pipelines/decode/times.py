@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from dateutil import parser, tz
 
+from rlprep.arrays import keep, take, without_nulls
 from rlprep.pipelines.decode.columns import CellError, Column, is_text
 from rlprep.pipelines.decode.scalars import cell, matches, numbers, scalars, texts
 from rlprep.pipelines.kernels.segments import is_valid, to_numpy
@@ -24,13 +25,13 @@ def holds_times(column: Column, name: str) -> bool:
     array = scalars(column, name)
     if not is_text(array.type) and not pa.types.is_floating(array.type):
         return bool(pa.types.is_timestamp(array.type) or pa.types.is_date(array.type))
-    text = array.drop_null().slice(0, 200)
-    text = texts(text if is_text(text.type) else text.cast(pa.string()), name, untyped=True).drop_null()
+    text = without_nulls(array).slice(0, 200)
+    text = without_nulls(texts(text if is_text(text.type) else text.cast(pa.string()), name, untyped=True))
     is_number = matches(text, _ANY_DIGITS)
-    seconds = numbers(text.filter(is_number), name).values
+    seconds = numbers(keep(text, is_number), name).values
     if len(seconds) * 2 > len(text):  # as time.time() gives them
         return bool(np.median(seconds) > 1e8 and (seconds[np.isfinite(seconds)] % 1).any())
-    return sum(_parse(value, True, "UTC") is not None for value in text.filter(~is_number).to_pylist()) * 2 > len(text)
+    return sum(_parse(value, True, "UTC") is not None for value in keep(text, ~is_number).to_pylist()) * 2 > len(text)
 
 
 def holds_compact_dates(column: Column, name: str) -> bool:
@@ -84,7 +85,7 @@ def _from_text(text: pa.Array, name: str, options: Input) -> pa.Array:
     spellings = encoded.dictionary
     parsed = pa.array([_parse(value, day_first, options.timezone) for value in spellings.to_pylist()], pa.int64())
     is_epoch = matches(spellings, _ANY_DIGITS) & ~matches(spellings, _COMPACT_DATE)
-    return pc.if_else(is_epoch, _from_epochs(spellings, name), parsed).take(encoded.indices)
+    return take(pc.if_else(is_epoch, _from_epochs(spellings, name), parsed), encoded.indices)
 
 
 def _day_first(text: pa.Array, name: str) -> bool:

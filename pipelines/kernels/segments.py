@@ -7,6 +7,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from rlprep.arrays import take
+
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
@@ -110,4 +112,4 @@ def lists(items: pa.Array, counts: Ints, valid: Flags | None = None) -> pa.Array
 
 def pick(array: pa.Array, index: Ints) -> pa.Array:
     """The rows at `index`, and null where it is negative."""
-    return array.take(pa.array(index, mask=index < 0))
+    return take(array, pa.array(index, mask=index < 0))

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rlprep.arrays import take
 from rlprep.pipelines.kernels.segments import Flags, Ints, is_list, owners, to_numpy, unlist
 from rlprep.pipelines.quality.findings import MOST_EXAMPLES, Findings, name_row
 from rlprep.schemas.tables import RESERVED
@@ -56,7 +57,7 @@ class RowChecks:
     def _add(self, columns: Arrays) -> None:
         numbers = columns["sequence_number"]
         if self._is_episodes:  # a continuing or joined id may have several rows, each with its own first step
-            numbers = numbers.values.take(pc.min_element_wise(numbers.offsets[:-1], len(numbers.values) - 1))
+            numbers = take(numbers.values, pc.min_element_wise(numbers.offsets[:-1], len(numbers.values) - 1))
         keys = pa.table({"id": columns["mdp_id"], "number": numbers})
         self._keys.append(keys)
         self._findings.judged["rows"] += len(keys)
@@ -70,7 +71,7 @@ class RowChecks:
         if "possible_next_actions_mask" in columns:
             masks, goes_on = columns["possible_next_actions_mask"], to_numpy(columns["not_terminal"], True)
             unsure = np.flatnonzero(goes_on & ~_allows(masks, to_numpy(columns["next_action"], -1)))
-            allowed = to_numpy(masks.take(unsure).flatten(), False).reshape(len(unsure), masks.type.list_size)
+            allowed = to_numpy(take(masks, unsure).flatten(), False).reshape(len(unsure), masks.type.list_size)
             self._note("no_next_action", keys, unsure[~allowed.any(axis=1)], None)
 
     def _check_actions(self, keys: pa.Table, actions: pa.Array, masks: pa.Array) -> None:
@@ -110,4 +111,4 @@ def _allows(masks: pa.Array, actions: Ints) -> Flags:
     if len(bits) != width * len(actions) or not width:
         return np.zeros(len(actions), bool)
     is_known = (actions >= 0) & (actions < width)
-    return is_known & to_numpy(bits.take(np.arange(len(actions)) * width + actions * is_known), False)
+    return is_known & to_numpy(take(bits, np.arange(len(actions)) * width + actions * is_known), False)

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from rlprep.arrays import take
 from rlprep.pipelines.decode.layout import Tokens
 from rlprep.pipelines.kernels.packed import unpack
 from rlprep.pipelines.kernels.segments import Floats, Hashes, Ints, owners
@@ -79,7 +80,7 @@ class StepSample:
         labels: list[Label] = []
         parts = [(np.zeros(0, np.int32), np.zeros(0, np.int32), np.zeros(0, np.float32))]
         for space, column in packed.items():
-            counts, entries = unpack(column.take(index[drawn]))
+            counts, entries = unpack(take(column, index[drawn]))
             keys = entries["key"].astype(np.int32) + len(labels)
             parts.append((owners(counts).astype(np.int32), keys, entries["value"]))
             labels += [(space, *token) for token in tokens[space]]

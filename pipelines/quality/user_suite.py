@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from rlprep.arrays import take
 from rlprep.errors import InputError, excerpt, listing
 from rlprep.pipelines.kernels.segments import to_numpy
 from rlprep.pipelines.quality.findings import MOST_EXAMPLES, Findings, name_row
@@ -175,7 +176,7 @@ class ShardSuite:
         column, place = self._places[name]
         vectors, presence = (group[each].combine_chunks() for each in (column, f"{column}_presence"))
         cells = np.arange(len(group)) * vectors.type.list_size + place
-        return pa.array(to_numpy(vectors.flatten())[cells], mask=~to_numpy(presence.flatten().take(cells)))
+        return pa.array(to_numpy(vectors.flatten())[cells], mask=~to_numpy(take(presence.flatten(), cells)))
 
 
 def _needs_no_rows(rule: Rule, schema: pa.Schema) -> bool:
@@ -214,7 +215,7 @@ def _count(rule: Rule, outcome: Any, table: pa.Table, findings: Findings) -> Non
         findings.note(rule.key, 0 if outcome.success else len(table), observed)
         return
     findings.judged[rule.key] += result["element_count"] - (result.get("missing_count") or 0)
-    rows = table.take(pa.array(result.get("partial_unexpected_index_list", [])[:MOST_EXAMPLES], pa.int64()))
+    rows = take(table, pa.array(result.get("partial_unexpected_index_list", [])[:MOST_EXAMPLES], pa.int64()))
     examples = [
         f"{name_row(row['mdp_id'], row.get('sequence_number'))}: "
         + ", ".join(f"{name} is {excerpt(row[name])}" for name in rule.columns)

@@ -1,10 +1,12 @@
 """The second stage: give each row of a bucket its fate, and cut what is written into blocks by shard."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
+from rlprep.arrays import take
 from rlprep.pipelines.kernels.segments import Flags, Ints
 from rlprep.pipelines.quality.steps import measure_steps
 from rlprep.pipelines.stages import blocks
@@ -39,7 +41,9 @@ def assemble(plan: Plan, number: int, parts: Iterable[Block]) -> Iterator[Keyed]
         if len(table):
             target = plan.target(name, log)
             keys = np.full(len(table), target.first_key + number * target.count // plan.buckets)
-            yield from blocks.cut(keys, table.take, table.nbytes / len(table), blocks.label(plan, name, bucket.tokens))
+            yield from blocks.cut(
+                keys, partial(take, table), table.nbytes / len(table), blocks.label(plan, name, bucket.tokens)
+            )
     bucket.stats.ledger.update(count_fates(bucket.fate))
     yield STATS, bucket.stats.to_bytes()
 

@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rlprep.arrays import keep
 from rlprep.pipelines.kernels.hashing import combine, hash_values
 from rlprep.pipelines.kernels.segments import Floats, Hashes, Ints, to_numpy
 from rlprep.pipelines.stages import blocks
@@ -33,7 +34,7 @@ class Bucket:
             steps["id"] = digest_ids(plan, steps, self.tokens)
 
         # An id that only earlier days met plays no part. One that a later day met may have been misled.
-        later = stored["id"].filter(to_numpy(stored["day"]) > (plan.day.toordinal() if plan.day else 0))
+        later = keep(stored["id"], to_numpy(stored["day"]) > (plan.day.toordinal() if plan.day else 0))
         encoded = pa.concat_arrays([steps["id"], self.rewards["id"], later]).dictionary_encode()
         self.ids = encoded.dictionary
         bounds = np.cumsum([len(steps["id"]), len(self.rewards["id"])])

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
+from rlprep.arrays import take
 from rlprep.pipelines.kernels.hashing import combine
 from rlprep.pipelines.kernels.segments import HIGHEST, LOWEST, Hashes, Ints
 from rlprep.pipelines.stages.bucket import Bucket
@@ -59,7 +60,7 @@ def hand_on(bucket: Bucket, distinct: Rows, join: RewardJoin | None) -> Iterator
     if join:
         waiting = join.fate == Fate.CARRIED_OUT
         tallies["carry digest"] += int(join.fingerprints[waiting].sum())
-        yield "carry", "rewards", pa.table(bucket.rewards).take(join.rows.index[waiting])
+        yield "carry", "rewards", take(pa.table(bucket.rewards), join.rows.index[waiting])
 
     if plan.layout.ids and plan.memory_days:
         episodes, seen = zip(*_settled(bucket), *([join.settled()] if join else []), strict=True)

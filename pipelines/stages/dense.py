@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rlprep.arrays import keep, take
 from rlprep.pipelines.decode.layout import Tokens
 from rlprep.pipelines.kernels.packed import unpack
 from rlprep.pipelines.kernels.segments import Flags, Segments, is_valid, lists, owners, places, to_numpy, unlist
@@ -99,7 +100,7 @@ class Densifier:
         episodes = Segments(np.cumsum(to_numpy(entries["first"])))
         lengths = episodes.count(is_step)[episodes.starts]
         observed = {"state", *(f"carried.{name}" for name in plan.layout.observations)}
-        steps = {name: column.filter(is_step) for name, column in entries.items() if name not in observed}
+        steps = {name: keep(column, is_step) for name, column in entries.items() if name not in observed}
 
         states: Arrays = {name: entries[f"carried.{name}"] for name in plan.layout.observations}
         own = {"sequence_number": steps["number"], **self._choices(steps), "action_probability": _probabilities(steps)}
@@ -117,7 +118,7 @@ class Densifier:
         }
 
         terminated = to_numpy(entries["terminated"])[episodes.starts]
-        columns = {"mdp_id": entries["id"].take(episodes.starts), "length": lengths}
+        columns = {"mdp_id": take(entries["id"], episodes.starts), "length": lengths}
         if plan.has_reward:
             columns["total_reward"] = np.bincount(owners(lengths), to_numpy(steps["reward"]), len(lengths)).astype(
                 np.float64
@@ -139,7 +140,7 @@ class Densifier:
             return {"action": action, "action_index": pa.array(index)}
         counts, items = unlist(possible)
         row = owners(counts)
-        hits = np.flatnonzero(to_numpy(pc.equal(items, action.take(row)), False))[::-1]  # so that the first is kept
+        hits = np.flatnonzero(to_numpy(pc.equal(items, take(action, row)), False))[::-1]  # so that the first is kept
         index[row[hits]] = places(counts)[hits]
         return {"action": action, "possible_actions": lists(items, counts), "action_index": pa.array(index)}
 

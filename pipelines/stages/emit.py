@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from rlprep.arrays import take
 from rlprep.pipelines.decode.layout import Tokens
 from rlprep.pipelines.kernels.hashing import combine, hash_values, ranges, salt
 from rlprep.pipelines.kernels.segments import Flags, Hashes, Ints, Segments, is_valid, pick
@@ -167,6 +168,6 @@ def _first_of(sources: list[tuple[pa.Array, Ints]]) -> pa.Array:
     for array, index in sources:
         rows = np.flatnonzero((places < 0) & (index >= 0))
         places[rows] = taken + np.arange(len(rows))
-        parts.append(array.take(index[rows]))
+        parts.append(take(array, index[rows]))
         taken += len(rows)
     return pick(pa.concat_arrays(parts), places)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rlprep.arrays import take
 from rlprep.errors import InputError, excerpt
 from rlprep.pipelines.kernels.packed import unpack
 from rlprep.pipelines.kernels.returns import episode_values, steps_within, window_sums
@@ -104,7 +105,7 @@ def _endings(plan: Plan, rows: Rows, episodes: Segments, here: Ints, after: Ints
     )
     is_stuck = np.zeros(len(last), bool)
     if "possible" in rows:
-        is_stuck = (closing != last) & allows_nothing(plan, rows.columns["possible"].take(rows.index[closing]))
+        is_stuck = (closing != last) & allows_nothing(plan, take(rows.columns["possible"], rows.index[closing]))
     unflagged = ~(terminated | truncated | is_stuck)
     terminated |= (is_stuck & ~truncated) | (unflagged & (plan.layout.unflagged == "terminated"))
     return episodes.spread(terminated), episodes.spread(unflagged)

@@ -6,6 +6,7 @@ from functools import reduce
 import numpy as np
 import pyarrow as pa
 
+from rlprep.arrays import take
 from rlprep.pipelines.kernels.hashing import combine
 from rlprep.pipelines.kernels.segments import HIGHEST, LOWEST, Flags, Hashes, Ints, lists, to_numpy
 from rlprep.pipelines.stages.faults import SOUND
@@ -69,7 +70,7 @@ class Memory:
         """Today's entries. `reached` is blank for an id that did not move, so late rows keep no id remembered."""
         names = vars(reached) if self._plan.spec.episodes.continuing else ["through"]
         columns = {
-            "id": ids.take(met),
+            "id": take(ids, met),
             "day": pa.array(np.full(len(met), self._today, np.int32)),
             "took_over": pa.array(self.standing.digest()[met]),
             "seen": lists(

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rlprep.arrays import keep, take
 from rlprep.errors import excerpt
 from rlprep.pipelines.kernels.segments import Flags, Ints, pick, to_numpy
 from rlprep.pipelines.stages.stats import EXAMPLES_PER_REASON, Stats
@@ -50,13 +51,13 @@ def rejects(
     """The quarantine's rows for these rows of a log, which are also counted by reason."""
     codes = np.full(len(index), REASONS.index(reason)) if isinstance(reason, str) else reason
     at_fault = np.broadcast_to(at_fault, len(index)).copy()
-    given = {"reason": pa.array(REASONS).take(codes), "at_fault": pa.array(at_fault)}
-    given |= {name: columns[name].take(index) for name in REJECTED.names if name in columns}
+    given = {"reason": take(pa.array(REASONS), codes), "at_fault": pa.array(at_fault)}
+    given |= {name: take(columns[name], index) for name in REJECTED.names if name in columns}
     table = pa.table([given.get(each.name, pa.nulls(len(index), each.type)) for each in REJECTED], REJECTED)
     for code in np.unique(codes):
         if log == "steps":
             stats.quarantine[REASONS[code]] += int((codes == code).sum())
-        culprits = table.filter((codes == code) & at_fault).sort_by([("piece", "ascending"), ("position", "ascending")])
+        culprits = keep(table, (codes == code) & at_fault).sort_by([("piece", "ascending"), ("position", "ascending")])
         stats.add_examples([row | {"log": log} for row in culprits.slice(0, EXAMPLES_PER_REASON).to_pylist()])
     return table
 

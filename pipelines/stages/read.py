@@ -3,11 +3,13 @@
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import xxhash
 
+from rlprep.arrays import keep, take
 from rlprep.errors import InputError
 from rlprep.pipelines.decode.columns import CellError, Columns, wanted_by
 from rlprep.pipelines.decode.infer import named_columns
@@ -141,11 +143,11 @@ class _Reader:
         table = table.append_column("piece", pa.array(pieces, pa.int32()))
         table = table.append_column("position", pa.array(np.concatenate([rows.positions for _, rows in parts])))
         if unreadable.any():
-            yield from self._reject(table.filter(unreadable), "unreadable")
-            table = table.filter(~unreadable)
+            yield from self._reject(keep(table, unreadable), "unreadable")
+            table = keep(table, ~unreadable)
         if self._log == "rewards" and len(table) and (bad := ~(np.abs(table["reward"].to_numpy()) < 3.4e38)).any():
-            yield from self._reject(table.filter(bad), "bad_reward")
-            table = table.filter(~bad)
+            yield from self._reject(keep(table, bad), "bad_reward")
+            table = keep(table, ~bad)
         self._buffer.append(conformed(table, REWARD_SCHEMA if self._log == "rewards" else self._plan.step_schema))
         self._buffered += table.get_total_buffer_size()
         if self._buffered > _BUFFER_BYTES * self._plan.growth:
@@ -187,7 +189,7 @@ class _Reader:
             keys = ranges(digests(plan, Rows(columns, index, index), tokens, 0, with_time=True), plan.buckets)
         else:
             keys = ranges(hash_values(columns["id"], 0), plan.buckets)
-        yield from blocks.cut(keys, table.take, table.nbytes / len(table), blocks.label(plan, kind, tokens))
+        yield from blocks.cut(keys, partial(take, table), table.nbytes / len(table), blocks.label(plan, kind, tokens))
 
 
 def _can_join(one: Logged, other: Logged) -> bool:

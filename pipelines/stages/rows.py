@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from rlprep.arrays import take
 from rlprep.pipelines.decode.layout import Tokens
 from rlprep.pipelines.decode.vocabulary import Token
 from rlprep.pipelines.kernels.hashing import combine, hash_values, left_out_codes, mix, salt
@@ -66,7 +67,7 @@ class Rows:
         return name in self.columns
 
     def __getitem__(self, name: str) -> pa.Array:
-        return self.columns[name].take(self.index)
+        return take(self.columns[name], self.index)
 
     def values(self, name: str, fill: Any = None) -> np.ndarray:
         """With `fill` where a value or the whole column is missing."""

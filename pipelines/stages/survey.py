@@ -5,6 +5,7 @@ from collections import Counter
 import numpy as np
 import pyarrow as pa
 
+from rlprep.arrays import take
 from rlprep.pipelines.decode.layout import Tokens
 from rlprep.pipelines.kernels.hashing import combine, hash_values, salt
 from rlprep.pipelines.kernels.segments import Flags, is_list, places, unlist
@@ -29,7 +30,7 @@ def survey(plan: Plan, rows: Rows, is_train: Flags, uses_next: Flags, tokens: To
             if not len(index):
                 continue
             is_whole = len(index) == len(rows.columns[name])
-            array = rows.columns[name] if is_whole else rows.columns[name].take(index)
+            array = rows.columns[name] if is_whole else take(rows.columns[name], index)
             counts[space].update(_counted(array, tokens[space]))
             vectors = array.flatten() if is_list(array.type) else array
             stats.tallies[f"{space} vectors"] += len(vectors) - vectors.null_count

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
+from rlprep.arrays import take
 from rlprep.errors import InputError, excerpt
 from rlprep.pipelines.kernels.segments import Ints, Segments, to_numpy
 from rlprep.pipelines.quality.shards import ShardMeasures, ShardWatch
@@ -69,7 +70,7 @@ def published_schema(plan: Plan, fit: Fit, table: str) -> pa.Schema:
 def _transition_groups(densifier: Densifier, rows: Arrays) -> Iterator[pa.Table]:
     order = _shuffled(rows)
     for group in _in_groups(order, np.cumsum(densifier.row_bytes(rows)[order])):
-        yield densifier.transitions({name: column.take(group) for name, column in rows.items()})
+        yield densifier.transitions({name: take(column, group) for name, column in rows.items()})
 
 
 def _episode_groups(densifier: Densifier, entries: Arrays) -> Iterator[pa.Table]:
@@ -86,7 +87,7 @@ def _episode_groups(densifier: Densifier, entries: Arrays) -> Iterator[pa.Table]
             "for one row of the episodes table.\nSet episodes.max_steps, or write only the transitions table."
         )
     for group in _in_groups(order, episodes.at_last(np.cumsum(sizes))):
-        yield densifier.episodes({name: column.take(group) for name, column in entries.items()})
+        yield densifier.episodes({name: take(column, group) for name, column in entries.items()})
 
 
 def _shuffled(rows: Arrays) -> Ints:

@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rlprep.arrays import keep
 from rlprep.errors import InputError, listing
 from rlprep.pipelines.decode import scalars
 from rlprep.pipelines.decode.actions import AS_LIST, NO_ACTION
@@ -99,7 +100,7 @@ def _value_kind(column: Column, name: str, columns: Columns, decimal: str | None
 
 def _spelled_kind(text: pa.Array, name: str, decimal: str | None) -> str:
     text = pc.utf8_trim_whitespace(text)
-    filled = text.filter(pc.invert(pc.is_in(text, pa.array(["", *NO_ACTION]))))
+    filled = keep(text, pc.invert(pc.is_in(text, pa.array(["", *NO_ACTION]))))
     if not len(filled):
         return "text" if scalars.matches(text, "None").any() else ""
     values = scalars.numbers(filled, name, decimal).values

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from difflib import get_close_matches
 from typing import Any
 
+from rlprep.arrays import without_nulls
 from rlprep.errors import InputError, excerpt, listing
 from rlprep.pipelines.decode import scalars
 from rlprep.pipelines.decode.columns import Columns, holds_nested, is_glob
@@ -94,7 +95,7 @@ class Evidence:
 
     def wrong_type(self, name: str, expected: str, role: str) -> InputError:
         path, values = self.sample.each(name, lambda column, part: (part.piece.path, scalars.scalars(column, name)))[0]
-        shown = listing(map(excerpt, values.drop_null().slice(0, 3).to_pylist()))
+        shown = listing(map(excerpt, without_nulls(values).slice(0, 3).to_pylist()))
         return InputError(
             f'{path}: "{name}" holds {shown}, where {expected} belong.\n'
             f"Name the right column in columns.{role}, or mend the log."
