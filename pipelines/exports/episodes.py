@@ -12,10 +12,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from rlprep.arrays import take
 from rlprep.errors import InputError, listing
 from rlprep.pipelines.exports import values
 from rlprep.pipelines.exports.observations import Observations
-from rlprep.pipelines.sources.episodic.damage import reading
+from rlprep.pipelines.sources.episodic.damage import library_decoding, reading
 from rlprep.pipelines.sources.episodic.trees import Path, Tree, cut, grow, to_numpy
 from rlprep.schemas.manifest import read_manifest
 from rlprep.schemas.tables import decode_schema
@@ -110,7 +111,7 @@ class Export:
     def _tables(self, split: str | None, columns: list[str]) -> Iterator[dict[str, pa.Array]]:
         """A row group at a time."""
         for shard in self.manifest.shards_of("episodes", split):
-            with reading(self._folder.locate(shard.path)), self._folder.open(shard.path) as file:
+            with reading(self._folder.locate(shard.path)), library_decoding(), self._folder.open(shard.path) as file:
                 stored = pq.ParquetFile(file, page_checksum_verification=True)
                 for group in range(stored.num_row_groups):
                     for batch in stored.read_row_group(group, columns).to_batches():
@@ -123,7 +124,7 @@ class Export:
             for name, column in table.items():
                 if _is_informative(name, column):
                     informative.add(name)
-                for path, part in values.parts(_filled(name, column.flatten()), (name,)):
+                for path, part in values.parts(self._entries(name, column), (name,)):
                     shape = None if values.needs_json(part.type, self._holds_bytes) else values.shape_of(part)
                     if shape is None or shapes.setdefault(path, shape) != shape:
                         as_json.add(path)
@@ -148,7 +149,7 @@ class Export:
         lengths = pc.list_value_length(table[self._action]).to_numpy()
         has_final, terminated = to_numpy(table["has_final_state"]), to_numpy(table["terminated"])
         step_edges, state_edges = (np.append(0, each.cumsum()).tolist() for each in (lengths, lengths + has_final))
-        steps = self._decode_metadata(table, np.repeat(step_edges[:-1], lengths))
+        steps = self._decode_metadata(table)
         metadata = {name: steps.pop(name) for name in list(steps) if name in self._per_episode}
 
         for at, (name, (start, stop)) in enumerate(zip(table["mdp_id"].to_pylist(), pairwise(step_edges), strict=True)):
@@ -162,17 +163,36 @@ class Export:
                 self.counts[_DROPPED_EPISODES] += start == stop
             if start < stop:
                 reward, discount = (cut(numbers, start, stop).get(key) for key in ("reward", "discount"))
-                rest = cut(steps, start, stop), cut(metadata, start, start + 1)
+                rest = cut(steps, start, stop), cut(metadata, at, at + 1)
                 yield Episode(name, states, action[start:stop], reward, discount, bool(terminated[at]), *rest)
 
-    def _decode_metadata(self, table: dict[str, pa.Array], first_steps: np.ndarray) -> dict[str, Tree]:
+    def _decode_metadata(self, table: dict[str, pa.Array]) -> dict[str, Tree]:
         flat = {}
         for name in self._metadata:
-            for path, part in values.parts(_filled(name, table[name].flatten()), (name,)):
-                flat[path] = array = values.as_json(part) if path in self._as_json else values.as_array(part)
-                if name in self._per_episode and not np.array_equal(array, array[first_steps], array.dtype.kind == "f"):
-                    raise InputError(f'"{name}" changes within an episode.\nRemove it from columns.per_episode.')
+            if name in self._per_episode and _changes(table[name]):
+                raise InputError(f'"{name}" changes within an episode.\nRemove it from columns.per_episode.')
+            for path, part in values.parts(self._entries(name, table[name]), (name,)):
+                flat[path] = values.as_json(part) if path in self._as_json else values.as_array(part)
         return grow(flat)
+
+    def _entries(self, name: str, column: pa.Array) -> pa.Array:
+        """Return a value for each step, or for each episode if the column describes whole episodes."""
+        steps = _filled(name, column.flatten())
+        return take(steps, _first_steps(column)) if name in self._per_episode else steps
+
+
+def _first_steps(column: pa.Array) -> np.ndarray:
+    lengths = pc.list_value_length(column).to_numpy()
+    return lengths.cumsum() - lengths
+
+
+def _changes(column: pa.Array) -> bool:
+    """Return whether a later step differs from its episode's first. A null does not: large values are stored once."""
+    steps = column.flatten()
+    firsts = np.repeat(_first_steps(column), pc.list_value_length(column).to_numpy())
+    later = np.flatnonzero(to_numpy(steps.is_valid()) & (firsts != np.arange(len(steps))))
+    own, first = take(steps, later), take(steps, firsts[later])
+    return not own.equals(first) and not np.array_equal(values.as_json(own), values.as_json(first))  # NaN is unequal
 
 
 def _filled(name: str, steps: pa.Array) -> pa.Array:

@@ -7,7 +7,8 @@ import pyarrow as pa
 
 from rlprep.errors import InputError, listing
 from rlprep.pipelines.exports import values
-from rlprep.pipelines.sources.episodic.trees import Path, RaggedError, Tree, grow
+from rlprep.pipelines.sources.episodic.damage import RaggedError
+from rlprep.pipelines.sources.episodic.trees import Path, Tree, grow
 from rlprep.schemas.manifest import Manifest
 
 

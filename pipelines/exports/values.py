@@ -7,7 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from rlprep.pipelines.sources.episodic.trees import Path, RaggedError, is_list, to_numpy
+from rlprep.pipelines.sources.episodic.damage import RaggedError
+from rlprep.pipelines.sources.episodic.trees import Path, is_list, to_numpy
 
 
 def parts(array: pa.Array, path: Path) -> Iterator[tuple[Path, pa.Array]]:

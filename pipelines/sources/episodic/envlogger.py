@@ -14,12 +14,12 @@ from rlprep.errors import InputError
 from rlprep.infos import encode_info
 from rlprep.pipelines.sources.base import File, Source
 from rlprep.pipelines.sources.episodic import freeform
-from rlprep.pipelines.sources.episodic.damage import reading
+from rlprep.pipelines.sources.episodic.damage import DamageError, reading
 from rlprep.pipelines.sources.episodic.envlogger_values import decode_data, decode_datum
-from rlprep.pipelines.sources.episodic.episode import Episode, episode_column, step_column
+from rlprep.pipelines.sources.episodic.episode import Episode, column_for
 from rlprep.pipelines.sources.episodic.riegeli import RiegeliFile
 from rlprep.pipelines.sources.episodic.source import EpisodePiece, folder_of, id_prefixes, make_source, ranges
-from rlprep.pipelines.sources.episodic.trees import Tree, leaves, squeezed, stack
+from rlprep.pipelines.sources.episodic.trees import Tree, leaves, reshaped, squeezed, stack
 from rlprep.schemas.spec import Spec
 
 _FIRST, _LAST = 0, 2
@@ -70,22 +70,25 @@ def _integers(path: str) -> np.ndarray:
     parts = [np.empty(0, np.int64)]
     for position, record in RiegeliFile(path).records():
         with reading(path, f"byte {position:,}"):
-            parts.append(decode_datum(record).astype(np.int64).ravel())
+            values = np.asarray(decode_datum(record))
+            if values.dtype.kind not in "iu":
+                raise DamageError("a record of its index does not hold integers")
+            parts.append(values.astype(np.int64).ravel())
     return np.concatenate(parts)
 
 
 def _index(shard: dict[str, File], records: int, prefix: str, count_before: int) -> list[_Entry]:
     index_path, metadata_path = shard["episode_index"].path, shard["episode_metadata"].path
     with reading(index_path):
-        index = _integers(index_path).reshape(-1, 2).tolist() or [[0, -1]]
+        index = reshaped(_integers(index_path), -1, 2).tolist() or [[0, -1]]
         lengths = np.diff([*(start for start, _ in index), records]).tolist()
         if index[0][0] != 0 or min(lengths) < 1:
-            raise ValueError(f"it does not fit the {records:,} steps of step_offsets.riegeli")
+            raise DamageError(f"it does not fit the {records:,} steps of step_offsets.riegeli")
     stored, entries = dict(RiegeliFile(metadata_path).records()), []
     for number, ((_, position), length) in enumerate(zip(index, lengths, strict=True)):
         with reading(metadata_path, f"episode {number}"):
             if position >= 0 and position not in stored:
-                raise ValueError(f"it has no record at byte {position:,}")
+                raise DamageError(f"it has no record at byte {position:,}")
             metadata = _fields(decode_data(stored[position]) if position >= 0 else None, "episode_metadata")
         name = metadata.get("episode_id")
         name = name.decode(errors="backslashreplace") if isinstance(name, bytes) else name
@@ -107,17 +110,18 @@ def _pieces(steps: File, offsets: np.ndarray, entries: list[_Entry]) -> Iterator
 
 def _type_metadata(entries: list[_Entry]) -> dict[str, Any]:
     """A type for each field of episode metadata. Values with no common type become JSON text."""
-    types = {}
-    for name in dict.fromkeys(name for entry in entries for name in entry.metadata):
+    types, names = {}, dict.fromkeys(name for entry in entries for name in entry.metadata)
+    columns = {name: column_for(name, "episode", names, {"reset_info"}) for name in names}
+    for name in names:
         holders = [entry.metadata for entry in entries if entry.metadata.get(name) is not None]
         if holders and freeform.common_type([holder[name] for holder in holders]) is None:
             for holder in holders:
                 holder[name] = encode_info(holder[name])
         if holders:
-            types[episode_column(name, {})] = freeform.common_type([holder[name] for holder in holders])
+            types[columns[name]] = freeform.common_type([holder[name] for holder in holders])
     for entry in entries:
-        for name in [name for name in entry.metadata if episode_column(name, {}) != name]:
-            entry.metadata[episode_column(name, {})] = entry.metadata.pop(name)
+        for name in [name for name in entry.metadata if columns[name] != name]:
+            entry.metadata[columns[name]] = entry.metadata.pop(name)
         entry.metadata.update({name: None for name in types if name not in entry.metadata})
     return types
 
@@ -128,9 +132,9 @@ def _episodes(path: str, begin: int, skip: int, entries: list[_Entry], end: int 
     for entry in entries:
         done += entry.records
         with reading(path, f"episode {entry.number}"):
-            steps = [decode_data(record) for _, record in islice(records, entry.records)]
+            steps = [_step(record) for _, record in islice(records, entry.records)]
             if len(steps) < entry.records:
-                raise ValueError(f"it ends at byte {file.position:,}, before the steps that its index lists")
+                raise DamageError(f"it ends at byte {file.position:,}, before the steps that its index lists")
             # The index lacks the episode that was under way when a writer last flushed.
             starts = [at for at, (timestep, _, _) in enumerate(steps) if at == 0 or timestep[0] == _FIRST]
             episodes = [
@@ -143,6 +147,16 @@ def _episodes(path: str, begin: int, skip: int, entries: list[_Entry], end: int 
                 "closes. Any steps in them are lost."
             )
         yield from episodes
+
+
+def _step(record: bytes) -> Any:
+    step = decode_data(record)
+    match step:
+        case [[int() | np.integer(), _, _, _], _, _]:
+            return step
+        case [[np.ndarray(shape=()), _, _, _], _, _]:
+            return step
+    raise DamageError("a record is not a time step, an action and metadata")
 
 
 def _episode(entry: _Entry, later: int, share: float, records: list[Any]) -> Episode:
@@ -159,8 +173,11 @@ def _episode(entry: _Entry, later: int, share: float, records: list[Any]) -> Epi
     steps = {"reward": _numbers(rewards[1:], np.nan), "discount": discount}
     steps["info"] = stack(["{}" if info is None else encode_info(info) for info in infos[1:]])
     fields = [_fields(info, "step_metadata") for info in infos[1:]]
-    for key in dict.fromkeys(key for step in fields for key in step):
-        steps[f"step_{key}" if key in metadata else step_column(key)] = [step.get(key) for step in fields]
+    keys = dict.fromkeys(key for step in fields for key in step)
+    for key in keys:
+        steps[column_for(key, "step", keys, metadata)] = [step.get(key) for step in fields]
+    if not all(isinstance(leaf, np.ndarray) for _, leaf in leaves(discount)):
+        raise DamageError("a discount is not a number")
     terminated = step_types[-1] == _LAST and not any(leaf[-1].any() for _, leaf in leaves(discount))
     action = stack(actions[1:])
     return Episode(name, entry.number, share, stack(observations), action, terminated, not terminated, steps, metadata)

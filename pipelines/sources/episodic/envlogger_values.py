@@ -1,11 +1,14 @@
 """Decodes the messages in which envlogger stores Python and NumPy values."""
 
+from collections.abc import Hashable
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
+from rlprep.pipelines.sources.episodic.damage import DamageError
 from rlprep.pipelines.sources.episodic.protos import message_types, parse
+from rlprep.pipelines.sources.episodic.trees import reshaped
 
 _SCALAR = (-438,)  # the shape that marks a value with none
 _RECURRING_BYTES = 32  # step types, discounts and discrete actions are this short, and mostly the same
@@ -38,7 +41,7 @@ def decode_data(record: bytes) -> Any:
             return _datum(content)
         if number == 4:
             entries = sorted((entry.key, entry.value) for entry in content.entries)
-            return {key: _nested(value) for key, value in entries} | dict(map(_nested, content.pairs.items))
+            return {key: _nested(value) for key, value in entries} | dict(map(_pair, content.pairs.items))
         return (list if number == 2 else tuple)(map(_nested, content.items[:]))
     return None
 
@@ -51,18 +54,27 @@ def _nested(record: bytes) -> Any:
     return _decode_recurring(record) if len(record) <= _RECURRING_BYTES else decode_data(record)
 
 
+def _pair(record: bytes) -> tuple[Any, Any]:
+    pair = _nested(record)
+    if not isinstance(pair, tuple | list) or len(pair) != 2 or not isinstance(pair[0], Hashable):
+        raise DamageError("an entry of a dict is not a key and a value")
+    return pair[0], pair[1]
+
+
 def _datum(datum: Any) -> Any:
     shape = _shape(datum.shape)
     for field, values in datum.values.ListFields():
         number = field.number
         if number in _PACKED:
+            if len(values) % _PACKED[number].itemsize:
+                raise DamageError("an array ends within a number")
             array = np.frombuffer(values, _PACKED[number]).astype(_PACKED[number].type, copy=False)
-            return array[0] if shape == _SCALAR else array.reshape(shape)
+            return array[0] if shape == _SCALAR else reshaped(array, *shape)
         if number == _INTEGER:
             return int.from_bytes(values[0], "big", signed=True)
         if shape == _SCALAR:
             return values[0] if number in _PYTHON_SCALARS else _LISTED[number](values[0])
-        return np.array(values[:], _LISTED.get(number, object)).reshape(shape)
+        return reshaped(np.array(values[:], _LISTED.get(number, object)), *shape)
     return None
 
 

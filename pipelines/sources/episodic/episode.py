@@ -1,5 +1,6 @@
 """An episode as a format stores it, before it is laid out as rows."""
 
+from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,7 +14,16 @@ from rlprep.schemas.tables import RESERVED
 # Columns that have a meaning for the stages, and no value on a closing row.
 STEP_ROLES = frozenset({"action", "reward", "discount", "action_probability", "info"})
 EMPTY_EPISODES = "Some episodes hold nothing, not even a first observation, and give no row."
-_TAKEN = RESERVED | {*Columns.model_fields, "observation", "next_observation", "split", "ds", "last_reward"}
+LARGE_METADATA = "large_metadata"  # the one column of episode metadata that only the first step holds
+_TAKEN = RESERVED | {
+    *Columns.model_fields,
+    "observation",
+    "next_observation",
+    "split",
+    "ds",
+    "last_reward",
+    LARGE_METADATA,
+}
 
 
 @dataclass
@@ -35,15 +45,17 @@ class Episode:
     notices: list[str] = field(default_factory=list)
 
 
-def step_column(name: str) -> str:
-    """The column for a field of step metadata: its own name, unless that means something else here."""
-    return f"step_{name}" if name in _TAKEN else name
+def column_for(name: str, prefix: str, siblings: Container[str], taken: Container[str] = ()) -> str:
+    """Return the column for a field of metadata: its own name, unless that means something else here."""
+    column = name
+    while column in _TAKEN or column in taken or (column != name and column in siblings):
+        column = f"{prefix}_{column}"
+    return column
 
 
-def episode_column(name: str, steps: dict[str, Any]) -> str:
-    while name in _TAKEN or name in steps:
-        name = f"episode_{name}"
-    return name
+def episode_metadata(fields: dict[str, Any], steps: Container[str]) -> dict[str, Any]:
+    """Return the fields of episode metadata by column."""
+    return {column_for(name, "episode", fields, steps): value for name, value in fields.items()}
 
 
 def step_metadata(fields: dict[str, Tree]) -> dict[str, Tree]:
@@ -55,8 +67,5 @@ def step_metadata(fields: dict[str, Tree]) -> dict[str, Tree]:
         elif name == "info" and isinstance(tree, pa.StringArray):
             columns[name] = tree
         else:
-            column = step_column(name)
-            while column != name and column in fields:
-                column = f"step_{column}"
-            columns[column] = tree
+            columns[column_for(name, "step", fields)] = tree
     return columns

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from rlprep.errors import require
-from rlprep.pipelines.sources.episodic.trees import RaggedError, check_size
+from rlprep.pipelines.sources.episodic.damage import DamageError, RaggedError, library_decoding
+from rlprep.pipelines.sources.episodic.trees import check_size
 
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 
@@ -15,13 +16,18 @@ _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 def decode_images(blobs: Sequence[Any], channels: int | None, extra: str) -> np.ndarray:
     """[frames, height, width, channels]. With `channels` as None, the stored ones."""
     images = require("PIL.Image", extra)
+    if channels and channels not in _MODES:
+        raise DamageError(f"it claims images of {channels:,} channels")
     frames = np.empty((0, 0, 0, channels or 0), np.uint8)
     for at, blob in enumerate(blobs):
-        try:
-            image = images.open(io.BytesIO(blob), formats=("PNG", "JPEG"))
-        except (images.UnidentifiedImageError, images.DecompressionBombError):
-            raise ValueError(f"image {at} is not a PNG or JPEG of a usable size") from None
+        with library_decoding():
+            try:
+                image = images.open(io.BytesIO(blob), formats=("PNG", "JPEG"))
+            except (images.UnidentifiedImageError, images.DecompressionBombError):
+                raise DamageError(f"image {at} is not a PNG or JPEG of a usable size") from None
         check_size((len(blobs), image.height, image.width), channels or 4)
+        with library_decoding():
+            image.load()
         if image.mode != "I;16" and (channels or image.mode == "P") and image.mode != _MODES[channels or 3]:
             image = image.convert(_MODES[channels or 3])
         frame = np.asarray(image).reshape(image.height, image.width, -1)

@@ -12,13 +12,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rlprep.errors import InputError
+from rlprep.errors import InputError, listing
 from rlprep.infos import decode_info
 from rlprep.pipelines.sources.base import File, Source
-from rlprep.pipelines.sources.episodic.damage import reading
+from rlprep.pipelines.sources.episodic.damage import DamageError, entry, library_decoding, reading
 from rlprep.pipelines.sources.episodic.episode import Episode
 from rlprep.pipelines.sources.episodic.source import EpisodePiece, about, folder_of, id_prefixes, make_source, read_json
-from rlprep.pipelines.sources.episodic.trees import as_leaf, check_size, from_arrow
+from rlprep.pipelines.sources.episodic.trees import as_leaf, check_size, from_arrow, is_list
 from rlprep.schemas.spec import Spec
 from rlprep.storage import open_file
 
@@ -34,22 +34,23 @@ def open_source(files: list[File], spec: Spec) -> Source | None:
     prefix_of = id_prefixes(files)
     by_path, limit = {file.path: file for file in files}, spec.episodes.time_limit
     pieces: list[EpisodePiece] = []
-    notices, stated = [], []
+    notices, stated, unread = [], [], []
     for file in files:
         folder = folder_of(file)
         if file.path.endswith("/state.json") and f"{folder}/dataset_info.json" in by_path:
             with reading(f"{folder}/dataset_info.json"):
                 info = read_json(f"{folder}/dataset_info.json")
-                if not {"obs", "acts"} <= info.get("features", {}).keys():
+                if not {"obs", "acts"} <= (entry(info, "features", dict | None, None) or {}).keys():
                     continue
                 stated.append(
                     about(**{key: info.get(key) for key in ("description", "homepage", "citation", "license")})
                 )
             pieces += _folder_pieces(folder, prefix_of(folder), by_path, limit)
         elif file.path.endswith(".npz"):
-            with open_file(file.path) as stream, reading(file.path, f"{file.size:,} bytes long,"):
+            with open_file(file.path) as stream, reading(file.path, f"{file.size:,} bytes long,"), library_decoding():
                 names = zipfile.ZipFile(stream).namelist()
             if not {"obs.npy", "acts.npy", "indices.npy"} <= set(names):
+                unread.append(file.name)
                 continue
             if "infos.npy" in names:
                 notices.append("The infos of an .npz file are pickled, and reading them could run code: left out.")
@@ -60,6 +61,9 @@ def open_source(files: list[File], spec: Spec) -> Source | None:
             pieces.append(EpisodePiece(file.path, file.size, read))
     if not pieces:
         return None
+    unread += [file.name for file in files if file.path.endswith(".pkl")]
+    if unread:
+        notices.append(f"These files are pickles or have another layout, and are not read: {listing(unread)}.")
     defaults = {"about": stated[0]} if stated and stated.count(stated[0]) == len(stated) else {}
     return make_source("imitation", pieces, spec, defaults=defaults, notices=list(dict.fromkeys(notices)))
 
@@ -75,7 +79,8 @@ def ending(terminal: bool, last_info: Any, steps: int, limit: int | None) -> tup
 
 def _folder_pieces(folder: str, prefix: str, by_path: dict[str, File], limit: int | None) -> Iterator[EpisodePiece]:
     with reading(f"{folder}/state.json"):
-        paths = [f"{folder}/{entry['filename']}" for entry in read_json(f"{folder}/state.json")["_data_files"]]
+        listed = entry(read_json(f"{folder}/state.json"), "_data_files", list)
+        paths = [f"{folder}/{entry(each, 'filename', str)}" for each in listed]
     parent, _, name = folder.rpartition("/")
     is_split = f"{parent}/dataset_dict.json" in by_path and re.fullmatch(r"\w+", name, re.ASCII)
     for shard, path in enumerate(paths):
@@ -102,22 +107,22 @@ def _batches(path: str) -> Iterator[tuple[pa.RecordBatch, float]]:
     """Each with the share of the file that has been read."""
     with open_file(path) as file:
         if path.endswith(".parquet"):
-            with reading(path):
+            with reading(path), library_decoding():
                 stored, done = pq.ParquetFile(file), 0
                 for batch in stored.iter_batches(_PARQUET_BATCH):
                     done += len(batch)
                     yield batch, done / stored.metadata.num_rows
             return
-        with reading(path, "byte 0"):
+        with reading(path, "byte 0"), library_decoding():
             batches = iter(pa.ipc.open_stream(_Stream(file)))
         while True:
             start = file.tell()
-            with reading(path, f"byte {start:,}"):
+            with reading(path, f"byte {start:,}"), library_decoding():
                 batch = next(batches, None)
                 if batch is None:
                     # Arrow takes a file that is cut between two batches for a whole one.
                     if file.read_at(9, start) != b"\xff\xff\xff\xff\0\0\0\0":
-                        raise ValueError("it has no end mark")
+                        raise DamageError("it has no end mark")
                     return
                 batch.validate(full=True)
             yield batch, file.tell() / file.size()
@@ -127,17 +132,24 @@ def _table_episodes(path: str, prefix: str, limit: int | None) -> Iterator[Episo
     number, before = 0, 0.0
     for batch, reached in _batches(path):
         with reading(path, f"episode {number}"):
-            columns = dict(zip(batch.schema.names, batch.columns, strict=True))
+            with library_decoding():
+                columns = dict(zip(batch.schema.names, batch.columns, strict=True))
+            for name in ("obs", "acts", *({"rews", "infos"} & columns.keys())):
+                if not is_list(entry(columns, name).type):
+                    raise DamageError(f'"{name}" does not hold a list for each trajectory')
+            terminal = entry(columns, "terminal")
         for row in range(len(batch)):
             with reading(path, f"episode {number}"):
                 fields = {name: _entries(columns[name], row) for name in ("obs", "acts", "rews") if name in columns}
                 steps = {"reward": from_arrow(fields["rews"])} if "rews" in fields else {}
                 count, last_info = len(fields["acts"]), None
                 if "infos" in columns and count:
-                    steps["info"] = _entries(columns["infos"], row).cast(pa.string())
-                    text = steps["info"][-1].as_py()
+                    infos = _entries(columns["infos"], row)
+                    with library_decoding():
+                        steps["info"] = infos.cast(pa.string())
+                    text = (len(infos) and steps["info"][-1].as_py()) or ""
                     last_info = decode_info(text) if TIME_LIMIT_KEY in text else None
-                terminated, notices = ending(bool(columns["terminal"][row].as_py()), last_info, count, limit)
+                terminated, notices = ending(bool(terminal[row].as_py()), last_info, count, limit)
                 observation, action = from_arrow(fields["obs"]), from_arrow(fields["acts"]) if count else None
             share = before + (reached - before) * (row + 1) / len(batch)
             name = f"{prefix}{number}"
@@ -154,42 +166,50 @@ class _Member:
     """An array in an .npz file, read a few rows at a time."""
 
     def __init__(self, archive: zipfile.ZipFile, name: str) -> None:
-        self._stream: IO[bytes] = archive.open(f"{name}.npy")
-        major, _ = np.lib.format.read_magic(self._stream)
-        read_header = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
-        self._shape, is_fortran, self._dtype = read_header(self._stream)
+        with library_decoding():
+            self._stream: IO[bytes] = archive.open(f"{name}.npy")
+            major, _ = np.lib.format.read_magic(self._stream)
+            read_header = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
+            self._shape, is_fortran, self._dtype = read_header(self._stream)
         if self._dtype.hasobject:
             raise InputError(
                 f'"{name}" in {archive.filename} is pickled, and reading it could run code.\n'
                 "If you trust it, load it with imitation and save it again."
             )
+        if not self._shape:
+            raise DamageError(f'"{name}" is a single value')
         self.left = self._shape[0]
         self._whole = self._read(self._shape[::-1]).T if is_fortran else None
 
     def take(self, rows: int) -> np.ndarray:
         if not 0 <= rows <= self.left:
-            raise ValueError("indices does not fit the other arrays")
+            raise DamageError("indices does not fit the other arrays")
         start, self.left = self._shape[0] - self.left, self.left - rows
         return self._read((rows, *self._shape[1:])) if self._whole is None else self._whole[start : start + rows]
 
     def _read(self, shape: tuple[int, ...]) -> np.ndarray:
         check_size(shape, self._dtype.itemsize)
-        return np.frombuffer(self._stream.read(math.prod(shape) * self._dtype.itemsize), self._dtype).reshape(shape)
+        size = math.prod(shape) * self._dtype.itemsize
+        with library_decoding():
+            return np.frombuffer(self._stream.read(size), self._dtype).reshape(shape)
 
 
 def _npz_episodes(path: str, prefix: str, limit: int | None) -> Iterator[Episode]:
     with open_file(path) as stream:
         with reading(path):
-            archive = zipfile.ZipFile(stream)
+            with library_decoding():
+                archive = zipfile.ZipFile(stream)
             archive.filename = path
             names = ("obs", "acts", "indices", "terminal", *(["rews"] if "rews.npy" in archive.namelist() else []))
             members = {name: _Member(archive, name) for name in names}
             indices, terminal = (members[name].take(members[name].left) for name in ("indices", "terminal"))
+            if indices.ndim != 1 or terminal.ndim != 1 or indices.dtype.kind not in "iuf":
+                raise DamageError("indices or terminal is not a list of numbers")
             total = members["acts"].left
             counts = np.diff([0, *indices.astype(np.int64), total]).tolist()
             sizes = {"obs": total + len(counts), "rews": total}
             if len(terminal) != len(counts) or any(members[key].left != sizes[key] for key in sizes.keys() & members):
-                raise ValueError("indices does not fit the other arrays")
+                raise DamageError("indices does not fit the other arrays")
         for number, count in enumerate(counts):
             with reading(path, f"episode {number}"):
                 observation = as_leaf(members["obs"].take(count + 1))

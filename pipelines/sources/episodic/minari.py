@@ -17,8 +17,8 @@ import pyarrow.parquet as pq
 from rlprep.errors import InputError
 from rlprep.infos import encode_info
 from rlprep.pipelines.sources.base import File, Source
-from rlprep.pipelines.sources.episodic.damage import reading
-from rlprep.pipelines.sources.episodic.episode import Episode, episode_column, step_metadata
+from rlprep.pipelines.sources.episodic.damage import DamageError, entry, library_decoding, reading, whole_number
+from rlprep.pipelines.sources.episodic.episode import Episode, episode_metadata, step_metadata
 from rlprep.pipelines.sources.episodic.images import decode_images
 from rlprep.pipelines.sources.episodic.source import (
     EpisodePiece,
@@ -29,7 +29,17 @@ from rlprep.pipelines.sources.episodic.source import (
     ranges,
     read_json,
 )
-from rlprep.pipelines.sources.episodic.trees import Tree, as_leaf, cut, from_arrow, grow, leaves, length, to_numpy
+from rlprep.pipelines.sources.episodic.trees import (
+    Tree,
+    as_leaf,
+    cut,
+    from_arrow,
+    grow,
+    leaves,
+    length,
+    reshaped,
+    to_numpy,
+)
 from rlprep.schemas.limits import MAX_ACTIONS
 from rlprep.schemas.spec import Spec
 from rlprep.storage import open_file
@@ -75,11 +85,11 @@ def open_source(files: list[File], spec: Spec) -> Source | None:
         path = f"{folder}/metadata.json"
         with reading(path):
             metadata = read_json(path) if path in paths else _root_attributes(single[folder].path)
-            if "total_episodes" not in metadata and folder not in single:
+            if folder not in single and not (isinstance(metadata, dict) and "total_episodes" in metadata):
                 continue
+            count = whole_number(entry(metadata, "total_episodes"))
             dataset, split = _dataset(metadata, prefix_of(folder)), metadata.get("split")
             split = split if isinstance(split, str) and re.fullmatch(r"\w+", split, re.ASCII) else None
-            count = int(metadata["total_episodes"])
             action_names.append(_action_names(metadata))
             stated.append(about(description=metadata.get("description"), homepage=metadata.get("code_permalink")))
         if folder in single:
@@ -105,28 +115,33 @@ def _dataset(metadata: dict[str, Any], prefix: str) -> _Dataset:
     prefix = re.sub(r"(^|(?<=/))data/$", "", prefix)
     if "split" in metadata:  # an export, whose ids already differ between splits
         prefix = re.sub(r"[^/]+/$", "", prefix)
-    spaces = [_space(json.loads(metadata.get(key, "{}"))) for key in ("observation_space", "action_space")]
+    spaces = [_space(_stored_space(metadata, key)) for key in ("observation_space", "action_space")]
     return _Dataset(prefix, spaces[0], spaces[1], metadata.get("has_rewards") is not False, "split" in metadata)
 
 
-def _space(stored: dict[str, Any]) -> _Space:
-    parts = stored.get("subspaces", {})
+def _stored_space(metadata: dict[str, Any], key: str) -> Any:
+    text = entry(metadata, key, str, "{}")
+    with library_decoding():
+        return json.loads(text)
+
+
+def _space(stored: Any) -> _Space:
+    parts = entry(stored, "subspaces", dict | list, {})
     named = parts if isinstance(parts, dict) else {str(at): part for at, part in enumerate(parts)}
-    shapes = {
-        "Box": stored.get("shape"),
-        "MultiBinary": np.ravel(stored.get("n", 0)).tolist(),
-        "MultiDiscrete": np.shape(stored.get("nvec", 0)),
-    }
-    shape = shapes.get(stored.get("type", ""))
-    return _Space({name: _space(part) for name, part in named.items()}, None if shape is None else tuple(shape))
+    with library_decoding():
+        flags, choices = np.ravel(stored.get("n", 0)).tolist(), np.shape(stored.get("nvec", 0))
+    shapes = {"Box": entry(stored, "shape", list, None), "MultiBinary": flags, "MultiDiscrete": choices}
+    sizes = shapes.get(entry(stored, "type", str, ""))
+    shape = None if sizes is None else tuple(map(whole_number, sizes))
+    return _Space({name: _space(part) for name, part in named.items()}, shape)
 
 
 def _action_names(metadata: dict[str, Any]) -> list[str] | None:
     """A discrete space names the actions that were never taken too."""
-    space = json.loads(metadata.get("action_space", "{}"))
-    if space.get("type") != "Discrete" or space["n"] > MAX_ACTIONS:
+    space = _stored_space(metadata, "action_space")
+    if space.get("type") != "Discrete" or entry(space, "n", int) > MAX_ACTIONS:
         return None
-    return [str(space.get("start", 0) + at) for at in range(space["n"])]
+    return [str(entry(space, "start", int, 0) + at) for at in range(space["n"])]
 
 
 def _check_count(path: str, numbers: set[int], count: int) -> None:
@@ -140,7 +155,7 @@ def _root_attributes(path: str) -> dict[str, Any]:
     """Where Minari kept its metadata before 0.5."""
     from rlprep.pipelines.sources.episodic.hdf5 import open_hdf5
 
-    with open_hdf5(path) as file, reading(path):
+    with open_hdf5(path) as file, reading(path), library_decoding():
         if "total_episodes" not in file.attrs:
             raise InputError(f"{path} can be read only with its metadata.json.\nName the folder that holds both.")
         return dict(file.attrs)
@@ -150,24 +165,29 @@ def _hdf5_numbers(path: str) -> set[int]:
     from rlprep.pipelines.sources.episodic.hdf5 import open_hdf5
 
     with open_hdf5(path) as file, reading(path):
-        return {int(name.removeprefix("episode_")) for name in file if name.startswith("episode_")}
+        with library_decoding():
+            names = list(map(str, file))
+        return {whole_number(name.removeprefix("episode_")) for name in names if name.startswith("episode_")}
 
 
 def _hdf5_episodes(path: str, run: range, dataset: _Dataset) -> Iterator[Episode]:
-    from rlprep.pipelines.sources.episodic.hdf5 import attributes, datasets, open_hdf5, read_array, read_leaf
+    from rlprep.pipelines.sources.episodic.hdf5 import attributes, datasets, h5py, open_hdf5, read_array, read_leaf
 
     def decoded(node: Any, space: _Space) -> Tree:
         if isinstance(node, dict):
             named = {name.removeprefix("_index_"): child for name, child in node.items()}
             return {name: decoded(child, space.part(name)) for name, child in named.items()}
-        if space.shape and len(space.shape) > 1 and node.rank <= 2:
+        if space.shape and len(space.shape) > 1 and 0 < len(node.shape) <= 2:
             return _images(list(read_array(node)), space.shape)
-        return read_leaf(node) if node.rank else None
+        return read_leaf(node) if node.shape else None
 
     with open_hdf5(path) as file:
         for number in run:
             with reading(path, f"episode {number}"):
-                group = file[f"episode_{number}"]
+                with library_decoding():
+                    group = file[f"episode_{number}"]
+                if not isinstance(group, h5py.Group):
+                    raise DamageError("it is not a group of arrays")
                 spaces = {"observations": dataset.observations, "actions": dataset.actions}
                 fields = decoded(datasets(group.id), _Space(spaces))
                 metadata = grow({tuple(key.split("/")): value for key, value in attributes(group, _DERIVED).items()})
@@ -179,15 +199,22 @@ def _arrow_episodes(listed: dict[int, list[str]], dataset: _Dataset) -> Iterator
     for done, (number, paths) in enumerate(listed.items(), 1):
         metadata_path = f"{posixpath.dirname(paths[0])}/metadata.json"
         with reading(metadata_path):
-            metadata = {key: value for key, value in read_json(metadata_path).items() if key not in _DERIVED}
+            stored = read_json(metadata_path)
+            if not isinstance(stored, dict):
+                raise DamageError("it is not an object")
+            metadata = {key: value for key, value in stored.items() if key not in _DERIVED}
         with reading(paths[0], f"episode {number}"):
-            table = pa.concat_tables(map(_read_table, paths))
-            columns = {name: table[name].combine_chunks() for name in table.column_names}
+            parts = list(map(_read_table, paths))
+            with library_decoding():
+                table = pa.concat_tables(parts)
+                columns = {name: table[name].combine_chunks() for name in table.column_names}
             steps = len(table) - 1  # all but the observations and infos are padded
-            fields = {name: from_arrow(columns[name][:steps]) for name in ("rewards", "terminations", "truncations")}
-            fields["observations"] = _from_arrow(columns["observations"], dataset.observations)
-            fields["actions"] = _from_arrow(columns["actions"][:steps], dataset.actions)
-            fields["infos"] = _infos(columns["infos"]) if "infos" in columns else {}
+            fields = {
+                name: from_arrow(entry(columns, name)[:steps]) for name in ("rewards", "terminations", "truncations")
+            }
+            fields["observations"] = _from_arrow(entry(columns, "observations"), dataset.observations)
+            fields["actions"] = _from_arrow(entry(columns, "actions")[:steps], dataset.actions)
+            fields["infos"] = _infos(entry(columns, "infos", pa.StructArray)) if "infos" in columns else {}
             episode = _episode(dataset, number, done / len(listed), fields, metadata)
         yield episode
 
@@ -195,10 +222,11 @@ def _arrow_episodes(listed: dict[int, list[str]], dataset: _Dataset) -> Iterator
 def _read_table(path: str) -> pa.Table:
     with open_file(path) as file:
         stored = pa.BufferReader(file.read_buffer())
-    if path.endswith(".parquet"):
-        return pq.ParquetFile(stored).read(use_threads=False)
-    table = pa.ipc.open_file(stored).read_all()
-    table.validate(full=True)
+    with library_decoding():
+        if path.endswith(".parquet"):
+            return pq.ParquetFile(stored).read(use_threads=False)
+        table = pa.ipc.open_file(stored).read_all()
+        table.validate(full=True)
     return table
 
 
@@ -210,7 +238,7 @@ def _from_arrow(array: pa.Array, space: _Space) -> Tree:
         return from_arrow(array)
     if array.type == pa.binary():
         return _images(array.to_pylist(), space.shape)
-    return to_numpy(array).reshape(len(array), *space.shape)
+    return reshaped(to_numpy(array), len(array), *space.shape)
 
 
 def _infos(array: pa.StructArray) -> dict[str, Tree]:
@@ -219,8 +247,10 @@ def _infos(array: pa.StructArray) -> dict[str, Tree]:
         if isinstance(field.type, pa.StructType):
             infos[field.name] = _infos(child)
         elif field.metadata and b"shape" in field.metadata:
-            shape = [int(size) for size in field.metadata[b"shape"].split(b",") if size]
-            infos[field.name] = as_leaf(to_numpy(child).reshape(len(child), *shape))
+            shape = [
+                whole_number(size.strip()) for size in field.metadata[b"shape"].decode("latin-1").split(",") if size
+            ]
+            infos[field.name] = as_leaf(reshaped(to_numpy(child), len(child), *shape))
         else:
             infos[field.name] = child
     return infos
@@ -229,27 +259,29 @@ def _infos(array: pa.StructArray) -> dict[str, Tree]:
 def _images(blobs: list[Any], shape: tuple[int, ...]) -> np.ndarray:
     frames = decode_images(blobs, math.prod(shape[2:]), "minari")
     if blobs and frames.shape[1:3] != shape[:2]:
-        raise ValueError(f"its images are {list(frames.shape[1:3])}, in a space of {list(shape)}")
-    return frames.reshape(len(blobs), *shape)
+        raise DamageError(f"its images are {list(frames.shape[1:3])}, in a space of {list(shape)}")
+    return reshaped(frames, len(blobs), *shape)
 
 
 def _episode(dataset: _Dataset, number: int, share: float, fields: dict[str, Tree], stored: dict[str, Any]) -> Episode:
+    if any(leaf is None for key in ("observations", "actions") for _, leaf in leaves(entry(fields, key))):
+        raise DamageError("it has a single value in place of its observations or actions")
     count = length(fields["actions"])
-    infos = {path: leaf for path, leaf in leaves(fields.get("infos", {})) if leaf is not None}
+    infos = {path: leaf for path, leaf in leaves(entry(fields, "infos", dict, {})) if leaf is not None}
     # Infos line up with observations, so the first is the reset's and each later one belongs to the step before it.
     at_reset = {path: _first(leaf) for path, leaf in infos.items() if len(leaf) == count + 1}
     by_step = grow({path: cut(leaf, int(path in at_reset), None) for path, leaf in infos.items()})
     steps = {"discount": by_step.pop("discount")} if dataset.is_export and "discount" in by_step else {}
     steps |= step_metadata(by_step)
     if dataset.has_rewards:
-        steps["reward"] = fields["rewards"].reshape(-1)
+        steps["reward"] = reshaped(entry(fields, "rewards"), -1)
     if at_reset and not dataset.is_export:
         stored.setdefault("reset_info", encode_info(grow(at_reset)))
     if isinstance(stored.get("seed"), int | np.integer) and stored["seed"] >= 0:
         stored["seed"] = np.uint64(stored["seed"])  # Minari draws seeds from all 64 bits
     name = stored.pop("mdp_id", number)
-    metadata = {episode_column(key, steps): [value] for key, value in stored.items()}
-    terminated, truncated = (fields[key].reshape(-1) != 0 for key in ("terminations", "truncations"))
+    metadata = episode_metadata({key: [value] for key, value in stored.items()}, steps)
+    terminated, truncated = (reshaped(entry(fields, key), -1) != 0 for key in ("terminations", "truncations"))
     action = fields["actions"] if count else None
     return Episode(
         f"{dataset.prefix}{name}", number, share, fields["observations"], action, terminated, truncated, steps, metadata

@@ -1,8 +1,10 @@
 """Protocol buffer classes from a list of fields, so that no generated code pins protobuf's version."""
 
+from importlib import import_module
 from typing import Any
 
 from rlprep.errors import require
+from rlprep.pipelines.sources.episodic.damage import DamageError
 
 
 def message_types(extra: str, **messages: dict[int, str]) -> dict[str, Any]:
@@ -29,5 +31,5 @@ def message_types(extra: str, **messages: dict[int, str]) -> dict[str, Any]:
 def parse(message_type: Any, record: bytes) -> Any:
     try:
         return message_type.FromString(record)
-    except Exception as error:  # protobuf's DecodeError has no narrower built-in base
-        raise ValueError(error) from None
+    except import_module("google.protobuf.message").DecodeError as error:  # evaluated only on a failure
+        raise DamageError(error) from None

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from rlprep.pipelines.sources.episodic.damage import reading
+from rlprep.pipelines.sources.episodic.damage import DamageError, reading
 from rlprep.pipelines.sources.episodic.highwayhash import hash_all
 from rlprep.pipelines.sources.episodic.riegeli_chunks import simple_records
 from rlprep.pipelines.sources.episodic.riegeli_transposed import transposed_records
@@ -49,7 +49,7 @@ class RiegeliFile:
                 for chunk in chunks:
                     with reading(self.path, f"byte {chunk.begin:,}"):
                         if any(stored != next(hashes) for stored, _ in chunk.hashed):
-                            raise ValueError("a checksum does not match")
+                            raise DamageError("a checksum does not match")
                         records = _decode(chunk)
                     yield from enumerate(records, chunk.begin)
 
@@ -67,7 +67,7 @@ class RiegeliFile:
             padded += _BLOCK_HEADER + 1 - padded % _BLOCK
         self.position = max(end, padded)
         if self.position > file_size:
-            raise ValueError("a chunk runs past the end of the file")
+            raise DamageError("a chunk runs past the end of the file")
         hashed += [(header_hash, header[8:]), (data_hash, data)]
         return _Chunk(begin, kind_and_count & 0xFF, count, decoded_size, data, hashed)
 
@@ -80,9 +80,9 @@ def _read(
     headers = -(-max(0, size - before_header) // (_BLOCK - _BLOCK_HEADER))
     end = start + size + headers * _BLOCK_HEADER
     if end > file_size:
-        raise ValueError("a chunk runs past the end of the file")
+        raise DamageError("a chunk runs past the end of the file")
     if size > MAX_EPISODE_BYTES:
-        raise ValueError(f"a chunk claims {size:,} bytes")
+        raise DamageError(f"a chunk claims {size:,} bytes")
     stored = file.read_at(end - start, start)
     parts = [stored[:before_header]]
     for at in range(before_header, len(stored), _BLOCK):
@@ -93,11 +93,11 @@ def _read(
 
 def _decode(chunk: _Chunk) -> list[bytes]:
     if chunk.begin == 0 and chunk.kind != _SIGNATURE:
-        raise ValueError("it does not start as a Riegeli file does")
+        raise DamageError("it does not start as a Riegeli file does")
     if not chunk.records:
         return []
     if chunk.kind not in _DECODERS:
-        raise ValueError("a chunk's type is unknown")
+        raise DamageError("a chunk's type is unknown")
     if chunk.decoded_size > MAX_EPISODE_BYTES:
-        raise ValueError(f"a chunk claims {chunk.decoded_size:,} bytes")
+        raise DamageError(f"a chunk claims {chunk.decoded_size:,} bytes")
     return _DECODERS[chunk.kind](chunk.data, chunk.records, chunk.decoded_size)

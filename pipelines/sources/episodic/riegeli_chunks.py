@@ -5,6 +5,7 @@ from io import BytesIO
 
 import pyarrow as pa
 
+from rlprep.pipelines.sources.episodic.damage import DamageError, library_decoding
 from rlprep.schemas.limits import MAX_EPISODE_BYTES
 
 Read = Callable[[int], bytes]
@@ -18,7 +19,7 @@ def simple_records(data: bytes, count: int, size: int) -> list[bytes]:
     values = BytesIO(inflate(read(), codec)).read
     records = [take(values, varint(sizes)) for _ in range(count)]
     if sum(map(len, records)) != size or sizes(1) or values(1):
-        raise ValueError("its records do not add up to the size in its header")
+        raise DamageError("its records do not add up to the size in its header")
     return records
 
 
@@ -26,24 +27,27 @@ def inflate(data: bytes, codec: int, most: int = MAX_EPISODE_BYTES) -> bytes:
     if not codec:
         return data
     if codec not in _CODECS:
-        raise ValueError("its compression is unknown")
+        raise DamageError("its compression is unknown")
     read = BytesIO(data).read
     size, compressed = varint(read), read()
     if size > most:
-        raise ValueError(f"it claims {size:,} bytes")
+        raise DamageError(f"it claims {size:,} bytes")
     if _CODECS[codec] != "snappy":
-        inflated = pa.CompressedInputStream(pa.BufferReader(compressed), _CODECS[codec]).read(size + 1)
+        with library_decoding():
+            inflated = pa.CompressedInputStream(pa.BufferReader(compressed), _CODECS[codec]).read(size + 1)
     else:  # Arrow cannot stream it, but it starts with its size
-        inflated = pa.decompress(compressed, min(varint(BytesIO(compressed).read), size), "snappy", asbytes=True)
+        claimed = min(varint(BytesIO(compressed).read), size)
+        with library_decoding():
+            inflated = pa.decompress(compressed, claimed, "snappy", asbytes=True)
     if len(inflated) != size:
-        raise ValueError("it does not decompress to the size that it claims")
+        raise DamageError("it does not decompress to the size that it claims")
     return inflated
 
 
 def take(read: Read, size: int) -> bytes:
-    taken = read(size)
+    taken = read(min(size, MAX_EPISODE_BYTES))
     if len(taken) != size:
-        raise ValueError("a buffer ends early")
+        raise DamageError("a buffer ends early")
     return taken
 
 
@@ -54,4 +58,4 @@ def varint(read: Read) -> int:
         value |= (byte & 0x7F) << shift
         if byte < 0x80:
             return value
-    raise ValueError("a number is too long")
+    raise DamageError("a number is too long")

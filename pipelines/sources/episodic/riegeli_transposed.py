@@ -12,6 +12,8 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
+from rlprep import arrays
+from rlprep.pipelines.sources.episodic.damage import DamageError
 from rlprep.pipelines.sources.episodic.riegeli_chunks import inflate, take, varint
 from rlprep.schemas.limits import MAX_EPISODE_BYTES
 
@@ -39,6 +41,8 @@ class _Machine:
 def transposed_records(data: bytes, count: int, size: int) -> list[bytes]:
     machine = _parse(data)
     visits = _run(machine, min(size + count, _MOST_VISITS))
+    if not len(visits):
+        raise DamageError(_INCONSISTENT)
     acts = machine.acts[visits]
     values, value_of, emitted = _values(machine, visits)
 
@@ -49,14 +53,14 @@ def transposed_records(data: bytes, count: int, size: int) -> list[bytes]:
     is_record = (acts == _RECORD) | (acts == _RAW_RECORD)
     ends = written[is_record]
     if len(ends) != count or not ends[-1] == written[-1] == size or depths[is_record].any():
-        raise ValueError(_INCONSISTENT)
+        raise DamageError(_INCONSISTENT)
 
     # Each visit gives a tag, then a value or a message's length. Arrow copies them all into place.
     distinct, length_of = np.unique(lengths, return_inverse=True)
     texts = pa.array([*machine.tags, *map(_encoded, distinct.tolist())], pa.binary())
     value_of[closes] = len(values) + len(machine.tags) + length_of
     order = np.stack([visits + len(values), value_of], axis=1)[::-1].ravel()
-    joined = memoryview(pa.concat_arrays([values, texts]).take(order).buffers()[2])
+    joined = memoryview(arrays.take(pa.concat_arrays([values, texts]), order).buffers()[2])
     return [bytes(joined[start:stop]) for start, stop in pairwise([*(size - ends[::-1]).tolist(), size])]
 
 
@@ -71,20 +75,22 @@ def _parse(data: bytes) -> _Machine:
         edges.append(edges[-1] + varint(header))
 
     stored = [varint(header) for _ in range(varint(header))]
+    if not stored:
+        raise DamageError("it has no states")
     successors = [varint(header) for _ in stored]
     acts, tags, widths = zip(*[_state(tag, take(header, tag >= 8 and tag & 7 == 0)) for tag in stored], strict=True)
     buffers = [varint(header) + 1 if act >= _FIXED else 0 for act in acts]
     if edges[-1] != len(joined) or max(buffers) > buffer_count:
-        raise ValueError("its buffers do not add up")
+        raise DamageError("its buffers do not add up")
     by_state = np.array(acts, np.int8), list(tags), np.array(widths), np.array(buffers, np.min_scalar_type(len(edges)))
     return _Machine(*by_state, successors, varint(header), inflate(read(), codec), joined, edges)
 
 
 def _state(tag: int, subtype: bytes) -> tuple[int, bytes, int]:
     """Its act, the bytes that it writes before any value, and the value's width if that is fixed."""
-    if tag < 8:
+    if tag < len(_SPECIAL_TAGS):
         return _SPECIAL_TAGS[tag], b"", 0
-    match tag & 7:
+    match tag & 7 if tag >= 8 else None:
         case 0 if subtype[0] < _FIRST_INLINE:
             return _VARINT, _encoded(tag), subtype[0] + 1
         case 0:
@@ -99,7 +105,7 @@ def _state(tag: int, subtype: bytes) -> tuple[int, bytes, int]:
             return _FIXED, _encoded(tag), 4
         case 6:  # stands for the end of a nested message
             return _OPEN, _encoded(tag - 4), 0
-    raise ValueError("a field has an unknown wire type")
+    raise DamageError("a field has an unknown wire type")
 
 
 def _run(machine: _Machine, most: int) -> np.ndarray:
@@ -109,6 +115,8 @@ def _run(machine: _Machine, most: int) -> np.ndarray:
     @lru_cache(None)
     def stretch(base: int, transition: int) -> tuple[bytes, int]:
         at, moves, visited = base + (transition >> 2), transition & 3, []
+        if at >= states:
+            raise DamageError("a transition leads to no state")
         for _ in range(4 * states):
             if machine.acts[at] != _NOTHING:
                 visited.append(at)
@@ -116,14 +124,14 @@ def _run(machine: _Machine, most: int) -> np.ndarray:
             at = successors[at] % states
             if moves < 0:
                 return np.array(visited, np.int32).tobytes(), at
-        raise ValueError("its states form a loop")
+        raise DamageError("its states form a loop")
 
     visits, base = bytearray(), machine.first
     for transition in b"\0" + machine.transitions:
         visited, base = stretch(base, transition)
         visits += visited
         if len(visits) > 4 * most:
-            raise ValueError(_INCONSISTENT)
+            raise DamageError(_INCONSISTENT)
     return np.frombuffer(visits, np.int32).astype(np.int64)
 
 
@@ -141,7 +149,9 @@ def _values(machine: _Machine, visits: np.ndarray) -> tuple[pa.Array, np.ndarray
             sizes = BytesIO(machine.data[machine.edges[-2] :]).read
             widths[first:last] = [min(varint(sizes), MAX_EPISODE_BYTES) for _ in range(first, last)]
         if widths[first:last].sum() != end - begin:
-            raise ValueError("its buffers do not add up")
+            raise DamageError("its buffers do not add up")
+        if act == _VARINT and not widths[first:last].all():
+            raise DamageError("its buffers do not add up")
         if act == _VARINT:  # stored without their continuation bits
             data[begin:end] |= 0x80
             data[begin + widths[first:last].cumsum() - 1] &= 0x7F
@@ -156,6 +166,8 @@ def _string_widths(buffer: bytes, count: int) -> list[int]:
     """Each with the length that it starts with."""
     stream, ends = BytesIO(buffer), [0]
     for _ in range(count):
+        if ends[-1] >= len(buffer):
+            raise DamageError("a buffer ends early")
         size = buffer[ends[-1]]
         if size < 0x80:
             ends.append(ends[-1] + 1 + size)
@@ -170,7 +182,7 @@ def _pairs(acts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     changes = (acts == _OPEN).view(np.int8) - (acts == _CLOSE)
     depths = changes.cumsum(dtype=np.int32)
     if depths.min() < 0 or depths[-1]:
-        raise ValueError(_INCONSISTENT)
+        raise DamageError(_INCONSISTENT)
     brackets = np.flatnonzero(changes)
     levels = (depths[brackets] + (changes[brackets] < 0)).astype(np.min_scalar_type(depths.max()))
     by_level = brackets[np.argsort(levels, kind="stable")]  # on one level, they open and close in turn

@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -10,8 +11,10 @@ import numpy as np
 
 from rlprep.errors import InputError, listing
 from rlprep.pipelines.sources.base import File, Source
-from rlprep.pipelines.sources.episodic.damage import reading
-from rlprep.pipelines.sources.episodic.episode import EMPTY_EPISODES, Episode, episode_column, step_metadata
+from rlprep.pipelines.sources.episodic import FORMATS
+from rlprep.pipelines.sources.episodic.damage import DamageError, entry, reading, whole_number
+from rlprep.pipelines.sources.episodic.episode import EMPTY_EPISODES, Episode, episode_metadata, step_metadata
+from rlprep.pipelines.sources.episodic.rlds_endings import FIELDS, Convention, LastStep, choose
 from rlprep.pipelines.sources.episodic.source import (
     EpisodePiece,
     about,
@@ -23,15 +26,29 @@ from rlprep.pipelines.sources.episodic.source import (
 )
 from rlprep.pipelines.sources.episodic.tfds_features import Feature, features_of
 from rlprep.pipelines.sources.episodic.tfrecord import parse_example, read_records
-from rlprep.pipelines.sources.episodic.trees import Tree, cut, grow, leaves, length, squeezed
+from rlprep.pipelines.sources.episodic.trees import Tree, cut, grow, length, reshaped, squeezed
 from rlprep.schemas.spec import Spec
 
 _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 _SMALLEST_RECORD = 16
 _PADDED_REWARD = (
-    "Some steps marked is_last have a reward, which RLDS defines as padding, so it is not counted. "
-    "To add it to the step before, set columns.reward: {reward: 1, last_reward: 1}."
+    "Some steps marked is_last have a reward, which counts as padding. If they are real steps, set episodes.last_step: "
+    "real. To add the reward to the step before, set columns.reward: {reward: 1, last_reward: 1}."
 )
+_UNFINISHED = (
+    "Some episodes end with a step of zeros that is not marked is_last, as envlogger writes an unfinished one. "
+    "It gives only the final observation. If it is a real step, set episodes.last_step: real."
+)
+_RESTARTS = "Some episodes have is_first set on a later step. Each record is still read as one episode."
+_SAMPLE_SHARDS, _SAMPLE_EPISODES, _SAMPLE_BYTES = 8, 64, 64 << 20
+
+
+@dataclass(frozen=True)
+class _Shard:
+    path: str
+    split: str
+    count: int  # of episodes
+    before: int  # episodes in the split's earlier shards
 
 
 def open_source(files: list[File], spec: Spec) -> Source:
@@ -49,20 +66,33 @@ def open_source(files: list[File], spec: Spec) -> Source:
         )
     _refuse_versions(folders)
     pieces: list[EpisodePiece] = []
-    notices = []
+    notices, listed = [], set()
     for folder in folders:
         features, unread = _features(f"{folder}/features.json")
         if unread:
             notices.append(f"These features are of a kind that cannot be read, and are left out: {listing(unread)}.")
         with reading(f"{folder}/dataset_info.json"):
             info = read_json(f"{folder}/dataset_info.json")
-            pieces += _pieces(folder, info, sizes, features, prefix_of(folder))
+            shards, builder = list(_shards(folder, info, sizes)), entry(info, "moduleName", str, "")
             stated = about(
                 description=info.get("description"),
                 citation=info.get("citation"),
-                homepage=next(iter(info.get("location", {}).get("urls", ())), None),
-                license=info.get("redistributionInfo", {}).get("license"),
+                homepage=next(iter(entry(entry(info, "location", dict, {}), "urls", list, ())), None),
+                license=entry(info, "redistributionInfo", dict, {}).get("license"),
             )
+        total = sum(shard.count for shard in shards)
+        convention, said = choose(folder, builder, total, partial(_sample, shards, features), spec)
+        notices += said
+        for shard in shards:
+            listed.add(shard.path)
+            for run, size in ranges([sizes[shard.path] / max(shard.count, 1)] * shard.count):
+                read = partial(_episodes, shard, run, features, prefix_of(folder), convention)
+                pieces.append(EpisodePiece(shard.path, size, read, re.sub(r"\W", "_", shard.split, flags=re.ASCII)))
+    if strays := [file.name for file in files if FORMATS["rlds"][1].search(file.path) and file.path not in listed]:
+        notices.append(
+            f"{len(strays):,} shards are in no dataset_info.json, as when a writer dies before it closes, "
+            f"and are not read: {listing(strays, 5)}."
+        )
     defaults = {"about": stated} if len(folders) == 1 else {}
     return make_source("rlds", pieces, spec, defaults=defaults, notices=list(dict.fromkeys(notices)))
 
@@ -78,7 +108,7 @@ def _refuse_versions(folders: list[str]) -> None:
 def _features(path: str) -> tuple[list[Feature], list[str]]:
     with reading(path):
         stored = read_json(path)
-        if "featuresDict" not in stored:
+        if entry(stored, "featuresDict", dict, None) is None:
             raise InputError(f"{path} is not in the form that TFDS has written since 4.5.\nSave it with a newer TFDS.")
         found = list(features_of(stored))
     features = [feature for feature in found if isinstance(feature, Feature)]
@@ -91,25 +121,21 @@ def _features(path: str) -> tuple[list[Feature], list[str]]:
     return features, ["/".join(item) for item in unread]
 
 
-def _pieces(
-    folder: str, info: dict[str, Any], sizes: dict[str, int], features: list[Feature], prefix: str
-) -> Iterator[EpisodePiece]:
-    if info.get("fileFormat", "tfrecord") != "tfrecord":
+def _shards(folder: str, info: dict[str, Any], sizes: dict[str, int]) -> Iterator[_Shard]:
+    if entry(info, "fileFormat", str, "tfrecord") != "tfrecord":
         raise InputError(f'{folder} is stored as {info["fileFormat"]}.\nWrite it with file_format="tfrecord".')
-    for split in info.get("splits", ()):
-        counts, before = [int(count) for count in split.get("shardLengths", ())], 0
+    for split in entry(info, "splits", list, ()):
+        counts, before = list(map(whole_number, entry(split, "shardLengths", list, ()))), 0
         for shard, count in enumerate(counts):
-            path = f"{folder}/{_shard_name(info['name'], split, shard, len(counts))}"
+            path = f"{folder}/{_shard_name(entry(info, 'name', str), split, shard, len(counts))}"
             if path not in sizes:
                 raise InputError(f"{path} is missing, though dataset_info.json lists it.\nCopy the dataset again.")
-            if count * _SMALLEST_RECORD > sizes[path] or (sizes[path] and count < 1):
+            if count * _SMALLEST_RECORD > sizes[path] or count < (sizes[path] > 0):
                 raise InputError(
                     f"{path} is cut off or corrupt: its {sizes[path]:,} bytes should hold {count:,} episodes.\n"
                     "Copy the dataset again."
                 )
-            for run, size in ranges([sizes[path] / max(count, 1)] * count):
-                read = partial(_episodes, path, run, count, features, prefix, split["name"], before)
-                yield EpisodePiece(path, size, read, re.sub(r"\W", "_", split["name"], flags=re.ASCII))
+            yield _Shard(path, split["name"], count, before)
             before += count
 
 
@@ -117,46 +143,79 @@ def _shard_name(dataset: str, split: dict[str, Any], shard: int, shards: int) ->
     digits = max(5, len(str(shards)))
     index, total = f"{shard:0{digits}}", f"{shards:0{digits}}"
     values = {
-        "DATASET": dataset, "SPLIT": split["name"], "FILEFORMAT": "tfrecord",
+        "DATASET": dataset, "SPLIT": entry(split, "name", str), "FILEFORMAT": "tfrecord",
         "SHARD_INDEX": index, "NUM_SHARDS": total, "SHARD_X_OF_Y": f"{index}-of-{total}",
     }  # fmt: skip
-    return re.sub(r"\{(\w+)\}", lambda found: values[found[1]], split.get("filepathTemplate") or _TEMPLATE)
+    return re.sub(
+        r"\{(\w+)\}", lambda found: entry(values, found[1]), entry(split, "filepathTemplate", str, "") or _TEMPLATE
+    )
+
+
+def _sample(shards: list[_Shard], features: list[Feature]) -> list[dict[str, Tree]]:
+    """Return the actions, rewards and flags of the first episodes of shards that are spread over a dataset."""
+    filled = [shard for shard in shards if shard.count]
+    chosen = filled[:: -(-len(filled) // _SAMPLE_SHARDS) or 1]
+    needed = [each for each in features if each.path[0] == "steps" and each.path[1] in FIELDS]
+    sample = []
+    for shard in chosen:
+        room = _SAMPLE_BYTES // len(chosen)
+        run = range(min(shard.count, _SAMPLE_EPISODES // len(chosen)))
+        for number, record in read_records(shard.path, run, shard.count):
+            with reading(shard.path, f"episode {number}"):
+                sample.append(_decoded(record, needed)["steps"])
+            if (room := room - len(record)) < 0:
+                break
+    return [steps for steps in sample if length(steps)]
+
+
+def _decoded(record: bytes, features: list[Feature]) -> dict[str, Tree]:
+    example = parse_example(record)
+    flat = {feature.path: feature.decode(example) for feature in features}
+    in_steps = {len(leaf) for path, leaf in flat.items() if path[0] == "steps"}
+    if len(in_steps) > 1 or any(len(leaf) != 1 for path, leaf in flat.items() if path[0] != "steps"):
+        raise DamageError("its features differ in their number of steps")
+    return grow(flat)
 
 
 def _episodes(
-    path: str, run: range, total: int, features: list[Feature], prefix: str, split: str, before: int
+    shard: _Shard, run: range, features: list[Feature], prefix: str, convention: Convention
 ) -> Iterator[Episode]:
-    for number, record in read_records(path, run, total):
-        with reading(path, f"episode {number}"):
-            example = parse_example(record)
-            fields = grow({feature.path: feature.decode(example) for feature in features})
+    for number, record in read_records(shard.path, run, shard.count):
+        share = (number + 1 - run.start) / len(run)
+        with reading(shard.path, f"episode {number}"):
+            fields = _decoded(record, features)
             has_id = getattr(fields.get("mdp_id"), "type", None) == "string"
-            name = fields.pop("mdp_id")[0].as_py() if has_id else f"{split}/{before + number}"
-            episode = _episode(prefix + name, number, (number + 1 - run.start) / len(run), fields)
+            name = prefix + (fields.pop("mdp_id")[0].as_py() if has_id else f"{shard.split}/{shard.before + number}")
+            if length(fields["steps"]):
+                last_step = convention.last_step(fields["steps"], f"{shard.path}, episode {number}")
+                episode = _episode(name, number, share, fields, last_step)
+            else:
+                episode = Episode(name, number, share, {}, None, False, False, notices=[EMPTY_EPISODES])
         yield episode
 
 
-def _episode(name: str, number: int, share: float, fields: dict[str, Tree]) -> Episode:
+def _episode(name: str, number: int, share: float, fields: dict[str, Tree], last_step: LastStep) -> Episode:
     steps = fields.pop("steps")
-    rows = length(steps["observation"])
-    if any(len(leaf) != rows for _, leaf in leaves(steps)) or any(len(leaf) != 1 for _, leaf in leaves(fields)):
-        raise ValueError("its features differ in their number of steps")
-    if not rows:
-        return Episode(name, number, share, {}, None, False, False, notices=[EMPTY_EPISODES])
-    is_terminal, is_last = (np.reshape(steps.pop(key, [False] * rows), rows) != 0 for key in ("is_terminal", "is_last"))
-    steps.pop("is_first", None)
+    rows = length(steps)
+    is_first, is_last, is_terminal = (
+        reshaped(steps.pop(key, np.zeros(rows)), rows) != 0 for key in ("is_first", "is_last", "is_terminal")
+    )
+    notices = [_RESTARTS] if (is_first[1:] & ~is_last[:-1]).any() else []
+    notices += [_UNFINISHED] if last_step is LastStep.FINAL_OBSERVATION and not is_last[-1] else []
+    if last_step is LastStep.FILLER and rows > 1:
+        is_terminal[-2] |= is_terminal[-1]
+        rows -= 1
+        steps, is_last, is_terminal = cut(steps, 0, rows), is_last[:rows], is_terminal[:rows]
+    count = rows - (last_step is LastStep.FINAL_OBSERVATION)
     observation, action = steps.pop("observation"), steps.pop("action")
     numbers = {key: squeezed(steps.pop(key)) for key in ("reward", "discount") if key in steps}
-
-    # Where is_last is never set, every step is real and the final observation is unknown.
-    count, notices = rows - int(is_last[-1]), []
     columns = numbers | step_metadata(steps)
     columns |= {key: cut(columns[key], 0, count) for key in (*numbers, "info", "action_probability") if key in columns}
     if isinstance(reward := numbers.get("reward"), np.ndarray) and reward.ndim == 1:
         columns["last_reward"] = np.zeros(rows)
         columns["last_reward"][count:] = reward[count:]
-        notices = [_PADDED_REWARD] if np.nan_to_num(reward[count:]).any() else []
-    metadata = {episode_column(key, columns): tree for key, tree in fields.items()}
+        notices += [_PADDED_REWARD] if np.nan_to_num(reward[count:]).any() else []
+    metadata = episode_metadata(fields, columns)
     is_last[-1] = True
     action = cut(action, 0, count) if count else None
     truncated = is_last & ~is_terminal

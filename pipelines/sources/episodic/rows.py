@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from rlprep.arrays import take
 from rlprep.errors import InputError
 from rlprep.pipelines.sources.base import Wanted
 from rlprep.pipelines.sources.episodic import freeform
-from rlprep.pipelines.sources.episodic.episode import STEP_ROLES, Episode
+from rlprep.pipelines.sources.episodic.episode import LARGE_METADATA, STEP_ROLES, Episode
+from rlprep.pipelines.sources.episodic.large_metadata import size_of
 from rlprep.pipelines.sources.episodic.shapes import Shapes
 from rlprep.pipelines.sources.episodic.trees import Leaf, Path, grow, length, to_arrow
 
@@ -45,6 +47,8 @@ class Rows:
         for name, value in episode.metadata.items():
             if isinstance(value, list) and value[0] is not None and name not in self._shapes.free:
                 self.notices[f'The episode metadata "{name}" is left out: the first episode gives it no type.'] = None
+            elif isinstance(value, list) and self._wanted(name):
+                self.bytes += size_of(value) * (1 if name == LARGE_METADATA else rows)
         self.bytes += rows * _ROW_OVERHEAD
         self.notices.update(dict.fromkeys(episode.notices))
         self._episodes.append(episode)
@@ -57,7 +61,7 @@ class Rows:
         self._owner = np.repeat(np.arange(len(counts)), counts)
         self._step = np.arange(len(self._owner)) - (counts.cumsum() - counts)[self._owner]
         columns = {
-            "mdp_id": pa.array([episode.id for episode in self._episodes], pa.string()).take(self._owner),
+            "mdp_id": take(pa.array([episode.id for episode in self._episodes], pa.string()), self._owner),
             "sequence_number": self._step,
             "terminated": self._flags([episode.terminated for episode in self._episodes]),
             "truncated": self._flags([episode.truncated for episode in self._episodes]),
@@ -103,8 +107,8 @@ class Rows:
             return values
         each = np.array(sizes)
         size, start = each[self._owner], (each.cumsum() - each)[self._owner]
-        absent = self._step >= size if name in STEP_ROLES else size == 0
-        return values.take(pa.array(start + np.minimum(self._step, size - 1), mask=absent))
+        absent = self._step >= size if name in STEP_ROLES or name == LARGE_METADATA else size == 0
+        return take(values, pa.array(start + np.minimum(self._step, size - 1), mask=absent))
 
 
 def _one_action(parts: dict[Path, Leaf]) -> Leaf:

@@ -3,7 +3,7 @@
 import json
 import posixpath
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, ClassVar
 
@@ -11,13 +11,16 @@ import pyarrow as pa
 
 from rlprep.errors import InputError, listing
 from rlprep.pipelines.sources.base import CHUNK_BYTES, PIECE_BYTES, Chunk, File, Piece, Source, Wanted
-from rlprep.pipelines.sources.episodic.damage import reading
-from rlprep.pipelines.sources.episodic.episode import STEP_ROLES, Episode
+from rlprep.pipelines.sources.episodic.damage import library_decoding, reading
+from rlprep.pipelines.sources.episodic.episode import LARGE_METADATA, STEP_ROLES, Episode
+from rlprep.pipelines.sources.episodic.large_metadata import LargeMetadata, size_of
 from rlprep.pipelines.sources.episodic.rows import Rows, order
 from rlprep.pipelines.sources.episodic.shapes import Shapes
 from rlprep.schemas.limits import MAX_FEATURES, MAX_JSON_ARRAY_BYTES
 from rlprep.schemas.spec import Spec
 from rlprep.storage import open_file
+
+_SAMPLE_EPISODES, _SAMPLE_BYTES = 16, 4 << 20
 
 
 @dataclass(frozen=True)
@@ -26,14 +29,15 @@ class EpisodePiece(Piece):
 
     read: Callable[[], Iterator[Episode]]
     split: str | None = None
-    shapes: Shapes | None = None  # set by `make_source`
+    shapes: Shapes | None = None  # set by `make_source`, as is the next
+    large: LargeMetadata = field(default_factory=LargeMetadata)
 
     def chunks(self, wanted: Wanted) -> Iterator[Chunk]:
         assert self.shapes is not None
         needed = cache(lambda name: name in ("observation", "action") or wanted(name))
         rows, done, share = Rows(self.shapes, needed), 0.0, 0.0
         for episode in self.read():
-            rows.add(episode, self.place(episode.number))
+            rows.add(self.large.set_aside(episode, needed(LARGE_METADATA)), self.place(episode.number))
             share = episode.share
             if rows.bytes >= CHUNK_BYTES:
                 yield from self._cut(rows, done, share)
@@ -64,7 +68,13 @@ def make_source(
     free: dict[str, pa.DataType] | None = None,
 ) -> Source:
     """The first episode fixes the columns. `free` types episode metadata that this one may lack."""
-    shapes, notices = _first_shapes(name, pieces, free or {}, notices), list(notices)
+    sample = _first_episodes(name, pieces, notices)
+    large = LargeMetadata.of((episode for episode, _ in sample), spec)
+    (first, origin), notices = sample[0], [*notices, *large.notices]
+    shapes = Shapes.of(large.set_aside(first, is_wanted=False), origin, large.types(free or {}))
+    for column in ("observation", "action"):
+        if not shapes.parts(column):
+            raise InputError(f"{origin} has no {column} that can be read.\nLog it as arrays or text.")
     observation = shapes.kinds.get(("observation",))
     is_flat = observation and observation.is_numeric and len(observation.shape) < 2
     given = defaults or {}
@@ -91,22 +101,23 @@ def make_source(
     if splits and ("train" not in splits or not all(piece.split for piece in pieces)):
         notices.append(f"The input's own splits ({listing(splits)}) are not used: they lack train, or some data.")
         splits = ()
-    pieces = [replace(piece, shapes=shapes, split=piece.split if splits else None) for piece in pieces]
+    pieces = [replace(piece, shapes=shapes, large=large, split=piece.split if splits else None) for piece in pieces]
     return Source(name, pieces, merged, splits, notices)
 
 
-def _first_shapes(
-    name: str, pieces: Sequence[EpisodePiece], free: dict[str, pa.DataType], notices: Sequence[str]
-) -> Shapes:
+def _first_episodes(name: str, pieces: Sequence[EpisodePiece], notices: Sequence[str]) -> list[tuple[Episode, str]]:
+    """Return the first episode that has a step, and a few more if it has metadata, each with its place."""
+    sample, size = [], 0
     for piece in pieces:
         for episode in piece.read():
             if episode.action is None:
                 continue
-            shapes = Shapes.of(episode, piece.place(episode.number), free)
-            for column in ("observation", "action"):
-                if not shapes.parts(column):
-                    raise InputError(f"{shapes.origin} has no {column} that can be read.\nLog it as arrays or text.")
-            return shapes
+            sample.append((episode, piece.place(episode.number)))
+            size += size_of([episode.observation, episode.metadata])
+            if not episode.metadata or len(sample) == _SAMPLE_EPISODES or size >= _SAMPLE_BYTES:
+                return sample
+    if sample:
+        return sample
     reasons = "".join(f" {notice}" for notice in notices[:3])
     raise InputError(f"the {name} input holds no episode with a step.{reasons}\nCheck input.path.")
 
@@ -152,7 +163,7 @@ def ranges(sizes: Sequence[float]) -> Iterator[tuple[range, int]]:
 
 
 def read_json(path: str) -> Any:
-    with open_file(path) as file, reading(path):
+    with reading(path), library_decoding(), open_file(path) as file:
         if file.size() > MAX_JSON_ARRAY_BYTES:
             raise InputError(f"{path} is larger than {MAX_JSON_ARRAY_BYTES >> 20} MB.\nShare it among several folders.")
         return json.loads(file.read())

@@ -4,11 +4,13 @@ import posixpath
 import re
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import pyarrow as pa
 
+from rlprep.errors import listing
 from rlprep.pipelines.sources.base import File, Source
-from rlprep.pipelines.sources.episodic.damage import reading
+from rlprep.pipelines.sources.episodic.damage import DamageError, entry, library_decoding, reading
 from rlprep.pipelines.sources.episodic.episode import EMPTY_EPISODES, Episode
 from rlprep.pipelines.sources.episodic.source import EpisodePiece, id_prefixes, make_source, read_json
 from rlprep.schemas.spec import Spec
@@ -31,7 +33,11 @@ def open_source(files: list[File], spec: Spec) -> Source | None:
         read = partial(_episodes, file.path, prefix_of(stem))
         pieces.append(EpisodePiece(file.path, file.size, read, posixpath.basename(stem)))
     columns = {"observations": _TEXTS, "possible_actions": "candidate_actions"}
-    return make_source("textworld", pieces, spec, defaults={"columns": columns})
+    others = [
+        file.name for file in files if file.path.endswith(".json") and file not in named and _holds_sequences(file)
+    ]
+    notices = [f"Only {listing(_FILES)} are read, and not: {listing(others)}."] if others else []
+    return make_source("textworld", pieces, spec, defaults={"columns": columns}, notices=notices)
 
 
 def _holds_sequences(file: File) -> bool:
@@ -43,26 +49,33 @@ def _episodes(path: str, prefix: str) -> Iterator[Episode]:
     with reading(path):
         sequences = read_json(path)
         if not isinstance(sequences, list):
-            raise ValueError("it is not an array of sequences")
+            raise DamageError("it is not an array of sequences")
     for number, steps in enumerate(sequences):
         name, share = f"{prefix}{number}", (number + 1) / len(sequences)
         if steps == []:
             yield Episode(name, number, share, {}, None, False, False, notices=[EMPTY_EPISODES])
             continue
         with reading(path, f"episode {number}"):
-            offered = [step["candidates"] for step in steps]
-            previous = _texts([step["previous_action"] for step in steps])
-            observation = _texts([step["observation"]["feedback"] for step in steps])
-            actions = [[candidate["action"] for candidate in candidates] for candidates in offered]
-            outcomes = [[candidate["observation"]["feedback"] for candidate in candidates] for candidates in offered]
+            if not isinstance(steps, list):
+                raise DamageError("it is not an array of steps")
+            offered = [entry(step, "candidates", list) for step in steps]
+            previous = _texts([entry(step, "previous_action") for step in steps], pa.string())
+            observation = _texts(list(map(_feedback, steps)), pa.string())
+            actions = [[entry(candidate, "action") for candidate in candidates] for candidates in offered]
+            outcomes = [list(map(_feedback, candidates)) for candidates in offered]
             columns = {
                 "previous_action": previous,
-                "candidate_actions": pa.array(actions, pa.list_(pa.string())),
-                "candidate_observations": pa.array(outcomes, pa.list_(pa.string())),
+                "candidate_actions": _texts(actions, pa.list_(pa.string())),
+                "candidate_observations": _texts(outcomes, pa.list_(pa.string())),
             }
         action, is_over = previous[1:] if len(steps) > 1 else None, not offered[-1]
         yield Episode(name, number, share, observation, action, is_over, not is_over, columns)
 
 
-def _texts(values: list[str]) -> pa.Array:
-    return pa.array(values, pa.string())
+def _feedback(holder: Any) -> Any:
+    return entry(entry(holder, "observation"), "feedback")
+
+
+def _texts(values: list[Any], kind: pa.DataType) -> pa.Array:
+    with library_decoding():
+        return pa.array(values, kind)

@@ -1,6 +1,7 @@
 """The features.json of a TFDS dataset, and how each kind of feature lies in an Example."""
 
 import math
+import re
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,8 +10,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from rlprep.pipelines.sources.episodic.damage import DamageError, entry, library_decoding, whole_number
 from rlprep.pipelines.sources.episodic.images import decode_images
-from rlprep.pipelines.sources.episodic.trees import Leaf, Path, check_size, nest, to_arrow
+from rlprep.pipelines.sources.episodic.trees import Leaf, Path, check_size, nest, reshaped, to_arrow
 from rlprep.schemas.limits import MAX_EPISODE_BYTES
 
 _TEXT_DTYPES = ("string", "object", "str")
@@ -31,12 +33,18 @@ class Feature:
         key, is_ragged = "/".join(self.path), len(self.sequences) > 1
         suffix = "/ragged_flat_values" if is_ragged else ""
         if self.encoding in ("bytes", "zlib") and self.shape.count(-1) > 1:
-            key, shapes = f"{key}/value", np.array(example[f"{key}/shape{suffix}"], np.int64)
-            leaf = self._unpacked(example[key + suffix], shapes.reshape(-1, len(self.shape)).tolist())
+            key, shapes = f"{key}/value", _values(example, f"{key}/shape{suffix}", int)
+            leaf = self._unpacked(
+                _values(example, key + suffix, bytes),
+                reshaped(np.array(shapes, np.int64), -1, len(self.shape)).tolist(),
+            )
         else:
-            leaf = self._items(example[key + suffix])
+            is_blob = self.encoding != "none" or self.dtype in _TEXT_DTYPES
+            leaf = self._items(
+                _values(example, key + suffix, bytes if is_blob else float if "float" in self.dtype else int)
+            )
         for depth in range(len(self.sequences) - 1, 0, -1):
-            sizes = np.array(example[f"{key}/ragged_row_lengths_{depth - 1}"], np.int64)
+            sizes = np.array(_values(example, f"{key}/ragged_row_lengths_{depth - 1}", int), np.int64)
             leaf = _grouped(leaf, sizes, self.sequences[depth])
         if self.sequences and self.path[0] != "steps":
             leaf = _grouped(leaf, np.array([len(leaf)]), self.sequences[0])
@@ -50,7 +58,7 @@ class Feature:
         flat = _text(values) if self.dtype in _TEXT_DTYPES else self._numbers(values)
         size = math.prod(size for size in self.shape if size >= 0)
         if len(flat) % size:
-            raise ValueError(f'"{"/".join(self.path)}" has {len(flat):,} values, for a shape of {list(self.shape)}')
+            raise DamageError(f'"{"/".join(self.path)}" has {len(flat):,} values, for a shape of {list(self.shape)}')
         if -1 not in self.shape:
             return _reshaped(flat, (len(flat) // size, *self.shape))
         shape = [len(flat) // size if each < 0 else each for each in self.shape]
@@ -64,8 +72,12 @@ class Feature:
         dtype = np.dtype(self.dtype)
         if -1 in self.shape:
             parts, room = [np.empty((0, *(max(size, 0) for size in self.shape)), dtype)], MAX_EPISODE_BYTES
+            if len(blobs) != len(shapes):
+                raise DamageError(f'"{"/".join(self.path)}" has {len(blobs):,} values and {len(shapes):,} shapes')
             for blob, shape in zip(blobs, shapes, strict=True):
-                parts.append(np.frombuffer(self._inflated(blob, room), dtype).reshape(1, *shape))
+                inflated = self._inflated(blob, room)
+                with library_decoding():
+                    parts.append(np.frombuffer(inflated, dtype).reshape(1, *shape))
                 room -= parts[-1].nbytes
             return _variable(parts, len(self.shape))
         check_size((len(blobs), *self.shape), dtype.itemsize)
@@ -75,11 +87,12 @@ class Feature:
     def _inflated(self, blob: bytes, most: int) -> bytes:
         if self.encoding == "zlib":
             inflater = zlib.decompressobj()
-            blob = inflater.decompress(blob, most + 1)
+            with library_decoding():
+                blob = inflater.decompress(blob, most + 1)
             if not inflater.eof:
-                raise ValueError(f'"{"/".join(self.path)}" does not decompress to its shape')
+                raise DamageError(f'"{"/".join(self.path)}" does not decompress to its shape')
         if len(blob) > most or (len(blob) < most and -1 not in self.shape):
-            raise ValueError(f'"{"/".join(self.path)}" does not fit its shape')
+            raise DamageError(f'"{"/".join(self.path)}" does not fit its shape')
         return blob
 
     def _images(self, blobs: Sequence[bytes]) -> np.ndarray:
@@ -92,7 +105,7 @@ class Feature:
         fits = all(size in (-1, found) for size, found in zip(self.shape, frames.shape[1:], strict=True))
         if frames.dtype != self.dtype or not fits:
             found, declared = f"{frames.dtype}{list(frames.shape[1:])}", f"{self.dtype}{list(self.shape)}"
-            raise ValueError(f'"{"/".join(self.path)}" decodes to {found}, not {declared}')
+            raise DamageError(f'"{"/".join(self.path)}" decodes to {found}, not {declared}')
         return frames
 
 
@@ -100,17 +113,19 @@ def features_of(node: Any, path: Path = (), sequences: tuple[int, ...] = ()) -> 
     """Each feature, or only its path if it is of a kind that cannot be read."""
     match node:
         case {"featuresDict": content}:
-            for name, child in sorted(content.get("features", {}).items()):
+            for name, child in sorted(entry(content, "features", dict, {}).items()):
                 yield from features_of(child, (*path, name), sequences)
         case {"sequence": content}:
-            yield from features_of(content["feature"], path, (*sequences, int(content.get("length", 0)) or -1))
-        case {"tensor": content} if content["dtype"] in _TEXT_DTYPES or _is_numeric(content["dtype"]):
-            shape, encoding = _shape(content), content.get("encoding", "none").lower()
-            is_known = encoding in ("bytes", "zlib") or (encoding == "none" and not (sequences and -1 in shape))
+            size = whole_number(entry(content, "length", default=0)) or -1
+            yield from features_of(entry(content, "feature"), path, (*sequences, size))
+        case {"tensor": content} if entry(content, "dtype", str) in _TEXT_DTYPES or _is_numeric(content["dtype"]):
+            shape, encoding = _shape(content), entry(content, "encoding", str, "none").lower()
+            is_packed = encoding in ("bytes", "zlib") and content["dtype"] not in _TEXT_DTYPES
+            is_known = is_packed or (encoding == "none" and shape.count(-1) <= (not sequences))
             yield Feature(path, content["dtype"], shape, encoding, sequences) if is_known and 0 not in shape else path
-        case {"image": content} if content["dtype"] != "uint16" or _shape(content)[-1] == 1:  # Pillow would drop bits
+        case {"image": content} if _is_decodable(entry(content, "dtype", str), _shape(content)):
             yield Feature(path, content["dtype"], _shape(content), "image", sequences)
-        case {"video": content}:
+        case {"video": content} if len(_shape(content)) == 4:
             shape = _shape(content)
             yield Feature(path, "uint8", shape[1:], "image", (*sequences, shape[0]))
         case {"text": _}:
@@ -122,11 +137,24 @@ def features_of(node: Any, path: Path = (), sequences: tuple[int, ...] = ()) -> 
 
 
 def _is_numeric(dtype: str) -> bool:
-    return dtype == "bool" or dtype.rstrip("123468") in ("int", "uint", "float")
+    return bool(re.fullmatch(r"bool|u?int(8|16|32|64)|float(16|32|64)", dtype))
+
+
+def _is_decodable(dtype: str, shape: tuple[int, ...]) -> bool:
+    """Pillow would drop bits of a 16-bit colour image."""
+    return len(shape) == 3 and (dtype in ("uint8", "float32") or (dtype == "uint16" and shape[-1] == 1))
+
+
+def _values(example: dict[str, Any], key: str, kind: type) -> Sequence[Any]:
+    values: Sequence[Any] = entry(example, key)
+    if values and not isinstance(values[0], kind):
+        raise DamageError(f'"{key}" is not of the type that features.json gives')
+    return values
 
 
 def _shape(content: dict[str, Any]) -> tuple[int, ...]:
-    return tuple(max(-1, int(size)) for size in content.get("shape", {}).get("dimensions", ()))
+    sizes = entry(entry(content, "shape", dict, {}), "dimensions", list, ())
+    return tuple(max(-1, whole_number(size)) for size in sizes)
 
 
 def _text(values: Sequence[bytes]) -> pa.Array:
@@ -155,7 +183,7 @@ def _variable(parts: list[Leaf], rank: int) -> pa.Array:
 
 def _grouped(leaf: Leaf, sizes: np.ndarray, declared: int) -> Leaf:
     if sizes.sum() != len(leaf) or (sizes < 0).any() or (declared > 0 and (sizes != declared).any()):
-        raise ValueError("a sequence does not have the length that it claims")
+        raise DamageError("a sequence does not have the length that it claims")
     if declared < 0:
         return pa.ListArray.from_arrays(np.append(0, sizes.cumsum()).astype(np.int32), to_arrow(leaf))
     if isinstance(leaf, np.ndarray):

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from rlprep.errors import require
-from rlprep.pipelines.sources.episodic.damage import reading
+from rlprep.pipelines.sources.episodic.damage import DamageError, reading
 from rlprep.pipelines.sources.episodic.protos import message_types, parse
 from rlprep.schemas.limits import MAX_EPISODE_BYTES
 from rlprep.storage import open_file
@@ -34,16 +34,16 @@ def read_records(path: str, wanted: range, total: int) -> Iterator[tuple[int, by
         for number in range(wanted.stop):
             with reading(path, f"episode {number} at byte {position:,}"):
                 if position == file_size:
-                    raise ValueError(f"it should hold {total:,} episodes")
+                    raise DamageError(f"it should hold {total:,} episodes")
                 size = _record_size(file, position, file_size)
                 start, position = position + _HEADER.size, position + _HEADER.size + size + _FOOTER.size
                 if number < wanted.start:
                     continue
                 record = file.read_at(size, start)
                 if file.read_at(_FOOTER.size, start + size) != _FOOTER.pack(_checksum(record)):
-                    raise ValueError("a checksum does not match")
+                    raise DamageError("a checksum does not match")
                 if number == total - 1 and position < file_size:
-                    raise ValueError(f"it goes on after the {total:,} episodes that dataset_info.json lists")
+                    raise DamageError(f"it goes on after the {total:,} episodes that dataset_info.json lists")
             yield number, record
 
 
@@ -76,14 +76,14 @@ def serialize_example(features: dict[str, np.ndarray | Sequence[bytes]]) -> byte
 def _record_size(file: pa.NativeFile, position: int, file_size: int) -> int:
     header = file.read_at(_HEADER.size, position)
     if len(header) < _HEADER.size:
-        raise ValueError("a record runs past the end of the file")
+        raise DamageError("a record runs past the end of the file")
     size, checksum = _HEADER.unpack(header)
     if checksum != _checksum(header[:8]):
-        raise ValueError("a checksum does not match")
+        raise DamageError("a checksum does not match")
     if position + _HEADER.size + size + _FOOTER.size > file_size:
-        raise ValueError("a record runs past the end of the file")
+        raise DamageError("a record runs past the end of the file")
     if size > MAX_EPISODE_BYTES:
-        raise ValueError(f"a record claims {size:,} bytes")
+        raise DamageError(f"a record claims {size:,} bytes")
     return size
 
 

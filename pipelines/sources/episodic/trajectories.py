@@ -11,10 +11,11 @@ import pyarrow as pa
 from rlprep.errors import InputError
 from rlprep.infos import encode_info
 from rlprep.pipelines.sources.base import Source
+from rlprep.pipelines.sources.episodic.damage import DamageError, library_decoding
 from rlprep.pipelines.sources.episodic.episode import Episode
 from rlprep.pipelines.sources.episodic.imitation import ending
 from rlprep.pipelines.sources.episodic.source import EpisodePiece, make_source, ranges
-from rlprep.pipelines.sources.episodic.trees import Tree, as_leaf, leaves, length, stack
+from rlprep.pipelines.sources.episodic.trees import Tree, as_leaf, leaves, length, reshaped, stack
 from rlprep.schemas.spec import Spec
 
 
@@ -24,7 +25,7 @@ def open_source(data: Sequence[Any], spec: Spec) -> Source:
     for number, trajectory in enumerate(data):
         try:
             episodes.append(_episode(number, trajectory, spec.episodes.time_limit))
-        except (ValueError, TypeError, AttributeError, pa.ArrowException) as error:
+        except DamageError as error:
             raise InputError(
                 f"data, episode {number} cannot be read: {error}.\n"
                 "Give each trajectory obs and acts, as arrays or dicts of arrays, and terminal."
@@ -50,16 +51,20 @@ def _shared(episodes: list[Episode]) -> Iterator[Episode]:
 
 
 def _episode(number: int, trajectory: Any, limit: int | None) -> Episode:
+    for name in ("obs", "acts", "terminated" if hasattr(trajectory, "terminated") else "terminal"):
+        if not hasattr(trajectory, name):
+            raise DamageError(f"it has no {name}")
     observation, action = _tree(trajectory.obs), _tree(trajectory.acts)
     count, steps, last_info = length(action), {}, None
     if (rewards := getattr(trajectory, "rews", None)) is not None:
-        steps["reward"] = as_leaf(np.asarray(rewards)).reshape(-1)
-    if (infos := getattr(trajectory, "infos", None)) is not None and len(infos):
-        steps["info"], last_info = pa.array(map(encode_info, infos), pa.string()), infos[-1]
+        steps["reward"] = reshaped(as_leaf(_array(rewards)), -1)
+    if (infos := getattr(trajectory, "infos", None)) is not None and _size(infos):
+        listed = list(infos)
+        steps["info"], last_info = pa.array(map(encode_info, listed), pa.string()), listed[-1]
     if hasattr(trajectory, "terminated"):
-        terminated, notices = bool(np.ravel(trajectory.terminated)[-1:].any()), list[str]()
+        terminated, notices = bool(_array(trajectory.terminated).ravel()[-1:].any()), list[str]()
     else:
-        terminated, notices = ending(bool(trajectory.terminal), last_info, count, limit)
+        terminated, notices = ending(bool(reshaped(_array(trajectory.terminal))), last_info, count, limit)
     action = action if count else None
     return Episode(str(number), number, 1.0, observation, action, terminated, not terminated, steps, {}, notices)
 
@@ -68,8 +73,20 @@ def _tree(values: Any) -> Tree:
     """From arrays by name, as in a dict or imitation's DictObs, or from the value of each step."""
     if hasattr(values, "items"):
         return {str(name): _tree(part) for name, part in values.items()}
-    if not len(values):
+    if not _size(values):
         return np.empty(0)
     if isinstance(values, list | tuple) or getattr(values, "dtype", None) == np.dtype(object):
         return stack(list(values))
-    return as_leaf(np.asarray(values))
+    if not (array := _array(values)).ndim:
+        raise DamageError("it has a single value in place of one for each step")
+    return as_leaf(array)
+
+
+def _size(values: Any) -> int:
+    with library_decoding():
+        return len(values)
+
+
+def _array(values: Any) -> np.ndarray:
+    with library_decoding():
+        return np.asarray(values)

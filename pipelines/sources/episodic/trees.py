@@ -8,15 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rlprep.pipelines.sources.episodic.damage import DamageError, RaggedError, library_decoding
 from rlprep.schemas.limits import MAX_EPISODE_BYTES
 
 Leaf: TypeAlias = Any  # a NumPy array of numbers or flags, or an Arrow array of anything else
 Tree: TypeAlias = Any  # a leaf, or a dict of trees
 Path: TypeAlias = tuple[str, ...]
-
-
-class RaggedError(ValueError):
-    """Values that should make one array differ in shape, or some are missing."""
 
 
 def leaves(tree: Tree, path: Path = ()) -> Iterator[tuple[Path, Leaf]]:
@@ -55,18 +52,29 @@ def squeezed(tree: Tree) -> Tree:
     return tree.reshape(-1) if isinstance(tree, np.ndarray) and tree.size == len(tree) else tree
 
 
+def reshaped(array: Tree, *shape: int) -> np.ndarray:
+    """Return an array that was read from a file in the shape that the file gives it. One size may be -1."""
+    if not isinstance(array, np.ndarray):
+        raise DamageError("it has text or a group in place of an array of numbers")
+    try:
+        return array.reshape(shape)
+    except ValueError:
+        raise DamageError(f"it has {array.size:,} values for an array of shape {list(shape)}") from None
+
+
 def check_size(shape: Sequence[int], itemsize: int) -> None:
     """Refuse a size that a file claims, before anything is allocated."""
     if min(shape, default=0) < 0 or math.prod(shape) * itemsize > MAX_EPISODE_BYTES:
-        raise ValueError(f"it claims an array of shape {list(shape)}; the limit is {MAX_EPISODE_BYTES >> 20} MB")
+        raise DamageError(f"it claims an array of shape {list(shape)}; the limit is {MAX_EPISODE_BYTES >> 20} MB")
 
 
 def as_leaf(array: np.ndarray) -> Leaf:
     if array.dtype.kind in "biuf":
         return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
-    values = pa.array(array.ravel().tolist())
+    with library_decoding():
+        values = pa.array(array.ravel().tolist())
     if array.dtype.kind not in "OSU" or values.null_count or values.type not in (pa.string(), pa.binary()):
-        raise ValueError("it has an array that is neither all numbers nor all text")
+        raise DamageError("it has an array that is neither all numbers nor all text")
     return nest(values, array.shape)
 
 
@@ -81,9 +89,13 @@ def stack(values: Sequence[Any]) -> Tree:
         return {str(name): stack([part[name] for part in parts]) for name in parts[0]}
     try:
         # NumPy's own string types drop trailing zero bytes.
-        return as_leaf(np.array(values, object if isinstance(first, str | bytes) else None))
-    except ValueError:
-        shapes = list(dict.fromkeys(str(list(np.shape(value))) if value is not None else "none" for value in values))
+        with library_decoding():
+            array = np.array(values, object if isinstance(first, str | bytes) else None)
+        return as_leaf(array)
+    except DamageError:
+        with library_decoding():
+            found = [None if value is None else np.shape(value) for value in values]
+        shapes = ["none" if shape is None else str(list(shape)) for shape in dict.fromkeys(found)]
         if len(shapes) > 1:
             raise RaggedError(f"one step has the shape {shapes[0]}, and another {shapes[1]}") from None
         raise
