@@ -7,7 +7,6 @@ from typing import Any
 
 from rlprep.errors import InputError, RlprepError, RunError
 from rlprep.pipelines import days
-from rlprep.pipelines.decode.infer import listed
 from rlprep.pipelines.engines import open_engine
 from rlprep.pipelines.engines.base import Engine, Outcome, Progress, Work
 from rlprep.pipelines.manifests import next_manifest, run_of
@@ -17,9 +16,8 @@ from rlprep.pipelines.planning import History, Inputs, plan_work
 from rlprep.pipelines.publish import Publication
 from rlprep.pipelines.quality.review import review
 from rlprep.pipelines.quality.user_suite import UserSuite
-from rlprep.pipelines.sources import open_files, open_reward_log
-from rlprep.pipelines.sources.base import File
-from rlprep.pipelines.sources.files import find_files
+from rlprep.pipelines.sources.changes import Watch
+from rlprep.pipelines.sources.logs import Logs
 from rlprep.pipelines.sources.memory import open_data
 from rlprep.pipelines.specs import SpecLike, load_spec, with_defaults
 from rlprep.pipelines.stages.gates import check_ledgers, failed_gates, must_hold
@@ -102,24 +100,30 @@ class _Build:
 
     def run(self, engine: Engine, progress: Progress, skip_if_done: bool) -> tuple[Manifest, Run]:
         publication, previous = self._publication, self._publication.previous
-        inputs, files = self._open()
+        logs = Logs.find(self._spec, self._day, has_data=self._data is not None)
+        watch = Watch(logs.files)
+        with watch.explaining():
+            inputs = self._open(logs)
+        watch.narrow([*inputs.steps.pieces, *(inputs.rewards.pieces if inputs.rewards else ())])
         history, digest = History(), None
         if self._day:
             history = days.history_for(self._day, inputs.spec, publication.folder, previous)
             runs = {run.day: run for run in previous.runs} if previous else {}
-            digest = days.input_digest(inputs.spec, files, runs.get(str(self._day - datetime.timedelta(days=1))))
+            digest = days.input_digest(inputs.spec, logs.files, runs.get(str(self._day - datetime.timedelta(days=1))))
             if skip_if_done and previous and (done := runs.get(str(self._day))) and done.inputs == digest:
                 refresh_mirror(publication.folder)
                 return previous, done
         engine.expect(sum(piece.size for piece in inputs.steps.pieces))
-        work, notices = plan_work(inputs, history, publication, engine.workers)
+        with watch.explaining():
+            work, notices = plan_work(inputs, history, publication, engine.workers)
         checks = inputs.spec.checks
         suite = UserSuite.read(checks.suite) if checks.enabled and checks.suite else None
         try:
             publication.begin()
             if suite:
                 suite.share(work.job.plan)
-            work, outcome = self._compute(engine, work, progress)
+            with watch.unchanged():
+                work, outcome = self._compute(engine, work, progress)
             plan = work.job.plan
             notices = [*inputs.notices, *notices, *notices_of(plan, outcome.stats, outcome.fitted.fit)]
             run = review(publication, plan, outcome, run_of(publication, plan, outcome.stats, notices, digest), suite)
@@ -133,29 +137,10 @@ class _Build:
             publication.abandon()
         return manifest, manifest.latest
 
-    def _open(self) -> tuple[Inputs, list[File]]:
-        spec, files = self._spec, []
-        if self._data is not None:
-            source = open_data(self._data, spec)
-        else:
-            files = self._files(spec.input.path, spec.rewards.path)
-            if not files and not self._day:
-                raise InputError(
-                    f"{spec.input.path} is empty: it holds no log file.\nGive a file, a folder or a glob of logs."
-                )
-            source = open_files(files, spec)
-        spec = with_defaults(spec, source.defaults)
-        if not spec.rewards.path:
-            return Inputs(spec, source), files
-        reward_files = self._files(spec.rewards.path, None)
-        return Inputs(spec, source, open_reward_log(reward_files, spec)), files + reward_files
-
-    def _files(self, paths: str | list[str] | None, others: str | list[str] | None) -> list[File]:
-        locations = days.paths_on(self._day, listed(paths)) if self._day else listed(paths)
-        if any("{ds}" in location for location in locations):
-            raise InputError(f"{locations[0]} stands for one day's logs.\nGive --date, or put * in place of {{ds}}.")
-        apart = [each.replace("{ds}", str(self._day)) for each in listed(others) if each not in listed(paths)]
-        return find_files(locations, [self._spec.output.path, *apart])
+    def _open(self, logs: Logs) -> Inputs:
+        source = logs.open_steps(self._spec) if self._data is None else open_data(self._data, self._spec)
+        spec = with_defaults(self._spec, source.defaults)
+        return Inputs(spec, source, logs.open_rewards(spec))
 
     def _compute(self, engine: Engine, work: Work, progress: Progress) -> tuple[Work, Outcome]:
         outcome = engine.run(work, progress)

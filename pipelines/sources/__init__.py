@@ -1,5 +1,7 @@
 """Where rows come from. A new format of plain logs is one file here and one line in `READERS`."""
 
+import os
+import posixpath
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import PurePosixPath
@@ -8,10 +10,12 @@ from rlprep.errors import InputError, listing
 from rlprep.pipelines.sources.base import File, Piece, Source
 from rlprep.pipelines.sources.delimited import delimited_pieces
 from rlprep.pipelines.sources.episodic import OPENERS
-from rlprep.pipelines.sources.files import hive_columns
+from rlprep.pipelines.sources.files import common_folder
+from rlprep.pipelines.sources.hive import HiveColumns
 from rlprep.pipelines.sources.json_lines import json_pieces
 from rlprep.pipelines.sources.lines import CODECS
 from rlprep.pipelines.sources.parquet import parquet_pieces
+from rlprep.pipelines.sources.tables import VERSIONED
 from rlprep.schemas.spec import Spec
 
 READERS: dict[str, tuple[Callable[[File, Spec], list[Piece]], tuple[str, ...]]] = {
@@ -19,42 +23,82 @@ READERS: dict[str, tuple[Callable[[File, Spec], list[Piece]], tuple[str, ...]]] 
     "jsonl": (json_pieces, (".jsonl", ".ndjson", ".json")),
     "csv": (delimited_pieces, (".csv", ".tsv")),
 }
-_BY_SUFFIX = {suffix: name for name, (_, suffixes) in READERS.items() for suffix in suffixes}
 
 
-def open_files(files: list[File], spec: Spec) -> Source:
-    """The source that reads these files."""
-    chosen = _BY_SUFFIX.get(f".{spec.input.format}", spec.input.format)
-    if chosen not in ("auto", *READERS, *OPENERS):
-        raise InputError(f'input.format is "{chosen}".\nUse one of: {listing(["auto", *READERS, *OPENERS])}.')
+def open_files(files: list[File], spec: Spec, root: str | None = None) -> Source:
+    """The source that reads these files. `root` is the input's root, by default the folder that holds their roots."""
+    chosen = chosen_format(spec)
+    loose = [file for file in files if not file.table]
     for name, opener in OPENERS.items():
-        if chosen in ("auto", name) and files and (source := opener(files, spec)):
+        if chosen in ("auto", name) and loose and (source := opener(loose, spec)):
+            if table := next((file.table for file in files if file.table), None):
+                raise InputError(f"the input holds both {name} data and the table {table.root}.\nName one of them.")
             return source
+    return open_plain_files(files, spec, common_folder([file.root for file in files]) if root is None else root)
 
-    formats = {file: _format_by_name(file) if chosen == "auto" else chosen for file in files}
-    skipped = [file.path for file, name in formats.items() if name not in READERS]
+
+def open_plain_files(files: list[File], spec: Spec, root: str) -> Source:
+    """The source for tables and for files in the formats of `READERS`."""
+    chosen = chosen_format(spec)
+    formats = {file: _format_of(file, chosen) for file in files}
+    skipped = [file.path for file, name in formats.items() if not name]
     if files and len(skipped) == len(files):
         which = "a known" if chosen == "auto" else f"the {chosen}"
         raise InputError(
             f"found no log in {which} format, only {listing(skipped, 5)}.\n"
             f"Save a spreadsheet as CSV, or name the files' format in input.format: {listing([*READERS, *OPENERS])}."
         )
-    pieces = [
-        replace(piece, constants=hive_columns(file))
-        for file, name in formats.items()
-        if name in READERS
-        for piece in READERS[name][0](file, spec)
-    ]
     notices = [f"not read, since their names are not those of logs (see input.format): {listing(skipped, 3)}"]
-    used = sorted({name for name in formats.values() if name in READERS})
-    return Source(", ".join(used), pieces, notices=notices if skipped else [])
+    logs, repeats = _without_links([file for file in files if formats[file]])
+    hive, pieces = HiveColumns(root, spec), []
+    for file in logs:
+        folders = hive.of(file.table.root if file.table else posixpath.dirname(file.path))
+        own = file.table.pieces(file) if file.table else READERS[formats[file]][0](file, spec)
+        pieces += [replace(piece, constants=folders | piece.constants) for piece in own]
+    used = ", ".join(sorted({formats[file] for file in logs}))
+    return Source(used, pieces, notices=[*(notices if skipped else []), *repeats, *_packed_twins(logs)])
 
 
-def open_reward_log(files: list[File], spec: Spec) -> Source:
-    """Its header is found by its own columns' names."""
-    return open_files(files, spec.model_copy(update={"columns": spec.rewards.columns}))
+def chosen_format(spec: Spec) -> str:
+    """The format that `input.format` names, by its own name or by one of its suffixes."""
+    given, known = spec.input.format, ["auto", *READERS, *VERSIONED, *OPENERS]
+    if chosen := given if given in known else format_by_name(f"log.{given}"):
+        return chosen
+    raise InputError(f'input.format is "{given}".\nUse one of: {listing(known)}.')
 
 
-def _format_by_name(file: File) -> str:
-    path = PurePosixPath(file.path.lower())
-    return _BY_SUFFIX.get((path.with_suffix("") if path.suffix in CODECS else path).suffix, "")
+def format_by_name(path: str) -> str:
+    """The reader with the longest suffix that fits, and of those the last one registered. Empty if there is none."""
+    name = PurePosixPath(path.lower())
+    names = (name.name, name.stem) if name.suffix in CODECS else (name.name,)
+    fitting = [
+        (len(suffix), place, reader)
+        for place, (reader, (_, suffixes)) in enumerate(READERS.items())
+        for suffix in suffixes
+        if any(each.endswith(suffix.lower()) for each in names)
+    ]
+    return max(fitting)[2] if fitting else ""
+
+
+def _format_of(file: File, chosen: str) -> str:
+    if file.table:
+        return file.table.format
+    return format_by_name(file.path) if chosen == "auto" else chosen if chosen in READERS else ""
+
+
+def _without_links(files: list[File]) -> tuple[list[File], list[str]]:
+    """A link such as `latest` gives a file a second name, and its rows must not count twice."""
+    real = {file: file.path if "://" in file.path else os.path.realpath(file.path) for file in files}
+    first: dict[str, File] = {}
+    # The name to keep is the one that is no link, or else that of a folder which stands for a column.
+    for file in sorted(files, key=lambda file: (real[file] != file.path, -file.path.count("="))):
+        first.setdefault(real[file], file)
+    links = [file.path for file in files if first[real[file]] != file]
+    notices = [f"not read, since they are links to files that are read already: {listing(links, 3)}"]
+    return [file for file in files if first[real[file]] == file], notices if links else []
+
+
+def _packed_twins(files: list[File]) -> list[str]:
+    paths = {file.path for file in files}
+    twins = sorted(path for path in paths if any(path + suffix in paths for suffix in CODECS))
+    return [f"read both as they are and compressed, so their rows may count twice: {listing(twins, 3)}"] * bool(twins)

@@ -67,11 +67,21 @@ class Source:
 
 
 @dataclass(frozen=True)
+class InTable:
+    """The table that a file belongs to, which decides what its rows and columns are."""
+
+    format: str
+    root: str
+    pieces: Callable[["File"], list[Piece]]
+
+
+@dataclass(frozen=True)
 class File:
     path: str  # absolute, or a URI; `rlprep.storage.open_file` opens it
     size: int
     root: str  # the folder that the user named, or else the one that holds the file
-    modified: int = 0  # in nanoseconds
+    modified: int = 0  # in nanoseconds; for a table's file, a digest of its columns and deletes
+    table: InTable | None = field(default=None, compare=False)
 
     @property
     def name(self) -> str:

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from rlprep.arrays import keep, take
 from rlprep.errors import InputError
 from rlprep.pipelines.decode.columns import plain
 from rlprep.pipelines.decode.scalars import matches
@@ -22,7 +23,7 @@ from rlprep.schemas.limits import MAX_LINE_BYTES
 from rlprep.schemas.spec import Spec
 from rlprep.transform.values import fold
 
-_SEPARATORS = ",;\t|"
+SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 30  # rows
 
 
@@ -82,7 +83,9 @@ class DelimitedPiece(TextPiece):
             chunk.notices = self.notices(block, chunk.unreadable) + (above if header.rows_above else [])
             if header.separator != "," and not self.spec.input.decimal and b"," in block.text and b"." in block.text:
                 self._check_points(chunk)
-            yield _without_filler(chunk, header)
+            chunk = _without_filler(chunk, header)
+            self._check_one_header(chunk, header)
+            yield chunk
             if unfinished and len(unfinished.text) > MAX_LINE_BYTES:
                 break
         if unfinished:
@@ -100,7 +103,7 @@ class DelimitedPiece(TextPiece):
         given = (name for role in roles for name in (role if isinstance(role, list | dict) else [role]))
         sought = {fold(name) for name in given if isinstance(name, str)}
         best: tuple[tuple[int, bool, int], Header] | None = None
-        for separator in self.spec.input.separator or _SEPARATORS:
+        for separator in self.spec.input.separator or SEPARATORS:
             rows = [(row, end) for row, _, end in islice(_rows(lines, separator, True), _HEADER_WITHIN) if row]
             widths = Counter(len(row) for row, _ in rows)
             for place, (row, end) in enumerate(rows):
@@ -115,6 +118,22 @@ class DelimitedPiece(TextPiece):
         if best and best[1].last_line > len(lines):
             raise InputError(f"{self.path} opens a quote at its top that is never closed.\nClose it.")
         return best[1] if best else None
+
+    def _check_one_header(self, chunk: Chunk, header: Header) -> None:
+        """In files that were joined end to end, the cells below a reordered header would fall in the wrong columns."""
+        assert isinstance(chunk.rows, pa.Table)
+        if chunk.rows.num_columns < 3:
+            return
+        names, rows = pa.array(header.names), np.arange(len(chunk.rows))
+        for column in chunk.rows.columns:
+            cells = column if len(rows) == len(column) else take(column, rows)
+            rows = rows[pc.is_in(pc.utf8_trim(cells, " \ufeff"), names).to_numpy(zero_copy_only=False)]
+            if not len(rows):
+                return
+        raise InputError(
+            f"{self.place(chunk.positions[rows[0]])} is a second header, with the columns in another order.\n"
+            "Keep the parts as files of their own."
+        )
 
     def _check_points(self, chunk: Chunk) -> None:
         """Where some columns have decimal commas, 1.234 in another is likely to be over a thousand."""
@@ -196,7 +215,7 @@ def _without_filler(chunk: Chunk, header: Header) -> Chunk:
     repeats = _rows_equal_to(chunk.rows, [cells[name].strip() for name in chunk.rows.column_names])
     if not repeats.any() or chunk.rows.num_columns == 1:
         return chunk
-    return replace(chunk, rows=chunk.rows.filter(~repeats), positions=chunk.positions[~repeats])
+    return replace(chunk, rows=keep(chunk.rows, ~repeats), positions=chunk.positions[~repeats])
 
 
 def _rows_equal_to(table: pa.Table, cells: list[str]) -> np.ndarray:

@@ -1,100 +1,169 @@
-"""Finding the files that a path, a folder or a glob names."""
+"""Finding the files of a log. Where a path leads into a table, they are the table's live files alone."""
 
+import os
+import posixpath
 import re
 from collections.abc import Sequence
-from fnmatch import fnmatchcase
-from pathlib import Path
-from urllib.parse import unquote
+from dataclasses import dataclass, field
+from datetime import date
+from itertools import takewhile
 
-from pyarrow import fs
-
-from rlprep.errors import InputError
+from rlprep.errors import InputError, listing
 from rlprep.pipelines.sources.base import File
+from rlprep.pipelines.sources.locations import Listing, covers, is_glob, list_location, parts_of
+from rlprep.pipelines.sources.tables import MARKERS, VERSIONED, Table, Tables
+from rlprep.pipelines.sources.tables.selection import Selection, live_files
 from rlprep.schemas.manifest import VERSIONS
-from rlprep.storage import Folder, resolve
+from rlprep.storage import Folder
+
+_TABLE_FILE = re.compile(r"\.(parquet|orc|avro|bin|puffin|metadata\.json)$")
+
+
+@dataclass(frozen=True)
+class Found:
+    files: list[File]  # each once, in name order
+    root: str  # the deepest folder that holds all the paths, before any glob or day
+    notices: list[str]
+
+
+@dataclass
+class Search:
+    """One search for the files of a log."""
+
+    leave_out: Sequence[str | None] = ()  # files and folders, such as the output
+    other_log: Sequence[str] = ()  # its paths, which may lie among this log's files
+    day: date | None = None
+    version: int | None = None
+    tables: Tables = field(default_factory=Tables)
+    _notices: list[str] = field(default_factory=list)
+    _read: set[Table] = field(default_factory=set)
+
+    def find(self, locations: Sequence[str]) -> Found:
+        """Hidden files and `_*` files are passed over."""
+        found: dict[str, File] = {}
+        roots = []
+        for given in locations:
+            location = self._on_the_day(given)
+            listed = self.listing_of(location)
+            if not listed.exists:
+                raise self._absent(location)
+            found |= {file.path: file for file in listed.files}
+            roots += [listed.base, *([_before_the_day(given)] if self.day else [])]
+        self._check_version(locations)
+        files = self._without_others([found[path] for path in sorted(found)], locations)
+        for folder in (posixpath.dirname(file.path) for file in files if file.path.endswith("/features.json")):
+            if Folder(folder).entries(VERSIONS):
+                raise InputError(f"the input takes in {folder}, which is a published dataset.\nName only the logs.")
+        return Found(files, common_folder(roots), list(dict.fromkeys(self._notices)))
+
+    def _on_the_day(self, location: str) -> str:
+        if self.day:
+            return (
+                location.replace("{ds}", str(self.day))
+                if "{ds}" in location
+                else f"{location.rstrip('/')}/ds={self.day}"
+            )
+        if "{ds}" in location:
+            raise InputError(f"{location} stands for one day's logs.\nGive --date, or put * in place of {{ds}}.")
+        return location
+
+    def _absent(self, location: str) -> InputError:
+        if self.day:
+            return InputError(
+                f"there is no input for {self.day}: {location} does not exist.\n"
+                "Wait for it, or show where the day stands in the path, as in logs/dt={ds}."
+            )
+        return InputError(f"{location} does not exist.\nGive a file, a folder or a glob of logs.")
+
+    def listing_of(self, location: str) -> Listing:
+        """What one location names, with each table's live files in place of those that lie in its folder."""
+        if "\0" in location:
+            return Listing(location)
+        table = self.tables.around(location)
+        if table is None and "://" not in location and (table := self.tables.around(os.path.realpath(location))):
+            location = os.path.realpath(location)  # a link into a table
+        if table and (selection := Selection(table, location)).is_whole:
+            return Listing(table.root, True, self._live(selection, [], table.root))
+        listed = list_location(location, MARKERS)
+        for each in [table] if table else self._tables_below(listed):
+            self._put_live_files(Selection(each, location), listed)
+        return listed
+
+    def _tables_below(self, listed: Listing) -> list[Table]:
+        """A table within another one is no part of that, and so it is not read."""
+        tables: list[Table] = []
+        for folder in sorted({posixpath.dirname(path) for path in listed.met}):
+            outer = tuple(f"{root.rstrip('/')}/" for root in (*self._apart, *(each.root for each in tables)))
+            if not f"{folder}/".startswith(outer) and (table := self.tables.at(folder)):
+                tables.append(table)
+        return tables
+
+    def _put_live_files(self, selection: Selection, listed: Listing) -> None:
+        """Replaces the files that were listed within a table by those that the table says are live."""
+        prefix = f"{selection.table.root}/"
+        within = [file for file in listed.files if file.path.startswith(prefix)]
+        is_sink = selection.table.format == "sink"
+        is_reached = any(is_sink or _TABLE_FILE.search(file.path) for file in within)
+        if not (is_reached or selection.is_whole or (selection.partition and not within)):
+            return  # at most a plain log that someone keeps in the table's folder
+        live = self._live(selection, within, listed.base)
+        listed.files = [file for file in listed.files if not file.path.startswith(prefix)] + live
+        listed.exists = listed.exists or bool(live)
+
+    def _live(self, selection: Selection, listed: list[File], root: str) -> list[File]:
+        table = selection.table
+        snapshot = self.tables.open(table, self.version)
+        self._read.add(table)
+        self._notices += snapshot.notices
+        chosen = selection.among(snapshot.files)
+        dead = {file.path for file in listed}.difference(file.path for file in chosen)
+        if dead and not selection.is_whole and table.format in VERSIONED:
+            self._notices.append(f"files that are no live part of the table {table.root} are not read: {len(dead):,}")
+        return live_files(table, snapshot, chosen, root)
+
+    def _check_version(self, locations: Sequence[str]) -> None:
+        roots = sorted(table.root for table in self._read if table.format in VERSIONED)
+        if self.version is not None and len(roots) != 1:
+            held = f"{len(roots)} tables: {listing(roots, 3)}" if roots else "no Delta or Iceberg table"
+            raise InputError(
+                f"input.version is the version of one table, and {listing(locations, 3)} holds {held}.\n"
+                "Remove input.version, or name one table in input.path."
+            )
+
+    @property
+    def _apart(self) -> list[str]:
+        return [place.replace("{ds}", str(self.day)) for place in (*self.leave_out, *self.other_log) if place]
+
+    def _without_others(self, files: list[File], locations: Sequence[str]) -> list[File]:
+        folders = tuple(f"{place.rstrip('/')}/" for place in self._apart)
+        files = [file for file in files if not f"{file.path}/".startswith(folders)]
+        globs = [parts_of(each.replace("{ds}", "*")) for each in self.other_log if is_glob(each.replace("{ds}", "*"))]
+        own = [
+            file
+            for file in files
+            if file.path in locations or not any(covers(each, parts_of(file.path)) for each in globs)
+        ]
+        if not own or len(own) == len(files):  # if the globs match every file, one log holds both steps and rewards
+            return files
+        self._notices.append(f"files that match rewards.path are not read as steps: {len(files) - len(own):,}")
+        return own
 
 
 def find_files(locations: str | Sequence[str], leave_out: Sequence[str | None] = ()) -> list[File]:
-    """Each file once, in name order. Hidden files, `_*` files and whatever lies in `leave_out` are passed over."""
-    found: dict[str, File] = {}
-    for location in [locations] if isinstance(locations, str) else locations:
-        files = matching_files(location)
-        if files is None:
-            raise InputError(f"{location} does not exist.\nGive a file, a folder or a glob of logs.")
-        found |= {file.path: file for file in files}
-    folders = tuple(f"{place.rstrip('/')}/" for place in leave_out if place)
-    paths = [path for path in sorted(found) if not f"{path}/".startswith(folders)]
-    for folder in (path.removesuffix("/features.json") for path in paths if path.endswith("/features.json")):
-        if Folder(folder).entries(VERSIONS):
-            raise InputError(f"the input takes in {folder}, which is a published dataset.\nName only the logs.")
-    return [found[path] for path in paths]
+    """Each file that the locations name, once and in name order, but for whatever lies in `leave_out`."""
+    return Search(leave_out).find([locations] if isinstance(locations, str) else locations).files
 
 
 def matching_files(location: str) -> list[File] | None:
     """None if nothing is there, which differs from an empty folder."""
-    if "\0" in location:
-        return None
-    base = location.rstrip("/")
-    pattern: list[str] = []
-    filesystem, path = resolve(base)
-    info = filesystem.get_file_info(path)
-    if info.is_file:
-        return [File(base, info.size, base.rpartition("/")[0], info.mtime_ns or 0)]
-    if info.type == fs.FileType.Unknown:
-        raise InputError(f"{location} is a pipe or a device, which can be read only once.\nSave the log as a file.")
-    while info.type == fs.FileType.NotFound and re.search(r"[*?\[]", base):
-        base, _, last = base.rpartition("/")
-        pattern.insert(0, last)
-        filesystem, path = resolve(base)
-        info = filesystem.get_file_info(path)
-    if info.type != fs.FileType.Directory:
-        return None
-    files = []
-    for entry in _walk(filesystem, path, pattern):
-        name = base + entry.path[len(path) :]
-        if not entry.is_file:
-            raise InputError(f"{name} is a broken link, a pipe or a device.\nMend it, or remove it from the input.")
-        files.append(File(name, entry.size, base, entry.mtime_ns or 0))
-    return files if files or not pattern else None
+    listed = Search().listing_of(location)
+    return listed.files if listed.exists else None
 
 
-def hive_columns(file: File) -> dict[str, str]:
-    """The columns that folders such as ds=2026-03-01 stand for."""
-    pairs = (folder.partition("=") for folder in file.path.split("/")[:-1])
-    return {
-        unquote(name): "" if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
-        for name, equals, value in pairs
-        if equals and name
-    }
+def common_folder(folders: Sequence[str]) -> str:
+    shared = takewhile(lambda parts: len(set(parts)) == 1, zip(*map(parts_of, folders), strict=False))
+    return "/".join(parts[0] for parts in shared)
 
 
-def _walk(filesystem: fs.FileSystem, folder: str, pattern: list[str]) -> list[fs.FileInfo]:
-    """Lists only the folders that can match, so that a glob for one day does not list every day."""
-    if not pattern:
-        entries = _listing(filesystem, folder, recursive=True)
-        visible = (each for each in entries if all(map(_is_data, each.path[len(folder) :].split("/"))))
-        return [each for each in visible if each.type != fs.FileType.Directory]
-    found = _walk(filesystem, folder, pattern[1:]) if pattern[0] == "**" else []
-    for entry in _listing(filesystem, folder, recursive=False):
-        if not (_is_data(entry.base_name) or pattern[0][0] in "._") or not fnmatchcase(entry.base_name, pattern[0]):
-            continue
-        if entry.type == fs.FileType.Directory:
-            found += _walk(filesystem, entry.path, pattern if pattern[0] == "**" else pattern[1:])
-        elif len(pattern) == 1:
-            found.append(entry)
-    return found
-
-
-def _listing(filesystem: fs.FileSystem, folder: str, recursive: bool) -> list[fs.FileInfo]:
-    """With the broken links that Arrow passes over, since each stands for a log that would go unread."""
-    entries: list[fs.FileInfo] = filesystem.get_file_info(fs.FileSelector(folder, recursive=recursive))
-    if not isinstance(filesystem, fs.LocalFileSystem):
-        return entries
-    known = {entry.path for entry in entries}
-    folders = [folder, *(entry.path for entry in entries if recursive and entry.type == fs.FileType.Directory)]
-    others = (path for each in folders for path in Path(each).iterdir() if str(path) not in known)
-    return entries + [fs.FileInfo(str(path), fs.FileType.NotFound) for path in others if path.is_symlink()]
-
-
-def _is_data(name: str) -> bool:
-    return not name.startswith((".", "_", "~$"))
+def _before_the_day(location: str) -> str:
+    return location.partition("{ds}")[0].rpartition("/")[0] if "{ds}" in location else location

@@ -11,9 +11,8 @@ from rlprep.pipelines.decode.infer import Inference, listed, named_columns
 from rlprep.pipelines.decode.sample import Sample
 from rlprep.pipelines.decode.steps import StepDecoder
 from rlprep.pipelines.planning import Inputs, plan_reward_log
-from rlprep.pipelines.sources import open_files, open_reward_log
 from rlprep.pipelines.sources.base import Source
-from rlprep.pipelines.sources.files import find_files
+from rlprep.pipelines.sources.logs import Logs
 from rlprep.pipelines.specs import load_spec, with_defaults
 from rlprep.pipelines.suggest import names
 from rlprep.pipelines.suggest.draft import Draft
@@ -35,10 +34,8 @@ def suggest_spec(paths: Sequence[str], overrides: Iterable[tuple[str, Any]] = ()
     """Its input path is absolute, so that it may be saved anywhere. Keys in `overrides` are not guessed."""
     spec = load_spec(None, [*overrides, ("input.path", paths[0] if len(paths) == 1 else list(paths))])
     locations = listed(spec.input.path)
-    files = find_files(_every_day(locations), [spec.output.path])
-    if not files:
-        raise InputError(f"{locations[0]} is empty: it holds no log file.\nGive a file, a folder or a glob of logs.")
-    source = open_files(files, spec)
+    logs = Logs.find(_every_day(spec))
+    source = logs.open_steps(spec)
     draft = Draft(_dotted(spec))
     draft.put("output.path", f"{_stem(locations[0])}_dataset", "beside this file")
     heading = _describe_episodes(source, draft) if source.defaults else _describe_log(source, spec, draft)
@@ -46,7 +43,7 @@ def suggest_spec(paths: Sequence[str], overrides: Iterable[tuple[str, Any]] = ()
     if not source.splits:
         draft.offer("splits.fractions", {"train": 0.8, "valid": 0.1, "test": 0.1}, "an episode lies in one split")
     text = draft.text(heading)
-    return Suggestion(text, source.notices, _problem_of(draft, source))
+    return Suggestion(text, source.notices, _problem_of(draft, source, logs))
 
 
 def _describe_episodes(source: Source, draft: Draft) -> str:
@@ -87,7 +84,7 @@ def _roles_in(source: Source, spec: Spec, where: dict[str, list[Any]], draft: Dr
     return roles
 
 
-def _problem_of(draft: Draft, source: Source) -> InputError | None:
+def _problem_of(draft: Draft, source: Source, logs: Logs) -> InputError | None:
     """Reads the sample as a build would."""
     try:
         keys = [(key, entry.value) for key, entry in draft.entries.items() if entry.is_used]
@@ -98,15 +95,19 @@ def _problem_of(draft: Draft, source: Source) -> InputError | None:
         for part in sample.parts:
             with part.located():
                 decoder.decode(part.columns)
-        if paths := _every_day(listed(spec.rewards.path)):
-            plan_reward_log(Inputs(spec, source, open_reward_log(find_files(paths), spec)), layout)
+        plan_reward_log(Inputs(spec, source, logs.open_rewards(spec)), layout)
     except InputError as error:
         return error
     return None
 
 
-def _every_day(locations: list[str]) -> list[str]:
-    return [location.replace("{ds}", "*") for location in locations]
+def _every_day(spec: Spec) -> Spec:
+    """The spec with paths that name the logs of all days."""
+    sections = {
+        name: section.model_copy(update={"path": [path.replace("{ds}", "*") for path in listed(section.path)]})
+        for name, section in (("input", spec.input), ("rewards", spec.rewards))
+    }
+    return spec.model_copy(update=sections)
 
 
 def _dotted(spec: Spec) -> dict[str, Any]:

@@ -1,0 +1,38 @@
+"""The columns that folders such as ds=2026-03-01 stand for."""
+
+from urllib.parse import unquote
+
+from rlprep.pipelines.sources.locations import parts_of
+from rlprep.schemas.spec import Spec
+from rlprep.transform.values import fold
+
+
+def hive_values(folder: str) -> dict[str, str]:
+    """The value of each `name=value` part of a folder's path. A null is the empty text."""
+    pairs = (part.partition("=") for part in folder.split("/"))
+    return {
+        unquote(name): "" if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
+        for name, equals, value in pairs
+        if equals and name
+    }
+
+
+class HiveColumns:
+    """Gives a folder's columns. One at or above the input's root counts only if the spec names its column."""
+
+    def __init__(self, root: str, spec: Spec) -> None:
+        self._root, self._named = parts_of(root), _named_columns(spec)
+
+    def of(self, folder: str) -> dict[str, str]:
+        parts = parts_of(folder)
+        above = hive_values("/".join(parts[: len(self._root)]))
+        named = {name: value for name, value in above.items() if fold(name) in self._named}
+        return named | hive_values("/".join(parts[len(self._root) :]))
+
+
+def _named_columns(spec: Spec) -> set[str]:
+    """The columns that the user wrote out. A role's default names none, and neither does a glob."""
+    given = [*spec.columns.model_dump(exclude_unset=True).values(), spec.input.where, spec.expect]
+    given += [spec.splits.by] if "by" in spec.splits.model_fields_set else []
+    names = (name for value in given for name in (value if isinstance(value, list | dict) else [value]))
+    return {fold(name) for name in names if isinstance(name, str)}

@@ -1,0 +1,79 @@
+"""Opening the main log and the reward log that a spec names."""
+
+from dataclasses import dataclass, replace
+from datetime import date
+from typing import Any
+
+from rlprep.errors import InputError
+from rlprep.pipelines.sources import READERS, chosen_format, format_by_name, open_files, open_plain_files
+from rlprep.pipelines.sources.base import File, Source
+from rlprep.pipelines.sources.delimited import SEPARATORS
+from rlprep.pipelines.sources.files import Found, Search
+from rlprep.pipelines.sources.tables import Tables
+from rlprep.schemas.spec import Columns, Spec, Splits
+
+_REWARD_ROLES = {"mdp_id", "sequence_number", "timestamp", "reward"}
+
+
+@dataclass(frozen=True)
+class Logs:
+    """The files that a spec names, of which no row has been read yet."""
+
+    steps: Found | None
+    rewards: Found | None
+
+    @classmethod
+    def find(cls, spec: Spec, day: date | None = None, has_data: bool = False) -> "Logs":
+        """With `has_data`, the caller holds the steps, and only the reward log is looked for."""
+        paths, reward_paths = _listed(spec.input.path), _listed(spec.rewards.path)
+        tables, output, steps = Tables(spec.input.format), [spec.output.path], None
+        if not has_data:
+            apart = [each for each in reward_paths if each not in paths]
+            steps = Search(output, apart, day, spec.input.version, tables).find(paths)
+            if not steps.files and not day:
+                raise InputError(
+                    f"{', '.join(paths)} is empty: it holds no {'live ' * bool(steps.notices)}log file.\n"
+                    "Give a file, a folder or a glob of logs."
+                )
+        elif spec.input.version is not None:
+            raise InputError("input.version is the version of a table, and the rows are given as data.\nRemove it.")
+        return cls(steps, Search(output, day=day, tables=tables).find(reward_paths) if reward_paths else None)
+
+    @property
+    def files(self) -> list[File]:
+        return [file for found in (self.steps, self.rewards) if found for file in found.files]
+
+    def open_steps(self, spec: Spec) -> Source:
+        assert self.steps
+        return _with_notices(open_files(self.steps.files, spec, self.steps.root), self.steps)
+
+    def open_rewards(self, spec: Spec) -> Source | None:
+        if not self.rewards:
+            return None
+        files, root = self.rewards.files, self.rewards.root
+        return _with_notices(open_plain_files(files, _for_rewards(spec, files), root), self.rewards)
+
+
+def _for_rewards(spec: Spec, files: list[File]) -> Spec:
+    """The spec that the reward log's readers see, without the keys that describe the main log alone."""
+    roles = spec.columns.model_dump(include=_REWARD_ROLES, exclude_unset=True)
+    roles |= spec.rewards.columns.model_dump(exclude_none=True)
+    named = {role: name for role, name in roles.items() if isinstance(name, str | list)}
+    # The main log's format is a last resort, for files whose names say nothing.
+    is_named = any(file.table or format_by_name(file.path) for file in files)
+    keys: dict[str, Any] = {
+        "format": "auto" if is_named or chosen_format(spec) not in READERS else spec.input.format,
+        "separator": (spec.input.separator or "") + SEPARATORS,  # each of these is tried on the header
+        "version": None,
+        "where": {},
+    }
+    own = {"input": spec.input.model_copy(update=keys), "columns": Columns(**named), "splits": Splits(), "expect": {}}
+    return spec.model_copy(update=own)
+
+
+def _with_notices(source: Source, found: Found) -> Source:
+    return replace(source, notices=[*found.notices, *source.notices])
+
+
+def _listed(paths: str | list[str] | None) -> list[str]:
+    return [paths] if isinstance(paths, str) else paths or []

@@ -1,0 +1,53 @@
+"""One version of a table, as each format's module describes it."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from rlprep.errors import InputError, RlprepError
+from rlprep.pipelines.sources.tables.rows import LiveRows
+from rlprep.storage import is_outage
+
+
+@dataclass(frozen=True)
+class DataFile:
+    path: str
+    partition: dict[str, str]  # as the names of folders spell it; a null is the empty text
+    entry: Any = field(default=None, compare=False)  # the format's own record of the file
+
+
+class Snapshot(ABC):
+    """The files that hold a table's rows at one version."""
+
+    files: list[DataFile]
+    notices: list[str]
+
+    @abstractmethod
+    def live_rows(self, files: Sequence[DataFile]) -> Sequence[LiveRows | None]:
+        """How to read each of these files. None stands for a plain log, which is read whole."""
+
+
+def location_of(uri: str) -> str:
+    """A path that Hadoop or a table's writer recorded, as rlprep writes it."""
+    return re.sub(r"^s3[an]://", "s3://", re.sub(r"^file:(//(localhost)?)?(?=/)", "", uri))
+
+
+@contextmanager
+def reading_metadata(table: str, version: int | None = None) -> Iterator[None]:
+    """Report a library's failure as bad input, unless the storage failed. The libraries raise many kinds of errors."""
+    try:
+        yield
+    except RlprepError:
+        raise
+    except Exception as error:
+        if is_outage(error) and not isinstance(error, FileNotFoundError):
+            raise
+        cause = " ".join(re.sub(r"\x1b\[[\d;]*m", "", str(error)).split())[:400] or type(error).__name__
+        remedy = "Check input.version, or repair" if version is not None else "Repair"
+        raise InputError(
+            f"cannot read {table}{'' if version is None else f' at version {version}'}: {cause}\n"
+            f"{remedy} the table with its own tools, or export its rows to Parquet."
+        ) from None
