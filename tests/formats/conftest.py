@@ -1,6 +1,12 @@
+import shutil
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
-from tests.formats import peers
+from tests.formats import peers, samples, writers
+from tests.formats.fixtures.episodes import episodes
 from tests.publishing.conftest import _server, s3  # noqa: F401
 
 
@@ -20,3 +26,17 @@ def small_pieces(monkeypatch):
     for module in ("source", "d4rl"):
         monkeypatch.setattr(f"rlprep.pipelines.sources.episodic.{module}.CHUNK_BYTES", 1500)
     monkeypatch.setattr("rlprep.pipelines.sources.episodic.source.PIECE_BYTES", 2000)
+
+
+@pytest.fixture(scope="session")
+def own(tmp_path_factory):
+    """A folder with the committed fixtures, and a small input in each format that they lack."""
+    folder = shutil.copytree(Path(__file__).with_name("fixtures"), tmp_path_factory.mktemp("own") / "sets")
+    for name in ("imitation-npz", "imitation-parquet", "d4rl"):
+        (folder / name).mkdir()
+    writers.write_npz(folder / "imitation-npz" / "demos.npz", episodes())
+    table = pa.ipc.open_stream(next((folder / "imitation").glob("*.arrow"))).read_all()
+    pq.write_table(table, folder / "imitation-parquet" / "demos.parquet")
+    writers.write_hdf5(folder / "d4rl" / "flat.hdf5", samples.d4rl_arrays(episodes()))
+    writers.write_games(folder / "textworld")
+    return folder

@@ -5,6 +5,7 @@ import numpy as np
 import pyarrow as pa
 
 import rlprep
+from rlprep.arrays import keep
 from rlprep.pipelines.sources import open_files
 from rlprep.pipelines.sources.episodic import trees
 from rlprep.pipelines.sources.files import find_files
@@ -36,8 +37,8 @@ def episodes_of(rows):
     """Rows as the episodes of `samples`, by id."""
     episodes = {}
     for name in rows["mdp_id"].unique().to_pylist():
-        own = rows.filter(np.array(rows["mdp_id"]) == name)
-        steps = own.filter(own["action"].is_valid())
+        own = keep(rows, np.array(rows["mdp_id"]) == name)
+        steps = keep(own, own["action"].is_valid())
         episodes[name] = {
             "obs": as_numpy(own["observation"].combine_chunks()),
             "acts": as_numpy(steps["action"].combine_chunks()),

@@ -166,3 +166,34 @@ def test_an_unexpected_shape_or_type_is_refused(corpus, tmp_path, column):
     wrong = {"shape": [5]} if "shape" in EXPECTED[column] else {"dtype": "int8"}
     with pytest.raises(rlprep.InputError, match=column):
         build(corpus / "envlogger" / "cartpole_dict", tmp_path, expect={column: wrong})
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "rlds_conventions/template_demos", "rlds_conventions/d4rl_hopper_v0", "rlds_conventions/d4rl_hopper_v2",
+        "d3rlpy/v1_cartpole", "d3rlpy/v1_pendulum",
+    ],
+)  # fmt: skip
+def test_sets_that_store_no_true_final_observation(corpus, tmp_path, name):
+    expected = expected_of(corpus / name)
+    build(corpus / name, tmp_path)
+    splits = dict.fromkeys(each.get("split", "train") for each in expected["episodes"])
+    episodes = [episode for split in splits for episode in loaded(tmp_path, split)]
+    if trailing := expected.get("trailing_rows_dropped"):
+        assert (len(episodes[-1]), episodes.pop().truncated) == (trailing, True)
+    for episode, wanted in zip(episodes, expected["episodes"], strict=True):
+        assert (len(episode), episode.terminated) == (wanted["transitions"], wanted["terminated"])
+        assert episode.rews.sum() == pytest.approx(wanted["reward_sum"], rel=1e-6)
+        assert not episode.columns.has_final_state
+        assert_value(plain(episode.obs), 0, wanted["first_observation"])
+        assert_value(
+            plain(episode.obs), -1, wanted.get("observation_before_last_action", wanted["last_row_observation"])
+        )
+        assert_value(episode.acts, -1, wanted["last_action"])
+
+
+@pytest.mark.parametrize("name", ["v2_blackjack_tuple", "v2_cartpole", "v2_pendulum"])
+def test_d3rlpy_2_is_refused_by_name(corpus, name):
+    with pytest.raises(rlprep.InputError, match="d3rlpy 2"):
+        open_source(corpus / "d3rlpy" / name)

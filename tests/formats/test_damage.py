@@ -10,27 +10,28 @@ import h5py
 import pytest
 
 from rlprep import InputError
+from rlprep.pipelines.sources.episodic.damage import library_decoding, reading
 from rlprep.pipelines.sources.episodic.highwayhash import hash_all
 from rlprep.pipelines.sources.episodic.riegeli import RiegeliFile
 from rlprep.pipelines.sources.episodic.riegeli_chunks import inflate, varint
-from tests.formats.helpers import notices_of, rows_of
+from tests.formats.helpers import chunks_of, notices_of, open_source, rows_of
 
 FILES = {
-    "envlogger/cartpole_flat": "steps.riegeli",
-    "envlogger/cartpole_dict": "episode_metadata.riegeli",
-    "rlds/cartpole_png": "*-00001",
-    "imitation/cartpole_random_hf3": "*.arrow",
-    "imitation/cartpole_expert_npz": "*.npz",
-    "minari/nested-hdf5-v0": "*.hdf5",
-    "minari/nested-arrow-v0": "part-0.arrow",
-    "minari/cartpole-parquet-v0": "part-0.parquet",
-    "d4rl/cartpole_v2style": "*.hdf5",
+    "envlogger": "steps.riegeli",
+    "envlogger/": "episode_metadata.riegeli",
+    "rlds": "*-00001",
+    "imitation": "*.arrow",
+    "imitation-npz": "*.npz",
+    "minari-hdf5-v0": "*.hdf5",
+    "minari-arrow-v0": "part-0.arrow",
+    "minari-parquet-v0": "part-0.parquet",
+    "d4rl": "*.hdf5",
     "textworld": "valid.json",
 }
 
 
-def copy_of(corpus, tmp_path, name):
-    folder = shutil.copytree(corpus / name, tmp_path / "copy", copy_function=shutil.copyfile)
+def copy_of(sets, tmp_path, name):
+    folder = shutil.copytree(sets / name, tmp_path / "copy", copy_function=shutil.copyfile)
     return folder, max(folder.rglob(FILES.get(name, "*")))
 
 
@@ -39,8 +40,8 @@ def flipped(data, at, rng):
 
 
 @pytest.mark.parametrize("name", FILES)
-def test_a_cut_off_file_is_named_with_a_position(corpus, tmp_path, name):
-    folder, file = copy_of(corpus, tmp_path, name)
+def test_a_cut_off_file_is_named_with_a_position(own, tmp_path, name):
+    folder, file = copy_of(own, tmp_path, name)
     data = file.read_bytes()
     for size in [len(data) - 1, len(data) - 8, *random.Random(0).sample(range(len(data)), 6)]:
         file.write_bytes(data[:size])
@@ -49,9 +50,9 @@ def test_a_cut_off_file_is_named_with_a_position(corpus, tmp_path, name):
         assert str(file) in str(caught.value) and "\n" in str(caught.value)
 
 
-@pytest.mark.parametrize("name", ["envlogger/cartpole_flat", "envlogger/cartpole_dict", "rlds/cartpole_png"])
-def test_checksums_catch_any_flipped_bit(corpus, tmp_path, name):
-    folder, file = copy_of(corpus, tmp_path, name)
+@pytest.mark.parametrize("name", ["envlogger", "envlogger/", "rlds"])
+def test_checksums_catch_any_flipped_bit(own, tmp_path, name):
+    folder, file = copy_of(own, tmp_path, name)
     data, rng = file.read_bytes(), random.Random(1)
     for at in [*range(0, 110, 7), *rng.sample(range(len(data)), 15)]:
         file.write_bytes(flipped(data, at, rng))
@@ -59,14 +60,14 @@ def test_checksums_catch_any_flipped_bit(corpus, tmp_path, name):
             rows_of(folder)
 
 
-@pytest.mark.parametrize("name", [name for name in FILES if name.startswith(("imitation", "minari/nested-arrow"))])
-def test_noise_in_a_file_without_checksums_raises_nothing_else(corpus, tmp_path, name):
-    folder, file = copy_of(corpus, tmp_path, name)
+@pytest.mark.parametrize("name", [name for name in FILES if name.startswith(("imitation", "minari-arrow"))])
+def test_noise_in_a_file_without_checksums_raises_nothing_else(own, tmp_path, name):
+    folder, file = copy_of(own, tmp_path, name)
     data, rng, refused = file.read_bytes(), random.Random(2), 0
-    for at in rng.sample(range(1200), 30):
+    for at in rng.sample(range(min(1200, len(data))), 30):
         file.write_bytes(flipped(data, at, rng))
         try:
-            rows_of(folder)
+            chunks_of(open_source(folder))
         except InputError:
             refused += 1
     assert refused
@@ -134,21 +135,21 @@ def test_fuzzed_chunks_with_true_checksums_raise_nothing_else(corpus, tmp_path):
             records(chunk, **claims)
 
 
-def test_a_missing_shard_or_episode_is_named(corpus, tmp_path):
-    for number, name in enumerate(["rlds/cartpole_png", "imitation/cartpole_random_hf3", "envlogger/cartpole_flat"]):
-        folder, file = copy_of(corpus, tmp_path / str(number), name)
+def test_a_missing_shard_or_episode_is_named(own, tmp_path):
+    for number, name in enumerate(["rlds", "imitation", "envlogger"]):
+        folder, file = copy_of(own, tmp_path / str(number), name)
         file.unlink()
         with pytest.raises(InputError, match=file.name):
             rows_of(folder)
-    folder, _ = copy_of(corpus, tmp_path, "minari/nested-arrow-v0")
+    folder, _ = copy_of(own, tmp_path, "minari-arrow-v0")
     shutil.rmtree(folder / "data" / "2")
-    with pytest.raises(InputError, match="lacks episode 2 of the 5"):
+    with pytest.raises(InputError, match="lacks episode 2 of the 4"):
         rows_of(folder)
 
 
-@pytest.mark.parametrize(("lengths", "problem"), [(["3", "3"], "should hold 3"), (["2", "2"], "goes on after")])
-def test_a_shard_must_hold_the_episodes_that_are_listed(corpus, tmp_path, lengths, problem):
-    folder, file = copy_of(corpus, tmp_path, "rlds/cartpole_png")
+@pytest.mark.parametrize(("lengths", "problem"), [(["3", "3"], "should hold 3"), (["1", "2"], "goes on after")])
+def test_a_shard_must_hold_the_episodes_that_are_listed(own, tmp_path, lengths, problem):
+    folder, file = copy_of(own, tmp_path, "rlds")
     path = file.with_name("dataset_info.json")
     info = json.loads(path.read_text())
     info["splits"][0]["shardLengths"] = lengths
@@ -167,14 +168,14 @@ def test_steps_cut_between_two_chunks_are_missed(corpus, tmp_path):
         rows_of(folder)
 
 
-def test_steps_past_the_index_are_reported(corpus, tmp_path):
-    folder, file = copy_of(corpus, tmp_path, "envlogger/cartpole_flat")
+def test_steps_past_the_index_are_reported(own, tmp_path):
+    folder, file = copy_of(own, tmp_path, "envlogger")
     file.write_bytes(file.read_bytes() + bytes(100))
     assert "ends with 100 bytes that have no index" in notices_of(folder)
 
 
-def test_hdf5_cannot_claim_a_huge_array_or_read_other_files(corpus, tmp_path):
-    folder, file = copy_of(corpus, tmp_path, "minari/nested-hdf5-v0")
+def test_hdf5_cannot_claim_a_huge_array_or_read_other_files(own, tmp_path):
+    folder, file = copy_of(own, tmp_path, "minari-hdf5-v0")
     with h5py.File(file, "a") as opened:
         opened.create_dataset("episode_1/infos/huge", (10**12,), "f4", chunks=(10,))
     with pytest.raises(InputError, match=r"episode 1 .* claims an array"):
@@ -184,3 +185,60 @@ def test_hdf5_cannot_claim_a_huge_array_or_read_other_files(corpus, tmp_path):
         opened.create_dataset("episode_0/infos/leak", (21,), "u1", external=[(str(tmp_path / "other"), 0, 21)])
     with pytest.raises(InputError, match="from other files"):
         rows_of(folder)
+
+
+@pytest.mark.parametrize("kind", [KeyError, ValueError])
+@pytest.mark.parametrize(
+    ("name", "function"),
+    [
+        ("rlds", "rlds._episode"), ("envlogger", "envlogger._episode"), ("minari-hdf5-v0", "minari._episode"),
+        ("minari-arrow-v0", "minari._from_arrow"), ("d4rl", "d4rl._breaks"), ("imitation", "imitation.ending"),
+        ("textworld", "text_games._feedback"),
+    ],
+)  # fmt: skip
+def test_a_fault_in_rlprep_is_not_reported_as_damage(own, monkeypatch, name, function, kind):
+    def fail(*_):
+        raise kind("a fault")
+
+    monkeypatch.setattr(f"rlprep.pipelines.sources.episodic.{function}", fail)
+    with pytest.raises(kind, match="a fault") as caught:
+        rows_of(own / name)
+    assert type(caught.value) is kind
+
+
+def test_a_librarys_failure_is_damage_unless_the_storage_failed():
+    with pytest.raises(InputError, match=r"log, byte 3 is cut off"), reading("log", "byte 3"), library_decoding():
+        struct.unpack("<Q", b"")
+    with pytest.raises(OSError, match="disk"), reading("log"), library_decoding():
+        raise OSError(5, "disk")
+
+
+def variants(node):
+    """A JSON document with one value left out, or replaced by one of another type."""
+    keys = list(node) if isinstance(node, dict) else range(min(2, len(node))) if isinstance(node, list) else ()
+    for key in keys:
+        for value in (..., None, "x", -7, [1], {"x": 1}, *variants(node[key])):
+            changed = node.copy()
+            changed[key] = value
+            if value is ...:
+                del changed[key]
+            yield changed
+
+
+@pytest.mark.parametrize(
+    ("name", "file"),
+    [
+        ("rlds-unfinished", "features.json"), ("rlds-unfinished", "dataset_info.json"), ("imitation", "state.json"),
+        ("minari-arrow-v0", "data/metadata.json"), ("textworld", "valid.json"),
+    ],
+)  # fmt: skip
+def test_json_of_another_structure_raises_nothing_else(own, tmp_path, name, file):
+    folder, _ = copy_of(own, tmp_path, name)
+    changed, refused = list(variants(json.loads((folder / file).read_text()))), 0
+    for document in random.Random(6).sample(changed, 25):
+        (folder / file).write_text(json.dumps(document))
+        try:
+            chunks_of(open_source(folder))
+        except InputError:
+            refused += 1
+    assert refused

@@ -10,11 +10,13 @@ from typer.testing import CliRunner
 
 import rlprep
 from rlprep import InputError
+from rlprep.arrays import keep
 from rlprep.jobs.cli import app
 from rlprep.pipelines.exports import TARGETS, export
 from tests.formats import samples
 from tests.formats.helpers import as_sample, assert_same, build, episodes_of, loaded, open_source, rows_of
-from tests.formats.test_sources import trajectories, write_hdf5
+from tests.formats.test_sources import trajectories
+from tests.formats.writers import write_hdf5
 
 ABOUT = {
     "description": "Zufällige Episoden.",
@@ -64,7 +66,7 @@ def test_an_export_comes_back_through_our_reader(built, tmp_path, monkeypatch, n
     report = export(built / name, tmp_path / "out", to)
     rows, wanted = rows_of(tmp_path / "out"), by_split(built, name)
     for split, episodes in wanted.items():
-        assert_same(list(episodes_of(rows.filter(np.array(rows["split"]) == split)).values()), episodes)
+        assert_same(list(episodes_of(keep(rows, np.array(rows["split"]) == split)).values()), episodes)
         assert report.steps[split] == sum(len(each["acts"]) for each in episodes)
     assert open_source(tmp_path / "out").defaults["about"]["description"] == ABOUT["description"]
 
@@ -191,6 +193,12 @@ def test_an_export_needs_an_episodes_table_and_an_empty_folder(built, tmp_path):
         export(built / "vectors", tmp_path, "rlds")
     with pytest.raises(InputError, match="imitation, rlds, minari"):
         export(built / "vectors", tmp_path / "out", "d4rl")
+
+
+def test_episode_metadata_may_not_change(tmp_path):
+    build(log(), tmp_path / "built", columns={"keep": ["page"], "per_episode": ["page"]})
+    with pytest.raises(InputError, match='"page" changes within an episode'):
+        export(tmp_path / "built", tmp_path / "out", "rlds")
 
 
 def from_rlds(episode):

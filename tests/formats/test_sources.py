@@ -4,7 +4,6 @@ import json
 import shutil
 from types import SimpleNamespace
 
-import h5py
 import numpy as np
 import pytest
 
@@ -22,19 +21,7 @@ from tests.formats.helpers import (
     open_source,
     rows_of,
 )
-
-
-def write_hdf5(path, arrays):
-    with h5py.File(path, "w") as file:
-        file.update(arrays)
-    return path
-
-
-def write_npz(path, episodes, **more):
-    arrays = {key: np.concatenate([each[key] for each in episodes]) for key in ("obs", "acts", "rews")}
-    indices = np.cumsum([len(each["acts"]) for each in episodes])[:-1]
-    np.savez_compressed(path, **arrays | more, indices=indices, terminal=[each["terminated"] for each in episodes])
-    return path
+from tests.formats.writers import write_hdf5, write_npz
 
 
 def trajectories(episodes):
@@ -69,6 +56,15 @@ def test_d4rl_ends_an_episode_where_the_next_observation_is_not_the_next_rows(tm
     path = write_hdf5(tmp_path / "flat.hdf5", arrays)
     assert_same(list(episodes_of(rows_of(path)).values()), episodes)
     assert "next_observations differs" in notices_of(path)
+
+
+def test_d4rl_keeps_arrays_of_one_name_apart_and_names_those_it_leaves(tmp_path):
+    arrays = samples.d4rl_arrays(samples.episodes(2))
+    ones = np.ones(len(arrays["rewards"]))
+    path = write_hdf5(tmp_path / "flat.hdf5", arrays | {"goal": ones, "infos/goal": 2 * ones, "metadata/seed": 3})
+    row = rows_of(path).to_pylist()[0]
+    assert (row["goal"], row["infos_goal"]) == (1, 2)
+    assert "are not read: metadata/seed" in notices_of(path)
 
 
 def test_shapes_that_differ_name_both_episodes(tmp_path):
@@ -131,28 +127,28 @@ def test_files_that_only_look_like_episodes_are_left_to_other_readers(tmp_path):
     assert open_source(tmp_path).format == "jsonl"
 
 
-def test_ids_keep_several_logs_apart(corpus, tmp_path):
+def test_ids_keep_several_logs_apart(own, tmp_path):
     for name in ("a/one", "b/two"):
-        shutil.copytree(corpus / "envlogger" / "cartpole_dict" / "log", tmp_path / name)
+        shutil.copytree(own / "envlogger", tmp_path / name)
     ids = rows_of(tmp_path)["mdp_id"].unique().to_pylist()
-    assert ids == [f"{name}/ep-{number}" for name in ("a/one", "b/two") for number in range(7)]
+    assert ids == [f"{name}/{number}" for name in ("a/one", "b/two") for number in range(4)]
     build(tmp_path, tmp_path / "out", input={"path": [tmp_path / "a" / "one", tmp_path / "b" / "two"]})
     assert [episode.mdp_id for episode in loaded(tmp_path / "out")] == ids
 
 
-def test_two_versions_of_one_rlds_dataset_are_refused(corpus, tmp_path):
+def test_two_versions_of_one_rlds_dataset_are_refused(own, tmp_path):
     for version in ("1.0.0", "1.1.0"):
-        shutil.copytree(corpus / "rlds" / "from_envlogger" / "1.0.0", tmp_path / version)
+        shutil.copytree(own / "rlds", tmp_path / version)
     with pytest.raises(InputError, match="several versions"):
         open_source(tmp_path)
 
 
-def test_a_minari_space_names_actions_that_were_never_taken(corpus, tmp_path):
-    folder = shutil.copytree(corpus / "minari" / "cartpole-arrow-v0", tmp_path / "in", copy_function=shutil.copyfile)
+def test_a_minari_space_names_actions_that_were_never_taken(own, tmp_path):
+    folder = shutil.copytree(own / "minari-arrow-v0", tmp_path / "in", copy_function=shutil.copyfile)
     path = folder / "data" / "metadata.json"
-    path.write_text(path.read_text().replace('\\"n\\": 2', '\\"n\\": 3'))
+    path.write_text(path.read_text().replace('\\"n\\": 5', '\\"n\\": 6'))
     build(folder, tmp_path / "out")
-    assert manifest_of(tmp_path / "out").actions == ["0", "1", "2"]
+    assert manifest_of(tmp_path / "out").actions == list("012345")
 
 
 def test_trajectories_with_dict_observations(tmp_path):

@@ -169,8 +169,11 @@ def test_rlds_images_of_every_type(written):
 
 
 def test_rlds_robot_data(written, tmp_path):
-    assert open_source(written / "robot").splits == ("train", "val_seen")
-    ledger = build(written / "robot", tmp_path / "all").ledger
+    with pytest.raises(InputError, match=r"copy of the one before.\n.*episodes.last_step"):
+        open_source(written / "robot")
+    padding = {"episodes": {"last_step": "padding"}}
+    assert open_source(written / "robot", **padding).splits == ("train", "val_seen")
+    ledger = build(written / "robot", tmp_path / "all", **padding).ledger
     assert ledger["no_next_state"] == ledger["closing"] == 3
     episodes = loaded(tmp_path / "all", "train") + loaded(tmp_path / "all", "val_seen")
     for number, (episode, wanted) in enumerate(zip(episodes, PLAIN, strict=True)):
@@ -179,13 +182,13 @@ def test_rlds_robot_data(written, tmp_path):
         assert_same(episode.acts[:count], np.column_stack([wanted["obs"][:-1, :3], wanted["acts"] > 1]))
         assert episode.rews.sum() == wanted["rews"].sum()
     steps = robot_record(PLAIN[2], 2)["steps"]
-    rows = [row for row in rows_of(written / "robot").to_pylist() if row["mdp_id"] == "train/2"]
+    rows = [row for row in rows_of(written / "robot", **padding).to_pylist() if row["mdp_id"] == "train/2"]
     for row, step in zip(rows, steps, strict=True):
         assert all(row[key] == np.asarray(step[key]).tolist() for key in ("tokens", "pair", "cloud", "mesh"))
         assert (row["blob"], row["step_timestamp"]) == (step["blob"], step["timestamp"])
         assert (row["tags"], row["label"]) == (["x", "x"], 0)
 
-    assert "last_reward" in notices_of(written / "robot")
+    assert "last_reward" in notices_of(written / "robot", **padding)
     where, reward = {"episode_metadata.file_path": ["run2"]}, {"reward": 1, "last_reward": 1}
     build(written / "robot", tmp_path / "one", input={"where": where}, columns={"reward": reward})
     assert [each.rews.sum() for each in loaded(tmp_path / "one")] == [pytest.approx(PLAIN[2]["rews"].sum() + 7)]

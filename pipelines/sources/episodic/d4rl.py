@@ -175,7 +175,7 @@ def _episode(name: str, number: int, share: float, fields: dict[str, Tree], term
     if "next_observations" in fields:
         final = dict(leaves(fields.pop("next_observations")))
         observation = grow({path: np.concatenate([leaf, final[path][-1:]]) for path, leaf in leaves(observation)})
-    steps = {"reward": reshaped(fields.pop("rewards"), -1)} if "rewards" in fields else {}
+    steps: dict[str, Tree] = {"reward": reshaped(fields.pop("rewards"), -1)} if "rewards" in fields else {}
     infos = fields.pop("infos") if isinstance(fields.get("infos"), dict) else {}
     steps |= step_metadata({f"infos_{key}" if key in fields else key: tree for key, tree in infos.items()} | fields)
     return Episode(name, number, share, observation, action, terminated, not terminated, steps)

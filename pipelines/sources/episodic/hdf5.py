@@ -39,7 +39,7 @@ def datasets(group: Any, depth: int = 0) -> dict[str, Any]:
     """Return the arrays in a group, as a tree of `Stored`."""
     if depth > MAX_NESTING:
         raise DamageError("its groups nest too deeply")
-    tree = {}
+    tree: dict[str, Any] = {}
     with library_decoding():
         children = {name.decode(): h5py.h5o.open(group, name) for name in group}
     for name, child in children.items():

@@ -32,6 +32,7 @@ from rlprep.pipelines.sources.episodic.source import (
 from rlprep.pipelines.sources.episodic.trees import (
     Tree,
     as_leaf,
+    children,
     cut,
     from_arrow,
     grow,
@@ -232,8 +233,7 @@ def _read_table(path: str) -> pa.Table:
 
 def _from_arrow(array: pa.Array, space: _Space) -> Tree:
     if isinstance(array.type, pa.StructType):
-        children = zip(array.type.names, array.flatten(), strict=True)
-        return {name: _from_arrow(child, space.part(name)) for name, child in children}
+        return {name: _from_arrow(child, space.part(name)) for name, child in children(array).items()}
     if space.shape is None:
         return from_arrow(array)
     if array.type == pa.binary():
@@ -243,7 +243,7 @@ def _from_arrow(array: pa.Array, space: _Space) -> Tree:
 
 def _infos(array: pa.StructArray) -> dict[str, Tree]:
     infos = {}
-    for field, child in zip(array.type, array.flatten(), strict=True):
+    for field, child in zip(array.type, children(array).values(), strict=True):
         if isinstance(field.type, pa.StructType):
             infos[field.name] = _infos(child)
         elif field.metadata and b"shape" in field.metadata:

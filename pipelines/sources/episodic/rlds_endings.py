@@ -16,6 +16,7 @@ from rlprep.pipelines.sources.episodic.trees import Leaf, Tree, cut, leaves, len
 from rlprep.schemas.spec import Spec
 
 FIELDS = ("action", "reward", "discount", "is_last", "is_terminal")  # all that the decision reads
+_TOO_RARE_FOR_CHANCE = 0.05
 _REMEDY = (
     "Set episodes.last_step to real if the step marked is_last has an action that was taken, "
     "or to padding if it has only the final observation."
@@ -35,6 +36,7 @@ class Convention:
     is_real: bool | None  # None: it differs by episode, as TFDS's D4RL builder writes them
     is_d4rl: bool = False
     checks_blanks: bool = False  # the choice rests on which steps are blank, so each episode must bear it out
+    pads_by_copying: bool = False  # the padding repeats the action before it
 
     def last_step(self, steps: dict[str, Tree], place: str) -> LastStep:
         """Say what an episode's last step holds, or raise if it contradicts a choice that was inferred."""
@@ -47,9 +49,10 @@ class Convention:
             return LastStep.FINAL_OBSERVATION if is_closed else LastStep.REAL
         if self.checks_blanks and self.is_real and _is_blank(steps) and not _blanks(steps)[:-1].any():
             raise InputError(f"{place} ends with a step of zeros, but other episodes end with a real step.\n{_REMEDY}")
-        if self.checks_blanks and not self.is_real and not _is_blank(steps):
+        is_copy = self.pads_by_copying and _repeats(steps) and not _is_rewarded(steps)
+        if self.checks_blanks and not self.is_real and not (is_copy or _is_blank(steps)):
             raise InputError(
-                f"{place} has an action or a reward on its last step, where other episodes have zeros.\n{_REMEDY}"
+                f"{place} has an action or a reward on its last step, where other episodes have padding.\n{_REMEDY}"
             )
         return LastStep.REAL if self.is_real else LastStep.FINAL_OBSERVATION
 
@@ -87,13 +90,23 @@ def choose(
     evidence = (
         f"{len(filled):,} of {len(marked):,} sampled episodes have an action or a reward on the step marked is_last"
     )
+    is_rewarded = any(map(_is_rewarded, marked))
+    if all(map(_repeats, marked)):
+        if is_rewarded or _chance_of_repeats(marked) > _TOO_RARE_FOR_CHANCE:
+            raise InputError(f"in {folder}, {evidence}, but the action is a copy of the one before.\n{_REMEDY}")
+        notice = (
+            f"In {whose}, all {len(marked):,} sampled steps marked is_last repeat the action before with no reward, "
+            "so such steps count as padding. If they are real, set episodes.last_step: real."
+        )
+        return Convention(False, checks_blanks=True, pads_by_copying=True), [notice]
     # Where other steps are blank too, as with action 0 and sparse rewards, a blank last step shows nothing.
     has_blank_steps = any(_blanks(steps)[:-1].any() for steps in sampled)
     acted = sum(not _zeros(steps["action"])[-1] for steps in filled)
     if len(filled) < len(marked) and (not has_blank_steps or 2 * acted < len(marked)):
         raise InputError(f"in {folder}, {evidence}, and the others have zeros there.\n{_REMEDY}")
-    if _may_be_padding(marked):
-        raise InputError(f"in {folder}, {evidence}, but it is a constant or a copy of the step before.\n{_REMEDY}")
+    first, *others = (_action_at(steps, -1) for steps in marked)
+    if not is_rewarded and others and all(action == first for action in others):
+        raise InputError(f"in {folder}, {evidence}, but it is always the same action.\n{_REMEDY}")
     notice = (
         f"In {whose}, {evidence}. So every step counts as real, and the final observations as unknown. "
         "If those values are padding, set episodes.last_step: padding."
@@ -116,20 +129,23 @@ def _is_unfinished(steps: dict[str, Tree]) -> bool:
     return _has_zero_discount(steps, -1) and not _has_zero_discount(steps, -2)
 
 
-def _may_be_padding(episodes: Sequence[dict[str, Tree]]) -> bool:
-    """Whether each last step only repeats the one before it, or all have one action and no reward."""
+def _is_rewarded(steps: dict[str, Tree]) -> bool:
+    return "reward" in steps and not _zeros(steps["reward"])[-1]
 
-    def values(steps: dict[str, Tree], name: str, at: int) -> list[Any]:
-        return [leaf[at].tolist() if isinstance(leaf, np.ndarray) else leaf[at] for _, leaf in leaves(steps[name])]
 
-    def repeats(steps: dict[str, Tree], name: str) -> bool:
-        return length(steps[name]) > 1 and values(steps, name, -1) == values(steps, name, -2)
+def _action_at(steps: dict[str, Tree], at: int) -> list[Any]:
+    return [leaf[at].tolist() if isinstance(leaf, np.ndarray) else leaf[at] for _, leaf in leaves(steps["action"])]
 
-    rewarded = [steps for steps in episodes if "reward" in steps and not _zeros(steps["reward"])[-1]]
-    if all(repeats(steps, "action") for steps in episodes) and all(repeats(steps, "reward") for steps in rewarded):
-        return True
-    first, *others = (values(steps, "action", -1) for steps in episodes)
-    return not rewarded and bool(others) and all(action == first for action in others)
+
+def _repeats(steps: dict[str, Tree], at: int = -1) -> bool:
+    """Return whether a step's action equals the one before it."""
+    return length(steps["action"]) > 1 and _action_at(steps, at) == _action_at(steps, at - 1)
+
+
+def _chance_of_repeats(episodes: Sequence[dict[str, Tree]]) -> float:
+    """Return how likely it is that every episode's last action repeats, going by the steps shortly before."""
+    found = [_repeats(steps, at) for steps in episodes for at in range(1, length(steps["action"]) - 1)[-20:]]
+    return float(((sum(found) + 1) / (len(found) + 2)) ** len(episodes))
 
 
 def _is_blank(steps: dict[str, Tree]) -> bool:

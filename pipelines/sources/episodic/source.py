@@ -89,6 +89,7 @@ def make_source(
             "keep": kept,
             "per_episode": [column for column in kept if column in shapes.per_episode],
             "reward": "reward" if shapes.parts("reward") else None,
+            **({"discount": "discount"} if shapes.parts("discount") else {}),
         },
         "actions": _action_defaults(shapes, notices),
     }

@@ -55,7 +55,7 @@ def _episode(number: int, trajectory: Any, limit: int | None) -> Episode:
         if not hasattr(trajectory, name):
             raise DamageError(f"it has no {name}")
     observation, action = _tree(trajectory.obs), _tree(trajectory.acts)
-    count, steps, last_info = length(action), {}, None
+    count, steps, last_info = length(action), dict[str, Tree](), None
     if (rewards := getattr(trajectory, "rews", None)) is not None:
         steps["reward"] = reshaped(as_leaf(_array(rewards)), -1)
     if (infos := getattr(trajectory, "infos", None)) is not None and _size(infos):

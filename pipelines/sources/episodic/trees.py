@@ -69,7 +69,7 @@ def check_size(shape: Sequence[int], itemsize: int) -> None:
 
 
 def as_leaf(array: np.ndarray) -> Leaf:
-    if array.dtype.kind in "biuf":
+    if array.dtype.kind in "biuf" and array.dtype.itemsize <= 8:
         return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
     with library_decoding():
         values = pa.array(array.ravel().tolist())
@@ -138,7 +138,12 @@ def to_numpy(array: pa.Array) -> np.ndarray:
     return array.to_numpy(zero_copy_only=False).reshape(shape)
 
 
+def children(array: pa.StructArray) -> dict[str, pa.Array]:
+    with library_decoding():  # a name may not be UTF-8
+        return dict(zip(array.type.names, array.flatten(), strict=True))
+
+
 def from_arrow(array: pa.Array) -> Tree:
     if isinstance(array.type, pa.StructType):
-        return {field.name: from_arrow(child) for field, child in zip(array.type, array.flatten(), strict=True)}
+        return {name: from_arrow(child) for name, child in children(array).items()}
     return as_leaf(to_numpy(array))
