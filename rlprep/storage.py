@@ -11,7 +11,7 @@ import pyarrow as pa
 from pyarrow import fs
 
 from rlprep.errors import InputError
-from rlprep.writers import Bucket, Disk, Hadoop, Writer
+from rlprep.writers import Bucket, Disk, GoogleBucket, Hadoop, Writer
 
 _HOSTS = {"s3": r"[\w.-]+", "gs": r"[\w.-]+", "hdfs": r"([\w.-]+(:\d+)?)?"}
 
@@ -62,13 +62,19 @@ def _parts(uri: str) -> tuple[str, str, str]:
 @cache
 def _filesystem(scheme: str, host: str, process: int) -> fs.FileSystem:
     """One for each process: a forked one, such as a DataLoader's worker, must not share its parent's connections."""
+    if scheme == "gs":
+        from rlprep.gcs import GoogleStorage
+
+        return GoogleStorage()
     return fs.FileSystem.from_uri(f"{scheme}://{host}/")[0]
 
 
 @cache
 def _remote_writer(scheme: str, host: str, process: int) -> Writer:
     filesystem = _filesystem(scheme, host, process)
-    return Hadoop(filesystem) if scheme == "hdfs" else Bucket(scheme, host, filesystem)
+    if scheme == "hdfs":
+        return Hadoop(filesystem)
+    return GoogleBucket(host, filesystem) if scheme == "gs" else Bucket(host, filesystem)
 
 
 class Folder:
@@ -102,7 +108,7 @@ class Folder:
     def entries(self, name: str = "") -> list[str]:
         """The files and folders directly in a folder; none if it is absent."""
         found = self.filesystem.get_file_info(fs.FileSelector(self.path(name), allow_not_found=True))
-        return sorted(entry.base_name for entry in found)
+        return sorted({entry.base_name for entry in found})
 
     def files(self, name: str = "") -> dict[str, int]:
         """The size of each file at any depth in a folder."""

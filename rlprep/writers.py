@@ -9,9 +9,11 @@ import shutil
 import time
 import uuid
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
+from types import ModuleType
 from typing import Any, Protocol
 
 import pyarrow as pa
@@ -22,6 +24,9 @@ from rlprep.errors import require
 DRAFT = r"\.(.+)\.[0-9a-f]{32}\.draft"  # what a killed writer leaves beside the file that it was writing
 _MOST_COPY_BYTES = 5 << 30  # S3 refuses to copy a larger object in one request
 _CONFLICT_WAITS = (0.1, 0.5, 2, 5)
+_DELETES_AT_ONCE = 16
+# http only where the user's endpoint says so. Retries end after 180 s, so a stalled request must end sooner.
+_CLIENT = {"allow_http": True, "timeout": "120s"}
 
 
 class Writer(Protocol):
@@ -98,16 +103,15 @@ class Disk:
 
 
 class Bucket:
-    """On S3 or Google Cloud Storage. obstore retries what may pass, and aborts an upload that fails."""
+    """On S3. obstore retries what may pass, and aborts an upload that fails."""
 
-    def __init__(self, scheme: str, name: str, filesystem: fs.FileSystem) -> None:
-        self._scheme, self._name, self._filesystem = scheme, name, filesystem
-        stores = require("obstore.store", "s3")
-        # http only where the user's endpoint says so. Retries end after 180 s, so a stalled request must end sooner.
-        client = {"allow_http": True, "timeout": "120s"}
-        if scheme == "gs":
-            self._store = stores.GCSStore(name, client_options=client)
-            return
+    _scheme = "s3"
+
+    def __init__(self, name: str, filesystem: fs.FileSystem) -> None:
+        self._name, self._filesystem = name, filesystem
+        self._store = self._connect(require("obstore.store", "s3"))
+
+    def _connect(self, stores: ModuleType) -> Any:
         # obstore alone reads no profile, and could then write as someone other than pyarrow reads as.
         provider = require("obstore.auth.boto3", "s3").Boto3CredentialProvider
         from botocore.exceptions import BotoCoreError
@@ -116,9 +120,9 @@ class Bucket:
             credentials = provider(ttl=timedelta(minutes=5))  # boto3 may hand out keys with ten minutes left
         except (ValueError, BotoCoreError):
             raise PermissionError("found no AWS credentials in the environment, a profile or a role") from None
-        region = filesystem.region or credentials.config.get("region", "us-east-1")
+        region = self._filesystem.region or credentials.config.get("region", "us-east-1")
         credentials.config = {}  # the bucket's region, not the profile's
-        self._store = stores.S3Store(name, region=region, credential_provider=credentials, client_options=client)
+        return stores.S3Store(self._name, region=region, credential_provider=credentials, client_options=_CLIENT)
 
     def write(self, path: str, data: bytes | pa.Buffer) -> None:
         with self._request("write", path) as key:
@@ -171,6 +175,27 @@ class Bucket:
             kind: type[OSError] = FileNotFoundError if isinstance(error, FileNotFoundError) else OSError
             kind = FileExistsError if isinstance(error, exceptions.AlreadyExistsError) else kind
             raise kind(f"cannot {verb} {self._scheme}://{path}: {_cause(str(error))}") from None
+
+
+class GoogleBucket(Bucket):
+    """On Google Cloud Storage."""
+
+    _scheme = "gs"
+
+    def _connect(self, stores: ModuleType) -> Any:
+        from rlprep.gcs import emulator
+
+        if not (url := emulator()):
+            return stores.GCSStore(self._name, client_options=_CLIENT)
+        # Even with skip_signature, obstore would ask Google or the machine's metadata server for a real token.
+        no_token = {"token": "none", "expires_at": None}
+        return stores.GCSStore(self._name, base_url=url, credential_provider=lambda: no_token, client_options=_CLIENT)
+
+    def delete_files(self, paths: list[str]) -> None:
+        # Unlike S3, it reports an object that is gone already, and obstore would then leave the rest of the list.
+        delete = super().delete_files
+        with ThreadPoolExecutor(_DELETES_AT_ONCE) as pool:
+            list(pool.map(lambda path: delete([path]), paths))
 
 
 def _cause(message: str) -> str:

@@ -1,5 +1,6 @@
 import io
 import logging
+import multiprocessing
 import os
 import threading
 import uuid
@@ -73,7 +74,28 @@ def s3(_server, monkeypatch, tmp_path):
     return _server
 
 
-@pytest.fixture(params=["disk", pytest.param("s3", marks=pytest.mark.engine)])
+@pytest.fixture(scope="session")
+def _emulator():
+    from tests.publishing.gcs import Apart
+
+    with Apart(ctx=multiprocessing.get_context("spawn")) as manager:
+        yield manager.Emulator()
+
+
+@pytest.fixture
+def gcs(_emulator, monkeypatch, tmp_path):
+    """The emulator, with a new bucket at `gcs.uri`, and an environment that leads only there, with no credentials."""
+    for name in [name for name in os.environ if name.startswith(("GOOGLE_", "SERVICE_ACCOUNT", "STORAGE_EMULATOR"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("CLOUD_STORAGE_EMULATOR_ENDPOINT", _emulator.url())
+    monkeypatch.setenv("HOME", str(tmp_path))  # where gcloud keeps the default credentials
+    for name in ("GCE_METADATA_HOST", "GCE_METADATA_ROOT", "GCE_METADATA_IP"):
+        monkeypatch.setenv(name, _emulator.url().removeprefix("http://"))
+    _emulator.uri = _emulator.new_bucket()
+    return _emulator
+
+
+@pytest.fixture(params=["disk", *(pytest.param(store, marks=pytest.mark.engine) for store in ("s3", "gcs"))])
 def out(request, tmp_path):
     """A place for a dataset, on each kind of storage."""
-    return f"{request.getfixturevalue('s3').uri}/data" if request.param == "s3" else str(tmp_path / "data")
+    return str(tmp_path / "data") if request.param == "disk" else f"{request.getfixturevalue(request.param).uri}/data"
