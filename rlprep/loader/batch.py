@@ -124,6 +124,7 @@ class Batch(dict[str, Any]):
         """Turn numbers into tensors, in place. Text and other objects stay as they are.
 
         A floating `dtype` applies to the floats and an integer one to the integers, so ids and masks stay usable.
+        A column with an integer that `dtype` cannot hold keeps its type.
         """
         torch = require("torch", "torch")
 
@@ -137,6 +138,8 @@ class Batch(dict[str, Any]):
             if not _is_tensor(value):
                 return value
             fits = dtype and value.dtype != torch.bool and value.is_floating_point() == dtype.is_floating_point
+            if fits and not dtype.is_floating_point:
+                fits = torch.equal(value.to(dtype).to(value.dtype), value)  # an id or a time would wrap around
             return value.to(device=device, dtype=dtype if fits else None)
 
         return self._convert(convert)
@@ -212,7 +215,13 @@ def _join(columns: list[Any]) -> Any:
         return sys.modules["torch"].cat(columns)
     # Left to itself, NumPy would spell numbers as text to join them to strings.
     is_mixed = len({column.dtype.kind in "SU" for column in columns}) > 1
-    return np.concatenate(columns, dtype=object if is_mixed else None)
+    # It would also make floats of 64-bit integers to join them to floats or to those of the other sign.
+    is_rounded = not is_mixed and np.result_type(*columns).kind == "f" and any(map(_is_beyond_floats, columns))
+    return np.concatenate(columns, dtype=object if is_mixed or is_rounded else None)
+
+
+def _is_beyond_floats(column: np.ndarray) -> bool:
+    return column.dtype.kind in "iu" and max(int(column.max(initial=0)), -int(column.min(initial=0))) > 2**53
 
 
 def _describe(value: Any) -> str:

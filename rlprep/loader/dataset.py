@@ -86,12 +86,11 @@ class Dataset:
         return Batches(*self._plan(batch_size, dict(options)))
 
     def torch(self, batch_size: int, **options: Unpack[BatchOptions]) -> "TorchDataset":
-        """`batches` as tensors, for `DataLoader(batch_size=None)`. The rank defaults to torch.distributed's."""
+        """`batches` as tensors, for `DataLoader(batch_size=None)`. The rank defaults to this process's own."""
         require("torch", "torch")
-        from rlprep.loader.torch_dataset import TorchDataset, process_group
+        from rlprep.loader.torch_dataset import TorchDataset
 
-        place = {} if options.keys() & {"rank", "world_size"} else process_group()
-        return TorchDataset(*self._plan(batch_size, {**place, **options}))
+        return TorchDataset(*self._plan(batch_size, dict(options)), given=options.keys())
 
     def sample(
         self, n: int, seed: int | None = None, *, columns: Sequence[str] | None = None, **form: Unpack[ActionOptions]

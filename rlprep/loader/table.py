@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from rlprep import arrays
 from rlprep.errors import InputError, RunError, listing, require
 from rlprep.loader.columns import Columns, concatenate, from_arrow, take
 from rlprep.schemas.manifest import Shard
@@ -145,7 +146,10 @@ class Table:
             rows = file.reader.read_row_group(group.number, leaves, use_threads=False).select(names)
             if len(rows) != file.metadata.row_group(group.number).num_rows:
                 raise pa.ArrowInvalid(f"row group {group.number} ends early")
-        return rows.slice(group.rows.start, len(group.rows)) if group.rows.step == 1 else rows.take(list(group.rows))
+        if group.rows.step == 1:
+            return rows.slice(group.rows.start, len(group.rows))
+        index = np.array(group.rows, np.int64)  # Arrow's own conversion of it would import pandas
+        return arrays.take(rows, pa.Array.from_buffers(pa.int64(), len(index), [None, pa.py_buffer(index)]))
 
 
 @contextmanager

@@ -1,12 +1,82 @@
-"""Batches for torch's DataLoader. Importing this imports torch."""
+"""Batches for torch's DataLoader. Importing this imports torch.
 
+A dataset is often made before the process group, so its rank is looked up for each pass. A DataLoader's worker may
+have no group to ask, so the training process leaves the rank, with the epoch, in memory that its workers share.
+"""
+
+import os
+from collections.abc import Collection
 from dataclasses import replace
+from typing import Any
+from weakref import WeakSet
 
 import torch
+from torch._utils import ExceptionWrapper
+from torch.utils.data import IterableDataset, get_worker_info
 
+from rlprep.errors import InputError
 from rlprep.loader.batch import Batch
 from rlprep.loader.batches import Batches, Rows
 from rlprep.loader.order import Order, whole_number
+from rlprep.loader.ranks import Place, current_place, place_in_group
+
+_datasets: "WeakSet[TorchDataset]" = WeakSet()
+
+
+class TorchDataset(IterableDataset):
+    """For `DataLoader(batch_size=None)`. A rank gets the same batches with any number of workers."""
+
+    def __init__(self, rows: Rows, order: Order, given: Collection[str] = ()) -> None:
+        """`given` names the options that the user set. Without a rank among them, the process's own counts."""
+        self._rows, self._order = rows, order
+        self._finds_rank = "rank" not in given and ("world_size" not in given or order.world_size > 1)
+        self._shared = torch.tensor([order.epoch, *Place()])
+        self._owner: tuple[int, int] | None = None  # the ids of the process and the object that write to it
+        self._update_shared()
+        Batches(rows, self._order_now())  # never started: it checks the arguments
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the order of the next pass."""
+        self._update_shared()
+        self._shared[0] = whole_number("epoch", epoch, 0)
+
+    def __len__(self) -> int:
+        self._update_shared()
+        return len(Batches(self._rows, self._order_now()))
+
+    def __iter__(self) -> Batches:
+        self._update_shared()
+        order = self._order_now()
+        if worker := get_worker_info():
+            order = replace(order, worker=worker.id, workers=worker.num_workers)
+        return (_RanksBatches if self._finds_rank else _TensorBatches)(self._rows, order)
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._update_shared()  # a worker that is spawned starts from this state
+        return self.__dict__
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        _datasets.add(self)
+
+    def _update_shared(self) -> None:
+        if get_worker_info() and self._owner:
+            return
+        if self._owner != (owner := (os.getpid(), id(self))):  # ranks that got one dataset must not share its memory
+            self._shared, self._owner = self._shared.clone().share_memory_(), owner
+            _datasets.add(self)
+        if self._finds_rank and (place := current_place()):  # a rank's own child, which has none, keeps the rank's
+            self._shared[1:] = torch.tensor(place)
+
+    def _order_now(self) -> Order:
+        epoch, rank, world_size = self._shared.tolist()
+        if world_size == 1:
+            return replace(self._order, epoch=epoch)
+        if self._order.world_size not in (1, world_size):
+            raise InputError(
+                f"world_size is {self._order.world_size}, but this process is one of {world_size}.\nPass rank too."
+            )
+        return replace(self._order, epoch=epoch, rank=rank, world_size=world_size)
 
 
 class _TensorBatches(Batches):
@@ -14,29 +84,54 @@ class _TensorBatches(Batches):
         return super().__next__().to_torch()
 
 
-class TorchDataset(torch.utils.data.IterableDataset):
-    """For `DataLoader(batch_size=None)`. A rank gets the same batches with any number of workers."""
+class _RanksBatches(_TensorBatches):
+    """For a rank that was looked up, which a process group that is formed later may contradict."""
 
-    def __init__(self, rows: Rows, order: Order) -> None:
-        self._rows, self._order = rows, order
-        self._all = Batches(rows, order)  # never started: it checks the arguments and counts
-        self._epoch = torch.tensor(order.epoch).share_memory_()  # so that persistent workers see it change
-
-    def set_epoch(self, epoch: int) -> None:
-        """Choose the order of the next pass."""
-        self._epoch.fill_(whole_number("epoch", epoch, 0))
-
-    def __len__(self) -> int:
-        return len(self._all)
-
-    def __iter__(self) -> Batches:
-        worker = torch.utils.data.get_worker_info()
-        share = {"worker": worker.id, "workers": worker.num_workers} if worker else {}
-        return _TensorBatches(self._rows, replace(self._order, epoch=int(self._epoch), **share))
+    def __next__(self) -> Batch:
+        assumed = Place(self._order.rank, self._order.world_size)
+        if get_worker_info():
+            return _WorkersBatch.arrive(assumed, super().__next__())
+        _check_place(assumed)
+        return super().__next__()
 
 
-def process_group() -> dict[str, int]:
-    """This process's place in distributed training, if that has been set up."""
-    if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
-        return {}
-    return {"rank": torch.distributed.get_rank(), "world_size": torch.distributed.get_world_size()}
+class _WorkersBatch(Batch):
+    """Is unpickled in the training process as a plain `Batch`, or as an error if it was made for another rank.
+
+    Nothing else of ours runs there when a DataLoader begins a pass with workers that are already running.
+    """
+
+    @classmethod
+    def arrive(cls, assumed: Place, columns: dict[str, Any]) -> Any:
+        if get_worker_info():
+            batch = cls._of(columns)
+            vars(batch)["_assumed"] = assumed
+            return batch
+        try:
+            _check_place(assumed)
+        except InputError:
+            # DataLoader raises this in the batch's turn, and so not for one that a new pass discards.
+            return ExceptionWrapper(where="in a DataLoader's worker")
+        return Batch._of(columns)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        columns = dict(self.items())
+        return (self.arrive, (self._assumed, columns)) if vars(self) else (Batch._of, (columns,))
+
+
+def _check_place(assumed: Place) -> None:
+    if (actual := place_in_group()) and actual != assumed and actual.world_size > 1:
+        raise InputError(
+            f"these batches are those of rank {assumed.rank} of {assumed.world_size}, but this process has since "
+            f"become rank {actual.rank} of {actual.world_size}.\n"
+            "After init_process_group, call set_epoch on the dataset and begin a new pass."
+        )
+
+
+def _before_fork() -> None:
+    for dataset in list(_datasets):
+        dataset._update_shared()
+
+
+if hasattr(os, "register_at_fork"):  # Windows has no fork
+    os.register_at_fork(before=_before_fork)

@@ -139,3 +139,11 @@ def test_repr_gives_each_column_one_line(batch):
     assert max(map(len, lines)) < 120
     assert "bfloat16[6, 2]" in repr(batch.to_torch(torch.bfloat16))
     assert "float32[6, 2]" in repr(batch.to_torch(torch.float32, "meta"))
+
+
+def test_large_ids_are_neither_rounded_nor_wrapped():
+    for other in (np.array([1]), np.array([0.5])):
+        assert Batch.cat([{"id": np.array([2**63 + 1], np.uint64)}, {"id": other}]).id.tolist() == [2**63 + 1, *other]
+    assert Batch.cat([{"x": np.array([1])}, {"x": np.array([0.5])}]).x.dtype == np.float64
+    batch = Batch(time=np.array([2**40]), id=np.array([2**40], np.uint64), action=np.array([3])).to_torch(torch.int32)
+    assert (batch.time.item(), batch.id.item(), batch.action.dtype) == (2**40, 2**40, torch.int32)
