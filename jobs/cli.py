@@ -3,6 +3,7 @@
 import signal
 import sys
 import textwrap
+import traceback
 from collections.abc import Callable
 from typing import Annotated, NoReturn
 
@@ -16,11 +17,14 @@ from rlprep.jobs.commands.demo import demo
 from rlprep.jobs.commands.export import export
 from rlprep.jobs.commands.init import init
 from rlprep.jobs.commands.inspect import inspect
+from rlprep.jobs.commands.push import push
 from rlprep.jobs.commands.report import report
+from rlprep.jobs.terminal import tell
 from rlprep.pipelines.quality.validation import skip_backends
+from rlprep.text import escape_controls
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (build, init, inspect, check, report, export, demo):
+for command in (build, init, inspect, check, report, export, push, demo):
     app.command()(command)
 
 
@@ -64,12 +68,12 @@ def run(action: Callable[[], object]) -> None:
     except (OSError, MemoryError) as error:
         _fail(RunError(f"{type(error).__name__}: {error}"))
     except Exception:
-        sys.excepthook(*sys.exc_info())
+        tell(traceback.format_exc().rstrip())
         _fail(RunError("this is a fault in rlprep.\nPlease report it with the lines above."))
 
 
 def _fail(error: RlprepError) -> NoReturn:
-    print("error: " + textwrap.indent(str(error), " " * 7).lstrip(), file=sys.stderr)
+    tell("error: " + textwrap.indent(escape_controls(str(error)), " " * 7).lstrip())
     sys.exit(error.exit_code)
 
 

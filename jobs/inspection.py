@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from rlprep.arrays import keep
 from rlprep.errors import InputError, excerpt, listing
 from rlprep.jobs.summary import printable, short, summary
 from rlprep.pipelines.stages.quarantine import describe
@@ -25,10 +26,11 @@ def dataset_facts(folder: Folder, manifest: Manifest) -> Row:
     shards = [shard for shard in manifest.shards_of("quarantine") if shard.day == run.day]
     examples: list[Row] = []
     for shard in shards[:8]:
-        culprits = _read(folder, shard).read().filter(pc.field("at_fault"))
+        quarantined = _read(folder, shard).read()
+        culprits = keep(quarantined, quarantined["at_fault"])
         for reason in pc.unique(culprits["reason"]).to_pylist():
             room = _EXAMPLES_PER_REASON - sum(row["reason"] == reason for row in examples)
-            examples += culprits.filter(pc.field("reason") == reason).slice(0, room).to_pylist()
+            examples += keep(culprits, pc.equal(culprits["reason"], reason)).slice(0, room).to_pylist()
     rows: dict[str, Counter[str]] = {table: Counter(dict.fromkeys(manifest.splits, 0)) for table in manifest.schemas}
     for shard in manifest.shards:
         rows.get(shard.table, Counter())[shard.split] += shard.rows
@@ -138,7 +140,7 @@ def _rows_of(folder: Folder, manifest: Manifest, table: str, mdp_id: str) -> Ite
             matches = pc.equal(file.read_row_group(group, ["mdp_id"])["mdp_id"], mdp_id)
             if pc.any(matches).as_py():
                 yield from (
-                    row | {"split": shard.split} for row in file.read_row_group(group).filter(matches).to_pylist()
+                    row | {"split": shard.split} for row in keep(file.read_row_group(group), matches).to_pylist()
                 )
 
 

@@ -7,9 +7,27 @@ import yaml
 from rlprep.errors import listing
 from rlprep.schemas.manifest import LEDGER_IN, LEDGER_OUT, Manifest
 from rlprep.schemas.tables import TABLES, decode_schema
+from rlprep.text import escape_controls
+
+TAG = "rlprep"
 
 
 def dataset_card(manifest: Manifest) -> str:
+    """Return the card for the dataset's own folder."""
+    usage = ["import rlprep", "", 'data = rlprep.load("PATH_OF_THIS_FOLDER", split="train")']
+    licence = escape_controls(manifest.spec["about"]["license"] or "")
+    return _card(manifest, licence, manifest.latest.notices, usage)
+
+
+def hub_card(manifest: Manifest, repo: str) -> str:
+    """Return the card for a repository on the Hub. It has no notices, which may quote the log and name its files."""
+    usage = ["import datasets", "", f'data = datasets.load_dataset("{repo}")']
+    # The Hub takes only its own ids, which are in lower case. The body still gives the licence as it was written.
+    licence = (manifest.spec["about"]["license"] or "").strip().lower()
+    return _card(manifest, licence if re.fullmatch(r"[a-z0-9.+_-]*", licence) else "other", [], usage)
+
+
+def _card(manifest: Manifest, licence: str, notices: list[str], usage: list[str]) -> str:
     about, returns = manifest.spec["about"], manifest.spec["returns"]
     configs = [
         {
@@ -26,10 +44,10 @@ def dataset_card(manifest: Manifest) -> str:
         if table in manifest.schemas
     ]
     header = {
-        "tags": ["reinforcement-learning", "rlprep"],
+        "tags": ["reinforcement-learning", TAG],
         "configs": [each | {"default": True} for each in configs[:1]] + configs[1:],
     }
-    header |= {"license": about["license"]} if about["license"] else {}
+    header |= {"license": licence} if licence else {}
     lines = [
         "---",
         yaml.safe_dump(header, sort_keys=False).strip(),
@@ -50,8 +68,8 @@ def dataset_card(manifest: Manifest) -> str:
         f"Actions ({manifest.action_kind})": listing(manifest.actions),
     }
     lines += [f"- {name}: {_line(value)}" for name, value in facts.items() if value]
-    lines += [f"- {_line(notice)}" for notice in manifest.latest.notices]
-    lines += ["", "```python", "import rlprep", "", 'data = rlprep.load("PATH_OF_THIS_FOLDER", split="train")', "```"]
+    lines += [f"- {_line(notice)}" for notice in notices]
+    lines += ["", "```python", *usage, "```"]
     lines += ["", "## Ledger of the latest build", "", "| Rows | Count |", "|---|---|"]
     lines += [f"| {key} | {manifest.latest.ledger[key]:,} |" for key in (*LEDGER_IN, *LEDGER_OUT)]
     for table, schema in manifest.schemas.items():
@@ -61,7 +79,7 @@ def dataset_card(manifest: Manifest) -> str:
         lines += ["", f"## {table}", "", f"Rows: {listing(rows)}.", "", "| Column | Type |", "|---|---|"]
         lines += [f"| {_line(field.name)} | {_line(field.type)} |" for field in decode_schema(schema)]
     if about["citation"]:
-        lines += ["", "## Citation", "", *(f"    {line}" for line in about["citation"].splitlines())]
+        lines += ["", "## Citation", "", *(f"    {line}" for line in escape_controls(about["citation"]).splitlines())]
     return "\n".join(lines) + "\n"
 
 
@@ -71,4 +89,4 @@ def _line(value: object) -> str:
 
 def _plain(text: str) -> str:
     """So that Markdown shows it as it is."""
-    return re.sub(r"([\\`*\[\]<>|#&]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", text)
+    return re.sub(r"([\\`*\[\]<>|#&]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", escape_controls(text))

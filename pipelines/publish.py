@@ -11,8 +11,11 @@ from rlprep.pipelines.clearing import ATTEMPT, FAILED, STAGING, attempt_lock, cl
 from rlprep.pipelines.mirror import refresh_mirror
 from rlprep.schemas.manifest import VERSIONS, Manifest, list_versions, manifest_path, read_manifest
 from rlprep.storage import Folder
+from rlprep.text import escape_controls
+from rlprep.writers import DRAFT
 
 _log = logging.getLogger("rlprep")
+_FAILED_REPORT = rf"report\.html|{DRAFT}"
 
 
 class Publication:
@@ -138,7 +141,7 @@ class Publication:
             "warning: version %d is published, but %s (%s).\n         The next build sees to that.",
             self.version,
             what,
-            str(error).partition("\n")[0] or type(error).__name__,
+            escape_controls(str(error).partition("\n")[0]) or type(error).__name__,
         )
 
 
@@ -148,6 +151,7 @@ def _refuse_foreign(folder: Folder) -> None:
     harmless = (VERSIONS, STAGING, FAILED, "lost+found")
     foreign = [name for name in folder.entries() if name not in harmless and not name.startswith(".")]
     foreign += [name for name in folder.entries(VERSIONS) if not re.fullmatch(rf"{ATTEMPT}|\..*", name)]
+    foreign += [f"{FAILED}/{name}" for name in folder.entries(FAILED) if not re.fullmatch(_FAILED_REPORT, name)]
     if foreign and not list_versions(folder):
         raise InputError(
             f"{folder} holds files that are not an rlprep dataset: {listing(foreign, 5)}.\nGive a new or empty folder."

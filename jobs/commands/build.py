@@ -2,6 +2,8 @@ from typing import Annotated, Any
 
 import typer
 
+from rlprep.jobs.terminal import tell
+
 
 def build(
     spec: Annotated[str | None, typer.Argument(help="A YAML, TOML or JSON file. Every key has a default.")] = None,
@@ -27,7 +29,6 @@ def build_and_report(
     data: Any = None,
 ) -> None:
     """`engine` is a name or an `Engine`."""
-    import sys
     import time
 
     from rlprep.jobs.progress import show_progress
@@ -49,5 +50,5 @@ def build_and_report(
         for manifest, run in build_each(loaded, data, engine, date, workers, progress):
             progress.clear()
             seconds, is_new = time.monotonic() - started, manifest.version > newest
-            print(summary(manifest, run, loaded.output.path or "", seconds, is_new), file=sys.stderr)
+            tell(summary(manifest, run, loaded.output.path or "", seconds, is_new))
             started, newest = time.monotonic(), manifest.version

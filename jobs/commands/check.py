@@ -2,6 +2,8 @@ from typing import Annotated
 
 import typer
 
+from rlprep.jobs.terminal import show
+
 
 def check(
     directory: Annotated[str, typer.Argument(metavar="DIR", help="A dataset.")],
@@ -24,7 +26,7 @@ def check(
     if failed := [explain(verdict) for verdict in verdicts if verdict.failure]:
         raise GateError("\n".join([f"{title} fails {counted(len(failed), 'check')}.", *failed]))
 
-    print(f"{title} passes {counted(len(verdicts), 'check')}.")
+    show(f"{title} passes {counted(len(verdicts), 'check')}.")
     lines = [f"{'ok':9}{verdict.check:21}{verdict.holds}" for verdict in verdicts]
     lines += [f"{'warning':9}{warning['check']}: {warning['message']}" for warning in runs[-1].warnings]
     if warned := [run.day for run in runs[:-1] if run.warnings]:
@@ -32,4 +34,4 @@ def check(
     if stale := stale_days(manifest):
         lines.append(f"{'notice':9}{stale_message(stale)}")
     for line in lines:
-        print(f"  {printable(line)}")
+        show(f"  {printable(line)}")

@@ -5,6 +5,7 @@ import typer
 
 from rlprep.errors import InputError
 from rlprep.jobs.commands.build import build_and_report
+from rlprep.jobs.terminal import tell
 
 _EPISODES_PER_DAY = 1000
 _SPEC = """\
@@ -28,7 +29,6 @@ def demo(
 ) -> None:
     """Simulate a messy log of a courier's trips, and build it."""
     import shutil
-    import sys
 
     from rlprep.jobs.demo.logs import write_logs
 
@@ -40,6 +40,6 @@ def demo(
     directory.mkdir(parents=True, exist_ok=True)
     spec.write_text(_SPEC)
     write_logs(directory / "logs", _EPISODES_PER_DAY * days, days)
-    print(f"Wrote {_EPISODES_PER_DAY * days:,} trips to {directory / 'logs'}, and {spec}.", file=sys.stderr)
+    tell(f"Wrote {_EPISODES_PER_DAY * days:,} trips to {directory / 'logs'}, and {spec}.")
     if not logs_only:
         build_and_report(str(spec), None, None, "local", None, None)

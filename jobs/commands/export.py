@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from rlprep.errors import InputError
+from rlprep.jobs.terminal import show, tell
 
 
 def export(
@@ -25,7 +26,7 @@ def export(
         raise InputError(f'"{more_paths[0]}" is one argument too many.\nList all parts after a single --observation.')
     report = exports.export(dataset, destination, to.lower(), [*(observation or ()), *(more_paths or ())])
     for notice in report.notices:
-        typer.echo(f"notice: {notice}", err=True)
+        tell(f"notice: {notice}")
     for split, episodes in report.episodes.items():
-        typer.echo(f"{split}: {episodes:,} episodes, {report.steps[split]:,} steps")
-    typer.echo(f"Exported to {destination}")
+        show(f"{split}: {episodes:,} episodes, {report.steps[split]:,} steps")
+    show(f"Exported to {destination}")

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from rlprep.errors import InputError
+from rlprep.jobs.terminal import show, tell
 
 
 def init(
@@ -18,9 +19,9 @@ def init(
     from rlprep.pipelines.suggest import suggest_spec
 
     suggestion = suggest_spec(paths, map(parse_override, overrides or ()))
-    typer.echo(suggestion.text, nl=False)
+    show(suggestion.text, end="")
     for notice in suggestion.notices:
-        typer.echo(f"notice: {notice}", err=True)
+        tell(f"notice: {notice}")
     if suggestion.problem:
         problem = str(suggestion.problem).replace(", or run: rlprep init LOGS", ".")
         raise InputError(f"this spec does not build yet: {problem}\nEdit it, or run init again with --set KEY=VALUE.")

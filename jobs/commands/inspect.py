@@ -2,6 +2,8 @@ from typing import Annotated
 
 import typer
 
+from rlprep.jobs.terminal import show
+
 
 def inspect(
     directory: Annotated[str, typer.Argument(metavar="DIR", help="A dataset.")],
@@ -19,7 +21,7 @@ def inspect(
     manifest = read_manifest(folder)
     if episode is None:
         facts = inspection.dataset_facts(folder, manifest)
-        print(json.dumps(facts, indent=1) if as_json else inspection.dataset_text(folder, manifest, facts))
+        show(json.dumps(facts, indent=1) if as_json else inspection.dataset_text(folder, manifest, facts))
     else:
         facts = inspection.episode_facts(folder, manifest, episode)
-        print(json.dumps(facts, indent=1, default=str) if as_json else inspection.episode_text(manifest, facts))
+        show(json.dumps(facts, indent=1, default=str) if as_json else inspection.episode_text(manifest, facts))

@@ -3,6 +3,8 @@ from typing import Annotated
 
 import typer
 
+from rlprep.jobs.terminal import tell
+
 
 def report(
     directory: Annotated[str, typer.Argument(metavar="DIR", help="A dataset.")],
@@ -10,8 +12,6 @@ def report(
     date: Annotated[str | None, typer.Option(metavar="DAY", help="Default: the day that was built last.")] = None,
 ) -> None:
     """Write a build's quality report, as one HTML page."""
-    import sys
-
     from rlprep.errors import InputError
     from rlprep.pipelines.quality.audit import runs_on
     from rlprep.pipelines.quality.measures import read_measures
@@ -28,4 +28,4 @@ def report(
         output.write_bytes(page)
     except OSError as error:
         raise InputError(f"cannot write {output}: {error.strerror}.\nGive --output the name of a file.") from None
-    print(f"Wrote {output}", file=sys.stderr)
+    tell(f"Wrote {output}")

@@ -186,3 +186,10 @@ def test_all_that_a_manifest_names_is_on_the_disk_before_it(tmp_path, monkeypatc
     names = {each for path in read_manifest(Folder(tmp_path)).paths() for each in (path, *Path(path).parents)}
     assert {(tmp_path / name).stat().st_ino for name in names} <= at_commit
     assert (tmp_path / manifest_path(1)).stat().st_ino in synced
+
+
+def test_a_foreign_folder_named_as_that_of_a_failed_build_is_not_cleared(out):
+    Folder(out).write("_failed/job-7.log", b"theirs")
+    with pytest.raises(InputError, match=r"not an rlprep dataset: _failed/job-7\.log"):
+        build(out, 1)
+    assert list(Folder(out).files()) == ["_failed/job-7.log"]
