@@ -19,8 +19,8 @@ EXTRAS = {
     "rlds": ["google-crc32c>=1.5", "pillow>=11", "protobuf>=5"],
     "minari": ["h5py>=3.11", "pillow>=11"],
     "hdf5": ["h5py>=3.11"],
-    "delta": ["deltalake>=1.2"],
-    "iceberg": ["pyiceberg>=0.10"],
+    "delta": ["deltalake>=1.7"],
+    "iceberg": ["pyiceberg>=0.12"],
     "s3": ["boto3>=1.35", "obstore>=0.11"],
 }
 EXTRAS["all"] = sorted({package for packages in EXTRAS.values() for package in packages})

@@ -67,7 +67,12 @@ def _for_rewards(spec: Spec, files: list[File]) -> Spec:
         "version": None,
         "where": {},
     }
-    own = {"input": spec.input.model_copy(update=keys), "columns": Columns(**named), "splits": Splits(), "expect": {}}
+    own = {
+        "input": spec.input.model_copy(update=keys),
+        "columns": Columns.model_validate(named),
+        "splits": Splits(),
+        "expect": {},
+    }
     return spec.model_copy(update=own)
 
 

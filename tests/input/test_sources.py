@@ -2,6 +2,7 @@
 
 import json
 import os
+from datetime import date
 
 import numpy as np
 import pandas as pd
@@ -10,8 +11,10 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
-from rlprep.pipelines.sources import lines, open_files, parquet
+from rlprep.pipelines.sources import READERS, lines, open_files, parquet
 from rlprep.pipelines.sources.files import find_files
+from rlprep.pipelines.sources.logs import Logs
+from rlprep.pipelines.sources.memory import TablePiece
 from rlprep.schemas.spec import Spec
 from tests.input.logs import ROWS, as_csv, as_lines, refused, step
 
@@ -236,3 +239,82 @@ def test_data_that_is_refused(build):
     ):
         with refused(message):
             build(data)
+
+
+def test_a_folder_at_or_above_the_root_is_a_column_only_if_named(build, write, tmp_path):
+    rows = [step("e", 0), step("e", 1)]
+    file = write("truncated=false/region=eu/log.jsonl", as_lines(rows))
+    for source in (file, file.parent, file.parent / "*.jsonl", file.parents[1]):
+        assert build(source).ledger["published"] == 2
+    assert build(file, columns={"truncated": "truncated"}).ledger["no_next_state"] == 1
+    assert build(tmp_path).ledger["no_next_state"] == 1
+    assert build(file, columns={"keep": "Region"})["Region"] == ["eu", "eu"]
+    assert build(file, input={"where": {"region": "eu"}}).ledger["filtered"] == 0
+
+
+@pytest.mark.parametrize(
+    ("paths", "day", "columns"),
+    [
+        (["a=1/ds=2026-03-01/b=1", "a=1/ds=2026-03-01/b=2"], None, ["b"]),
+        (["a=1/ds=*/b=1"], None, ["ds", "b"]),
+        (["a=1"], date(2026, 3, 1), ["ds", "b"]),
+        (["a=1/ds={ds}/b=1/log.csv"], date(2026, 3, 1), ["ds", "b"]),
+        (["a=*"], date(2026, 3, 1), ["a", "ds", "b"]),
+    ],
+)
+def test_the_root_lies_before_any_glob_or_day(write, tmp_path, paths, day, columns):
+    for folder in ("b=1", "b=2"):
+        write(f"a=1/ds=2026-03-01/{folder}/log.csv", as_csv(ROWS))
+    spec = Spec(input={"path": [tmp_path / path for path in paths]})
+    assert list(Logs.find(spec, day).open_steps(spec).pieces[0].constants) == columns
+
+
+PAID = [{"mdp_id": "e", "sequence_number": 0, "reward": 4}]
+
+
+@pytest.mark.parametrize(
+    ("log", "keys", "paid", "text"),
+    [
+        ("log.txt", {"format": "jsonl"}, "paid.csv", as_csv(PAID)),
+        ("log.txt", {"format": "jsonl"}, "paid.txt", as_lines(PAID)),
+        ("log.csv", {"separator": ":"}, "paid.csv", as_csv(PAID)),
+        ("log.csv", {"separator": ":"}, "paid.csv", as_csv(PAID).replace(",", ":")),
+    ],
+)
+def test_the_reward_log_has_its_own_format(build, write, log, keys, paid, text):
+    steps = "mdp_id:sequence_number:action\ne:0:a\n" if "separator" in keys else as_lines([step("e", 0, reward=0)])
+    built = build(write(log, steps), input=keys, columns={"state_features": None}, rewards={"path": write(paid, text)})
+    assert built["reward"] == [4]
+
+
+def test_a_glob_of_rewards_among_the_steps_is_not_read_as_steps(build, write, tmp_path):
+    write("logs/steps.jsonl", as_lines([step("e", 0, reward=0)]))
+    write("logs/paid-1.jsonl", as_lines(PAID))
+    built = build(tmp_path / "logs", rewards={"path": tmp_path / "logs" / "paid-*"})
+    assert (built["reward"], built.ledger["read"]) == ([4], 1)
+
+
+@pytest.mark.parametrize("name", ["log.EVENTS", "log.events.gz", "log.trace.json"])
+def test_a_registered_reader_is_chosen_by_its_suffix(build, write, monkeypatch, clean, name):
+    monkeypatch.setitem(READERS, "events", (lambda file, spec: [TablePiece.of(TABLE)], (".events", ".trace.json")))
+    assert build(write(name, "not JSON")).rows == clean
+
+
+def test_a_file_with_two_names_is_read_once(build, write, tmp_path):
+    folder = write("logs/z/log.jsonl", as_lines(ROWS)).parent
+    folder.with_name("latest").symlink_to(folder)
+    built = build(tmp_path / "logs")
+    assert (built.ledger["read"], "latest/log.jsonl" in built.notices) == (4, True)
+    write("logs/z/log.jsonl.gz", compressed(as_lines(ROWS), "gzip"))
+    assert "may count twice" in build(tmp_path / "logs").notices
+
+
+def test_a_partition_whose_name_begins_with_an_underscore_is_read(build, write, tmp_path):
+    write("logs/a.jsonl", as_lines(ROWS[:2]))
+    write("logs/_hour=3/a.jsonl", as_lines(ROWS[2:]))
+    assert build(tmp_path / "logs").ledger["read"] == 4
+
+
+def test_joined_csv_files_whose_columns_differ_in_order_are_refused(build, write):
+    with refused("line 3 is a second header"):
+        build(write("log.csv", "mdp_id,action,reward,x\ne,0,1,5\nmdp_id,reward,action,x\nf,0,1,5\n"))

@@ -18,7 +18,7 @@ from rlprep.storage import Folder
 # Where a table has the metadata of several formats, the first is taken, since the others are made from it.
 _MARKS = {
     "hudi": (".hoodie", None),
-    "paimon": ("snapshot", re.compile(r"EARLIEST|LATEST")),
+    "paimon": ("schema", re.compile(r"schema-\d+")),
     "delta": ("_delta_log", None),
     "iceberg": ("metadata", METADATA_FILE),
     "sink": ("_spark_metadata", None),

@@ -100,9 +100,9 @@ def _column(field: pa.Field, mode: str) -> Column:
     if pa.types.is_struct(kind):
         kind, children = "struct", list(kind)
     elif pa.types.is_map(kind):
-        kind, children = "map", [kind.key_field, kind.item_field]
+        kind, children = "map", [field.type.key_field, field.type.item_field]
     elif kind.num_fields:
-        kind, children = "list", [kind.value_field]
+        kind, children = "list", [field.type.value_field]
     members = tuple(_column(child, mode) for child in children)
     return Column(field.name, kind, members, None if number is None else int(number), stored_as)
 

@@ -106,7 +106,7 @@ class IcebergSnapshot(Snapshot):
             kind, children = "map", [kind.key_field, kind.value_field]
         else:
             arrow = schema_to_pyarrow(kind)
-            kind = pa.binary(16) if isinstance(kind) else _PLAIN_TYPES.get(arrow, arrow)
+            kind = _PLAIN_TYPES.get(str(arrow), arrow)
         members, names = tuple(map(self._column, children)), self._names.get(field.field_id, ())
         return Column(field.name, kind, members, field.field_id, names, _plain(field.initial_default))
 

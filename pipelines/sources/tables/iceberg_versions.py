@@ -5,7 +5,7 @@ import re
 from rlprep.errors import InputError, excerpt, listing
 from rlprep.storage import Folder
 
-METADATA_FILE = re.compile(r"v?(\d*)[^/]*\.metadata\.json(\.gz)?")
+METADATA_FILE = re.compile(r"(?:v|(?=\d{5}))(\d+)([-.][^/]*)?\.metadata\.json(\.gz)?")
 _HINT = "version-hint.text"
 
 
@@ -13,7 +13,7 @@ def current_metadata(root: str) -> tuple[str, list[str]]:
     """The file that the version hint names, or else the highest-numbered one; and the notices that this deserves."""
     folder = Folder(f"{root}/metadata")
     names = folder.entries()
-    numbers = {name: int(match[1] or -1) for name in names if (match := METADATA_FILE.fullmatch(name))}
+    numbers = {name: int(match[1]) for name in names if (match := METADATA_FILE.fullmatch(name))}
     highest = max(numbers.values())
     remedy = f"To read another, give it as the path, as in {folder.locate(max(numbers, key=numbers.__getitem__))}"
     if _HINT in names:

@@ -33,13 +33,12 @@ class Selection:
         self.partition = next(filter(None, map(_partition_named, sorted(self._patterns))), {})
 
     def among(self, files: Sequence[DataFile]) -> list[DataFile]:
-        if self.is_whole:
-            return list(files)
-        if self.partition:
-            return [file for file in files if self._is_in_partition(file)]
-        return [
-            file for file in files if any(covers(rest, name) for name in self._names(file) for rest in self._patterns)
-        ]
+        return [file for file in files if self.is_whole or self._is_named(file)]
+
+    def _is_named(self, file: DataFile) -> bool:
+        if self.partition and self._is_in_partition(file):
+            return True
+        return any(covers(rest, name) for name in self._names(file) for rest in self._patterns)
 
     def _is_in_partition(self, file: DataFile) -> bool:
         """Goes by the metadata, since a table need not keep a partition's files in a folder of that name."""

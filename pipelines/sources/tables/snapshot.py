@@ -46,6 +46,8 @@ def reading_metadata(table: str, version: int | None = None) -> Iterator[None]:
         if is_outage(error) and not isinstance(error, FileNotFoundError):
             raise
         cause = " ".join(re.sub(r"\x1b\[[\d;]*m", "", str(error)).split())[:400] or type(error).__name__
+        if re.search(r"Generic \w+ error", cause):  # how `deltalake` words a request that failed
+            raise OSError(re.sub(r"https?://\S+", "the endpoint", cause)) from None
         remedy = "Check input.version, or repair" if version is not None else "Repair"
         raise InputError(
             f"cannot read {table}{'' if version is None else f' at version {version}'}: {cause}\n"
