@@ -3,6 +3,7 @@
 import gzip
 import random
 import shutil
+import uuid
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -37,6 +38,13 @@ def test_nested_types_and_partition_values(tmp_path):
     assert [row["n"] for row in rows_of(next(tmp_path.rglob("city=a*")))] == [1]
     assert [row["n"] for row in rows_of(tmp_path / "a table" / "day=2026-03-02")] == [2]
     assert [row["n"] for row in rows_of(tmp_path / "a table" / "data" / "flag=true")] == [1]
+
+
+def test_uuids_are_read_as_text(tmp_path):
+    ids = [uuid.UUID(int=0xAB << 100), None, uuid.UUID(int=2**128 - 2)]
+    rows = pa.table({"a": [0, 1, 2], "id": pa.array([each and each.bytes for each in ids], pa.uuid())})
+    iceberg(tmp_path, rows.schema).append(rows)
+    assert [row["id"] for row in rows_of(tmp_path)] == [each and str(each) for each in ids]
 
 
 def test_schema_changes_and_snapshots(tmp_path):

@@ -52,7 +52,10 @@ class Column:
         if pa.types.is_null(array.type):
             return self.repeated(None, len(array))
         if not isinstance(self.kind, str):
-            return decoded(array).cast(self.kind)
+            plain = decoded(array)
+            return (
+                _uuid_texts(plain) if (plain.type, self.kind) == (pa.binary(16), pa.string()) else plain.cast(self.kind)
+            )
         mask = array.is_null() if array.null_count else None
         if self.kind == "struct":
             fields, stored = list(array.type), array.flatten()
@@ -67,6 +70,14 @@ class Column:
             return pa.MapArray.from_arrays(pa.array(np.asarray(array.offsets)), keys, items, mask=mask)
         ends = np.cumsum(np.asarray(pc.list_value_length(array).fill_null(0)))
         return pa.ListArray.from_arrays(np.append(0, ends), self.children[0].conform(array.flatten()), mask=mask)
+
+
+def _uuid_texts(array: pa.Array) -> pa.Array:
+    """Iceberg stores a UUID as 16 bytes. Spark and the logs that it is joined with spell it out."""
+    digits = np.frombuffer(array.buffers()[1][array.offset * 16 :][: len(array) * 16].hex().lower(), np.uint8)
+    spelled = np.insert(digits.reshape(-1, 32), [8, 12, 16, 20], ord("-"), axis=1)
+    texts = np.ascontiguousarray(spelled).view("S36").ravel()
+    return pa.array(texts, mask=np.asarray(array.is_null())).cast(pa.string())
 
 
 def has_ids(fields: Sequence[pa.Field]) -> bool:

@@ -27,7 +27,7 @@ from rlprep.pipelines.sources.tables.rows import LiveRows
 from rlprep.pipelines.sources.tables.snapshot import DataFile, Snapshot, location_of, reading_metadata
 from rlprep.storage import open_file, resolve
 
-_PLAIN_TYPES = {"large_string": pa.string(), "large_binary": pa.binary(), "extension<arrow.uuid>": pa.binary(16)}
+_PLAIN_TYPES = {"large_string": pa.string(), "large_binary": pa.binary(), "extension<arrow.uuid>": pa.string()}
 
 
 class _Files(PyArrowFileIO):
@@ -108,7 +108,7 @@ class IcebergSnapshot(Snapshot):
             arrow = schema_to_pyarrow(kind)
             kind = _PLAIN_TYPES.get(str(arrow), arrow)
         members, names = tuple(map(self._column, children)), self._names.get(field.field_id, ())
-        return Column(field.name, kind, members, field.field_id, names, _plain(field.initial_default))
+        return Column(field.name, kind, members, field.field_id, names, _plain(field.initial_default, kind))
 
     def _partition(self, entry: ManifestEntry) -> Iterator[tuple[Any, Any]]:
         """Each field of a file's partition spec, with its value."""
@@ -127,7 +127,7 @@ class IcebergSnapshot(Snapshot):
         """Files that were taken over from a Hive table lack their partition columns."""
         columns = {column.field_id: column for column in self._columns}
         return {
-            column.name: pa.scalar(_plain(value), column.type).as_py()
+            column.name: pa.scalar(_plain(value, column.kind), column.type).as_py()
             for field, value in self._partition(entry)
             if isinstance(field.transform, IdentityTransform) and (column := columns.get(field.source_id))
         }
@@ -198,8 +198,11 @@ def _mapped_names(fields: Any) -> Iterator[tuple[int, tuple[str, ...]]]:
         yield from _mapped_names(field.fields)
 
 
-def _plain(value: Any) -> Any:
-    return value.bytes if isinstance(value, UUID) else value
+def _plain(value: Any, kind: Any) -> Any:
+    """A UUID as text, whether it comes as an object or as its bytes."""
+    if isinstance(value, bytes) and kind == pa.string():
+        value = UUID(bytes=value)
+    return str(value) if isinstance(value, UUID) else value
 
 
 def _positions(path: str) -> Iterator[tuple[str, NDArray[np.int64]]]:
