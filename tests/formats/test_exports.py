@@ -216,8 +216,8 @@ def from_rlds(episode):
 
 @pytest.mark.engine
 @pytest.mark.parametrize("to", TARGETS)
-def test_the_real_library_opens_an_export(peer, corpus, built, logged, tmp_path, to):
-    build(corpus / "textworld", tmp_path / "built-text")
+def test_the_real_library_opens_an_export(peer, own, built, logged, tmp_path, to):
+    build(own / "textworld", tmp_path / "built-text")
     datasets = {name: built / name for name, target in CASES if target == to}
     jobs = {}
     for name, dataset in (datasets | {"logged": logged, "text": tmp_path / "built-text"}).items():
@@ -249,19 +249,19 @@ def test_the_real_library_opens_an_export(peer, corpus, built, logged, tmp_path,
         assert [info["page"]["depth"] for info in longest["infos"]] == [0, 1, 2]
 
     for found, wanted in zip(
-        results["text", "test"][0], rlprep.load(tmp_path / "built-text", "test").episodes(), strict=True
+        results["text", "valid"][0], rlprep.load(tmp_path / "built-text", "valid").episodes(), strict=True
     ):
         actions = [text.decode() for text in found["steps"]["action"][:-1]] if to == "rlds" else list(found["acts"])
         assert actions == list(wanted.acts)
 
 
 @pytest.mark.engine
-def test_formats_are_written_to_an_object_store_and_read_from_it(corpus, built, s3):
+def test_formats_are_written_to_an_object_store_and_read_from_it(own, built, s3):
     bucket = s3.uri
     for to in TARGETS:
         export(built / "vectors", f"{bucket}/{to}", to)
         found = episodes_of(rows_of(f"{bucket}/{to}")).values()
         assert_same(list(found), [each for episodes in by_split(built, "vectors").values() for each in episodes])
-    for name in ("envlogger/cartpole_dict", "imitation/cartpole_expert_npz", "minari/nested-arrow-v0"):
-        fs.copy_files(str(corpus / name), f"{bucket}/corpus/{name}")
-        assert rows_of(f"{bucket}/corpus/{name}") == rows_of(corpus / name)
+    for name in ("envlogger", "imitation-npz", "minari-arrow-v0"):
+        fs.copy_files(str(own / name), f"{bucket}/sets/{name}")
+        assert rows_of(f"{bucket}/sets/{name}") == rows_of(own / name)

@@ -181,7 +181,7 @@ class _Member:
         self.left = self._shape[0]
         self._whole = self._read(self._shape[::-1]).T if is_fortran else None
 
-    def take(self, rows: int) -> np.ndarray:
+    def next_rows(self, rows: int) -> np.ndarray:
         if not 0 <= rows <= self.left:
             raise DamageError("indices does not fit the other arrays")
         start, self.left = self._shape[0] - self.left, self.left - rows
@@ -202,7 +202,7 @@ def _npz_episodes(path: str, prefix: str, limit: int | None) -> Iterator[Episode
             archive.filename = path
             names = ("obs", "acts", "indices", "terminal", *(["rews"] if "rews.npy" in archive.namelist() else []))
             members = {name: _Member(archive, name) for name in names}
-            indices, terminal = (members[name].take(members[name].left) for name in ("indices", "terminal"))
+            indices, terminal = (members[name].next_rows(members[name].left) for name in ("indices", "terminal"))
             if indices.ndim != 1 or terminal.ndim != 1 or indices.dtype.kind not in "iuf":
                 raise DamageError("indices or terminal is not a list of numbers")
             total = members["acts"].left
@@ -212,9 +212,9 @@ def _npz_episodes(path: str, prefix: str, limit: int | None) -> Iterator[Episode
                 raise DamageError("indices does not fit the other arrays")
         for number, count in enumerate(counts):
             with reading(path, f"episode {number}"):
-                observation = as_leaf(members["obs"].take(count + 1))
-                action = as_leaf(members["acts"].take(count)) if count else None
-                steps = {"reward": as_leaf(members["rews"].take(count))} if "rews" in members else {}
+                observation = as_leaf(members["obs"].next_rows(count + 1))
+                action = as_leaf(members["acts"].next_rows(count)) if count else None
+                steps = {"reward": as_leaf(members["rews"].next_rows(count))} if "rews" in members else {}
                 terminated, notices = ending(bool(terminal[number]), None, count, limit)
             name, share = f"{prefix}{number}", 1 - members["acts"].left / max(total, 1)
             yield Episode(name, number, share, observation, action, terminated, not terminated, steps, {}, notices)

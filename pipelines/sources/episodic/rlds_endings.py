@@ -69,8 +69,9 @@ def choose(
         return Convention(True), []
     if builder.startswith("tensorflow_datasets.d4rl."):
         notice = (
-            f"{whose} is from TFDS's D4RL builder, which closes an episode with zeros or with another episode's final "
-            "observation. Those rows are not read, and the final observations count as unknown."
+            f"{whose} is from TFDS's D4RL builder, which adds a row of zeros to each terminated episode (v0), or "
+            "another episode's final observation to every episode (v2). Those rows are not read or counted, and the "
+            "final observations are unknown."
         )
         return Convention(None if stated == "auto" else False, is_d4rl=True), [notice]
     if stated == "padding":

@@ -16,11 +16,12 @@ from rlprep.pipelines.sources.episodic.episode import LARGE_METADATA, STEP_ROLES
 from rlprep.pipelines.sources.episodic.large_metadata import LargeMetadata, size_of
 from rlprep.pipelines.sources.episodic.rows import Rows, order
 from rlprep.pipelines.sources.episodic.shapes import Shapes
+from rlprep.pipelines.sources.episodic.trees import length
 from rlprep.schemas.limits import MAX_FEATURES, MAX_JSON_ARRAY_BYTES
 from rlprep.schemas.spec import Spec
 from rlprep.storage import open_file
 
-_SAMPLE_EPISODES, _SAMPLE_BYTES = 16, 4 << 20
+_SAMPLE_EPISODES, _SAMPLE_STEPS, _SAMPLE_BYTES = 16, 2000, 4 << 20
 
 
 @dataclass(frozen=True)
@@ -108,14 +109,16 @@ def make_source(
 
 def _first_episodes(name: str, pieces: Sequence[EpisodePiece], notices: Sequence[str]) -> list[tuple[Episode, str]]:
     """Return the first episode that has a step, and a few more if it has metadata, each with its place."""
-    sample, size = [], 0
+    sample, steps, size = [], 0, 0
     for piece in pieces:
         for episode in piece.read():
             if episode.action is None:
                 continue
             sample.append((episode, piece.place(episode.number)))
             size += size_of([episode.observation, episode.metadata])
-            if not episode.metadata or len(sample) == _SAMPLE_EPISODES or size >= _SAMPLE_BYTES:
+            steps += length(episode.action)
+            is_enough = len(sample) == _SAMPLE_EPISODES or steps >= _SAMPLE_STEPS or size >= _SAMPLE_BYTES
+            if is_enough or not episode.metadata:
                 return sample
     if sample:
         return sample
