@@ -7,18 +7,21 @@ import textwrap
 from rlprep.errors import listing
 from rlprep.pipelines.decode.layout import Layout
 from rlprep.schemas.manifest import Manifest, Run
+from rlprep.storage import Folder
+from rlprep.transform.stored import Fit, parse_fit
 
 _WIDTH = 118
+_AS_LOGGED = (None, "ENUM", "DISCRETE_ACTION", "DO_NOT_PREPROCESS")
 
 
 def summary(manifest: Manifest, run: Run, path: str, seconds: float | None = None, is_new: bool = True) -> str:
-    path = short(path)
+    fit, path = parse_fit(Folder(path).read(manifest.transform), manifest.transform), short(path)
     splits = listing(f"{split} {count:,}" for split, count in run.transitions.items())
     title = f"{path}, version {manifest.version}{f', day {run.day}' if run.day else ''}"
     if seconds is not None:
         title = f"Published {title}, in {seconds:.1f} s" if is_new else f"{title}: built already, from the same input"
     rows = [
-        *(_inferred(manifest, Layout.from_json(manifest.inferred)) if manifest.inferred else ()),
+        *(_inferred(manifest, Layout.from_json(manifest.inferred), fit) if manifest.inferred else ()),
         ("returns", listing(f"{key} {value}" for key, value in manifest.spec["returns"].items() if value is not None)),
         ("ledger", _balance(run.ledger)),
         ("rewards", _balance(run.reward_ledger) if run.reward_ledger else ""),
@@ -58,7 +61,7 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
-def _inferred(manifest: Manifest, layout: Layout) -> list[tuple[str, str]]:
+def _inferred(manifest: Manifest, layout: Layout, fit: Fit) -> list[tuple[str, str]]:
     roles = {
         "mdp_id": layout.ids,
         "sequence_number": [layout.number] if layout.number else [],
@@ -68,7 +71,10 @@ def _inferred(manifest: Manifest, layout: Layout) -> list[tuple[str, str]]:
     } | {role: [name] for role, name in layout.roles.items()}
     roles |= {role: logged.columns for role, logged in layout.features.items()}
     used = [role if names == [role] else f"{role} = {listing(names, 3)}" for role, names in roles.items() if names]
-    normalized = ", normalized" if manifest.spec["features"]["normalize"] or manifest.spec["features"]["from"] else ""
+    scaled = sum(each.type not in _AS_LOGGED for each in fit.state_features or ())
+    normalized = (
+        "" if not scaled else ", normalized" if scaled == len(manifest.features) else f", {scaled:,} of them normalized"
+    )
     kind = {"discrete": "discrete", "features": "features"}.get(manifest.action_kind)
     return [
         ("columns", "; ".join(used)),

@@ -23,6 +23,7 @@ from rlprep.pipelines.sources.files import find_files
 from rlprep.pipelines.sources.memory import open_data
 from rlprep.pipelines.specs import SpecLike, load_spec, with_defaults
 from rlprep.pipelines.stages.gates import check_ledgers, failed_gates, must_hold
+from rlprep.pipelines.value_notices import value_notices
 from rlprep.schemas.manifest import Manifest, Run
 from rlprep.schemas.spec import Spec
 from rlprep.storage import Folder
@@ -121,7 +122,12 @@ class _Build:
                 suite.share(work.job.plan)
             work, outcome = self._compute(engine, work, progress)
             plan = work.job.plan
-            notices = [*inputs.notices, *notices, *notices_of(plan, outcome.stats, outcome.fitted.fit)]
+            notices = [
+                *inputs.notices,
+                *notices,
+                *notices_of(plan, outcome.stats, outcome.fitted.fit),
+                *value_notices(outcome),
+            ]
             run = review(publication, plan, outcome, run_of(publication, plan, outcome.stats, notices, digest), suite)
             manifest = next_manifest(publication, plan, outcome, run)
             publication.folder.write(manifest.transform, outcome.fitted.fit.to_json())

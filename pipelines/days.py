@@ -18,7 +18,7 @@ from rlprep.pipelines.sources.base import File
 from rlprep.pipelines.sources.files import matching_files
 from rlprep.pipelines.stages.stats import Stats
 from rlprep.schemas.manifest import Manifest, Run, Shard
-from rlprep.schemas.spec import Spec, microseconds
+from rlprep.schemas.spec import Spec, microseconds, stored_keys
 from rlprep.schemas.tables import TABLES
 from rlprep.storage import Folder
 from rlprep.transform.stored import parse_fit
@@ -153,7 +153,7 @@ def input_digest(spec: Spec, files: Iterable[File], day_before: Run | None) -> s
     """Changes with the spec, with a file, and with any rebuild of the day before."""
     listed = [(file.path, file.size, file.modified) for file in files]
     return xxhash.xxh3_128_hexdigest(
-        json.dumps([spec.model_dump_json(), listed, day_before and day_before.build_id]).encode()
+        json.dumps([stored_keys(spec), listed, day_before and day_before.build_id]).encode()
     )
 
 
@@ -170,7 +170,7 @@ def _check_no_gap(day: date, first: date, last: date) -> None:
 
 
 def _check_same_shape(spec: Spec, manifest: Manifest) -> None:
-    earlier = Spec.model_validate(manifest.spec)
+    earlier = Spec.model_validate(manifest.spec | {"input": {}})  # the first release stored filters now refused
     before, now = _shape(earlier), _shape(spec)
     if isinstance(earlier.columns.reward, dict) and isinstance(spec.columns.reward, dict):
         for name in sorted(earlier.columns.reward.keys() & spec.columns.reward.keys()):

@@ -1,11 +1,12 @@
 """The manifest of the next version: this build's shards and counts, beside those of the other days."""
 
 from collections import Counter
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import pyarrow as pa
 
-from rlprep.errors import InputError, RunError
+from rlprep.errors import InputError, RunError, listing
 from rlprep.pipelines import days
 from rlprep.pipelines.engines.base import Outcome
 from rlprep.pipelines.publish import Publication
@@ -13,6 +14,7 @@ from rlprep.pipelines.stages.plan import Plan
 from rlprep.pipelines.stages.stats import Stats
 from rlprep.pipelines.stages.write import published_schema
 from rlprep.schemas.manifest import LEDGER_IN, LEDGER_OUT, REWARD_LEDGER_OUT, Manifest, Run
+from rlprep.schemas.spec import stored_keys
 from rlprep.schemas.tables import REASONS, decode_schema, encode_schema
 from rlprep.transform.space import FeatureSpace
 
@@ -52,7 +54,7 @@ def next_manifest(publication: Publication, plan: Plan, outcome: Outcome, run: R
     manifest = Manifest(
         version=publication.version,
         build_id=publication.build_id,
-        spec=plan.spec.model_dump(mode="json"),
+        spec=stored_keys(plan.spec),
         inferred=plan.layout.to_json() if has_seen_rows else {},
         transform=f"{publication.directory}/features.json",
         features=FeatureSpace(fit.state_features or []).columns,
@@ -63,14 +65,32 @@ def next_manifest(publication: Publication, plan: Plan, outcome: Outcome, run: R
         shards=sorted(shards, key=lambda shard: (shard.table, shard.split, shard.day or "", shard.path)),
         runs=sorted([*other_runs, run], key=lambda each: each.day or ""),
     )
-    return days.with_notices(manifest, previous)
+    return days.with_notices(_with_order_notices(manifest, previous), previous)
+
+
+def _with_order_notices(manifest: Manifest, previous: Manifest | None) -> Manifest:
+    """Say when a rebuild puts known features or actions in another order, since a trained model would misread them."""
+    notices = []
+    for what in ("features", "actions") if previous else ():
+        before, now = getattr(previous, what), getattr(manifest, what)
+        shared = set(before) & set(now)
+        pairs = zip(filter(shared.__contains__, before), filter(shared.__contains__, now), strict=True)
+        if moved := [new for old, new in pairs if old != new]:
+            notices.append(
+                f"the order of {len(moved):,} {what} differs from that of version {manifest.version - 1} "
+                f"({listing(moved, 5)}); retrain the models that used it, or keep its order with features.from"
+            )
+    latest = manifest.latest
+    return replace(
+        manifest, runs=[replace(run, notices=run.notices + notices) if run is latest else run for run in manifest.runs]
+    )
 
 
 def _check_written(plan: Plan, outcome: Outcome) -> None:
     """The files hold as many rows as the ledger says."""
     ledger, rows = outcome.stats.ledger, Counter[str]()
     for each in outcome.written:
-        rows[each.shard.table] += each.shard.rows * (each.shard.split != "rewards" or each.shard.table == "transitions")
+        rows[each.shard.table] += each.shard.rows * (each.shard.split == "steps" or each.shard.table == "transitions")
     expected = {"quarantine": ledger["quarantined"], "carry": ledger["carried_out"]}
     expected |= {"transitions": ledger["published"]} if "transitions" in plan.spec.output.tables else {}
     for table, count in expected.items():

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from rlprep.errors import InputError, listing
+from rlprep.errors import InputError, counted, listing
 from rlprep.pipelines.stages.plan import Plan
 from rlprep.pipelines.stages.stats import Stats
 from rlprep.transform.normalization import Feature
@@ -21,6 +21,21 @@ def notices_of(plan: Plan, stats: Stats, fit: Fit) -> list[str]:
         notices.append("features.types has no effect without features.normalize")
     elif unknown := sorted(spec.features.types.keys() - names):
         notices.append(f"features.types names features that the dataset lacks: {listing(unknown, 5)}")
+    if tallies["gapped episodes"]:
+        notices.append(
+            f"input.where took rows from the middle of {counted(tallies['gapped episodes'], 'episode')}; the steps on "
+            "either side of each gap are linked as if they were neighbours, and the rewards between them are lost"
+        )
+    if tallies["null-like ids"]:
+        notices.append(
+            f"{counted(tallies['null-like ids'], 'row')} with an id such as NULL or None were read as episodes of that "
+            "name; leave the cell empty if the id is unknown"
+        )
+    if tallies["unpaid steps"]:
+        notices.append(
+            f"{tallies['unpaid steps']:,} of {counted(stats.steps.total(), 'step')} have no row in the reward log, "
+            f"and get the default of {spec.rewards.default:g} from it (rewards.default)"
+        )
     if tallies["stateless steps"]:
         notices.append(f"{tallies['stateless steps']:,} steps have no state features; all of theirs are absent")
     if tallies["empty final states"]:

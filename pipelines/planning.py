@@ -237,7 +237,7 @@ def _targets(plan: Plan, rows: float, row_bytes: float, buckets: int) -> list[Ta
     }
     for log in ("steps", "rewards"):
         counts["quarantine", log], counts["carry", log] = math.ceil(buckets / 16), math.ceil(buckets / 2)
-    counts["memory", "steps"] = math.ceil(buckets / 16)
+    counts["memory", "steps"] = counts["carry", "filtered"] = math.ceil(buckets / 16)
     targets: list[Target] = []
     for (table, split), count in counts.items():
         targets.append(Target(table, split, sum(each.count for each in targets), count))

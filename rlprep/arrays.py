@@ -20,6 +20,11 @@ def keep(values: Any, mask: Any) -> Any:
     return _safe(values).filter(mask)
 
 
+def sorted_by(table: pa.Table, *names: str) -> pa.Table:
+    """Return a table's rows in ascending order of these columns."""
+    return _safe(table).sort_by([(name, "ascending") for name in names])
+
+
 def without_nulls(array: pa.Array) -> pa.Array:
     """Return the values of an array that are not null."""
     return keep(array, array.is_valid()) if array.null_count else array

@@ -46,6 +46,11 @@ def listing(names: Iterable[object], most: int = 20) -> str:
     return ", ".join(texts[:most]) + (f" and {len(texts) - most:,} more" if len(texts) > most else "")
 
 
+def counted(count: int, unit: str) -> str:
+    """A count with its unit, for a message: 1 row, or 2,000 rows."""
+    return f"{count:,} {unit}{'' if count == 1 else 's'}"
+
+
 def excerpt(value: object, most: int = 60) -> str:
     """A value from the data, quoted and short enough for a message."""
     text = repr(value)

@@ -4,6 +4,8 @@ import codecs
 import os
 import re
 from datetime import UTC, date, datetime, timedelta
+from functools import reduce
+from operator import getitem
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
@@ -74,6 +76,14 @@ def _midnight(value: Any) -> Any:
     return datetime(value.year, value.month, value.day) if type(value) is date else value
 
 
+def _allowed(value: Any) -> Any:
+    """A date becomes the text that it is compared as, so that it means the same once it is stored as JSON."""
+    if isinstance(value, dict | list | tuple | set):
+        raise ValueError("list the values to keep, as in {kind: [view, click]}; there are no operators such as not")
+    return str(value) if isinstance(value, date) else value
+
+
+Allowed = Annotated[Any, BeforeValidator(_allowed)]
 Duration = Annotated[str, BeforeValidator(_duration)]
 Name = Annotated[str, BeforeValidator(_name)]
 Names = Annotated[list[Name], BeforeValidator(_listed), AfterValidator(_distinct)]
@@ -109,7 +119,7 @@ class Input(Section):
     path: Location | list[Location] | None = _key(None, "A file, folder, glob or list of them.")
     format: Annotated[str, AnyCase] = _key("auto", "`auto` goes by the files' names.")
     version: int | None = _key(None, "A Delta table's version or an Iceberg snapshot's id. Null: the newest.", ge=0)
-    where: dict[Name, Annotated[list[Any], BeforeValidator(_listed)]] = _key(
+    where: dict[Name, Annotated[list[Allowed], BeforeValidator(_listed)]] = _key(
         {}, "`column: [values]`. Other rows are `filtered` before any rule."
     )
     encoding: Annotated[str, AfterValidator(_encoding)] = _key("utf-8", "Of CSV and JSON files, such as `cp1252`.")
@@ -120,6 +130,9 @@ class Input(Section):
     day_first: bool | None = _key(None, "Whether 01/02/2026 is in February. If null, such a date is an error.")
     timezone: Annotated[str, AfterValidator(_zone)] = _key(
         "UTC", "The zone of times that name none, such as `Europe/Paris`."
+    )
+    ambiguous_times: Annotated[Literal["earlier", "later"], AnyCase] | None = _key(
+        None, "Which is meant by a local time that occurs twice when the clocks go back. If null, it is an error."
     )
     split_files: bool = _key(True, "Whether a large text file is shared among tasks.")
 
@@ -266,6 +279,15 @@ class Expected(Section):
     dtype: str | None = _key(None, "A NumPy name such as `float32`, or `string`.")
 
 
+# By section, the keys that act differently once they are given, even at their default. No names stand for all.
+_MEANINGFUL_IF_GIVEN = {
+    ("columns",): (),
+    ("splits",): (),
+    ("actions",): (),
+    ("rewards", "columns"): ("sequence_number",),
+}
+
+
 class Spec(Section):
     """What to read, how to interpret it and where to publish it."""
 
@@ -312,3 +334,16 @@ class Spec(Section):
             if holds:
                 raise ValueError(message)
         return self
+
+
+def stored_keys(spec: Spec) -> dict[str, Any]:
+    """Return the keys as a manifest holds them, from which a build gives the same dataset.
+
+    Defaults are written out, except where giving a key means something else than leaving it out.
+    """
+    keys = spec.model_dump(mode="json")
+    for path, names in _MEANINGFUL_IF_GIVEN.items():
+        section, stored = reduce(getattr, path, spec), reduce(getitem, path, keys)
+        for name in set(names or stored) - section.model_fields_set:
+            del stored[name]
+    return keys

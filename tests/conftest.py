@@ -1,7 +1,11 @@
 import os
+import sys
 from pathlib import Path
 
+import pyarrow.compute as pc
 import pytest
+
+import rlprep
 
 os.environ.update(HF_HUB_OFFLINE="1", NO_GCE_CHECK="true", AWS_EC2_METADATA_DISABLED="true", SPARK_LOCAL_IP="127.0.0.1")
 
@@ -13,6 +17,22 @@ def corpus():
     if not folder.is_dir():
         pytest.skip("the corpus of other tools' files is not beside this checkout")
     return folder
+
+
+@pytest.fixture(autouse=True)
+def _rows_are_chosen_safely(monkeypatch):
+    """Fails any test in which rlprep calls Arrow's own take or filter, in place of those in rlprep.arrays."""
+
+    def guarded(kernel):
+        def call(*arguments, **keywords):
+            caller = sys._getframe(1).f_globals["__name__"]
+            assert not caller.startswith(f"{rlprep.__name__}.") or caller == "rlprep.arrays", "use rlprep.arrays"
+            return kernel(*arguments, **keywords)
+
+        return call
+
+    for name in ("take", "filter", "drop_null"):
+        monkeypatch.setattr(pc, name, guarded(getattr(pc, name)))
 
 
 @pytest.hookimpl(wrapper=True)

@@ -40,11 +40,11 @@ class Built:
         return [row[name] for row in sorted(self.table(), key=lambda row: (row["mdp_id"], row["sequence_number"]))]
 
 
-def build(path, data=None, workers=None, **spec):
+def build(path, data=None, workers=None, date=None, **spec):
     """With the checks off, and any share of rows allowed in quarantine, unless the spec says otherwise."""
     spec["checks"] = {"enabled": False, "max_quarantined": 1} | spec.get("checks", {})
     spec["output"] = {"path": path} | spec.get("output", {})
-    return Built(Path(path), rlprep.build(spec, data, workers=workers))
+    return Built(Path(path), rlprep.build(spec, data, workers=workers, date=date))
 
 
 def step(mdp_id, number, action="a", reward=1.0, state=None, **more):

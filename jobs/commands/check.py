@@ -8,11 +8,11 @@ def check(
     date: Annotated[str | None, typer.Option(metavar="DAY|FIRST..LAST", help="Check only these days.")] = None,
 ) -> None:
     """Run the quality gates on a published dataset's files."""
-    from rlprep.errors import GateError, listing
+    from rlprep.errors import GateError, counted, listing
     from rlprep.jobs.summary import printable, short
     from rlprep.pipelines.days import stale_days, stale_message
     from rlprep.pipelines.quality.audit import audit, runs_on
-    from rlprep.pipelines.quality.verdicts import counted, explain
+    from rlprep.pipelines.quality.verdicts import explain
     from rlprep.schemas.manifest import read_manifest
     from rlprep.storage import Folder
 

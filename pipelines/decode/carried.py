@@ -18,10 +18,10 @@ from rlprep.pipelines.decode.columns import (
     is_all_null,
     is_text,
     nested,
-    parse_json,
     plain,
 )
 from rlprep.pipelines.decode.features import items_of
+from rlprep.pipelines.decode.printed import parse_json
 from rlprep.pipelines.kernels.segments import Flags, is_list, is_valid, lists, sums, unlist
 from rlprep.schemas.limits import MAX_NESTING
 from rlprep.schemas.spec import Expected

@@ -1,9 +1,6 @@
 """Finding a chunk's columns by name, dotted path or glob."""
 
-import ast
-import json
 import re
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -11,21 +8,18 @@ from itertools import compress, islice
 from typing import Any, TypeAlias
 
 import numpy as np
-import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from rlprep.arrays import decoded, keep
 from rlprep.errors import InputError
+from rlprep.pipelines.decode.printed import BLANK, parse_cell, spells_nested
 from rlprep.pipelines.kernels.segments import is_list, unlist
-from rlprep.transform.values import NULL_WORDS, fold
+from rlprep.transform.values import fold
 
 # Rows from JSON stay Python values until their role is known, since Arrow would read each sparse map as a struct.
 Column: TypeAlias = pa.Array | list[Any]
-_LONGEST_REPR = 1 << 20
-_BLANK = ("nan", *NULL_WORDS)
-_QUOTED = re.compile(r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")""")
-_BROKEN = re.compile(r"""\s*(\{\s*["'].*["']\s*:|\[[-+.\de\s]*\s\.\.\.\s)""")
+SQL_NULL = "\\N"  # as PostgreSQL, MySQL and Hive write a null into text
 
 
 class CellError(InputError):
@@ -34,10 +28,6 @@ class CellError(InputError):
     def __init__(self, row: int, message: str) -> None:
         super().__init__(message)
         self.row = int(row)
-
-
-class Unparsed(str):
-    """A cell that should hold JSON and does not."""
 
 
 def is_glob(name: str) -> bool:
@@ -55,26 +45,13 @@ def wanted_by(names: Iterable[str]) -> Callable[[str], bool]:
     return lambda column: fold(column) in heads or any(fnmatchcase(fold(column), glob) for glob in globs)
 
 
-def parse_json(text: bytes | str) -> Any:
-    """Raises ValueError. The slower parser reads the NaN and Infinity that Python's logs hold."""
-    try:
-        return orjson.loads(text)
-    except orjson.JSONDecodeError:
-        try:
-            value = json.loads(text)
-            json.dumps(value, ensure_ascii=False).encode()  # refuses half of a surrogate pair, which Arrow cannot hold
-        except RecursionError as error:
-            raise ValueError(error) from None
-        return value
-
-
 def nested(column: Column) -> Column:
     """With each cell of text parsed, as JSON or as pandas writes it, and each list of pairs as the map that it is."""
     if not isinstance(column, list):
         return nested(column.to_pylist()) if is_text(column.type) else column
     kinds = set(map(type, column))
     if str in kinds:
-        column = [_parse_cell(cell) if type(cell) is str else cell for cell in column]
+        column = [parse_cell(cell) if type(cell) is str else cell for cell in column]
     if kinds & {str, list, np.ndarray}:
         first = next((cell for cell in column if isinstance(cell, list | np.ndarray) and len(cell)), None)
         if first is not None and _is_pair(first[0]):
@@ -95,56 +72,29 @@ def _pairs_as_map(cell: Any) -> Any:
     return dict(item if type(item) is tuple else (item["key"], item["value"]) for item in cell)
 
 
-def holds_nested(column: Column) -> bool:
-    """Whether the values are maps or lists, in their own type or written out as text."""
+def holds_nested(column: Column, parse_text: bool = True) -> bool:
+    """Whether most values are maps or lists, in their own type or written out as text."""
     if not isinstance(column, list) and not is_text(column.type):
         return bool(pa.types.is_nested(column.type))
     cells = column if isinstance(column, list) else column.slice(0, 5000).to_pylist()
     values = list(islice((cell for cell in cells if not _is_blank(cell)), 50))
-    return sum(map(_is_nested, values)) * 2 > len(values)
+    return sum(map(_is_nested if parse_text else _is_nested_value, values)) * 2 > len(values)
 
 
 def _is_blank(cell: Any) -> bool:
     if isinstance(cell, str):
-        return cell.strip().lower() in _BLANK
+        return cell.strip().lower() in BLANK
     return cell is None or (isinstance(cell, float) and cell != cell)
 
 
 def _is_nested(cell: Any) -> bool:
     if isinstance(cell, str):
-        # A vector that NumPy has shortened, or a map that cannot be parsed, is not a category.
-        return bool(_BROKEN.match(cell)) or (cell.lstrip()[0] in "[{" and _is_nested_value(_parse_cell(cell)))
+        return spells_nested(cell)
     return _is_nested_value(cell)
 
 
 def _is_nested_value(value: Any) -> bool:
     return isinstance(value, Mapping | list | tuple) or getattr(value, "ndim", 0) > 0
-
-
-def _parse_cell(cell: str) -> Any:
-    text = cell.strip()
-    if text.lower() in _BLANK:
-        return None
-    try:
-        return parse_json(text)
-    except ValueError:
-        try:
-            return _literal(text[:_LONGEST_REPR])
-        except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-            return Unparsed(cell)
-
-
-def _literal(text: str) -> Any:
-    """What `str` gives for containers of Python's and NumPy's values. Nothing in it is run."""
-    parts = _QUOTED.split(text)
-    for at in range(0, len(parts), 2):
-        code = re.sub(r"np\.(?:u?int|float)\d+\(([^()]*)\)", r"\1", parts[at]).replace("...", "?")
-        code = re.sub(r"\binf\b", "1e999", re.sub(r"\bnan\b", "None", code))
-        # NumPy prints no commas, and Python would join two strings that have none between them.
-        is_gap = 0 < at < len(parts) - 1 and code.isspace()
-        parts[at] = "," if is_gap else re.sub(r"(?<=[\w.\]])\s+(?=[-\w\[])", ",", code)
-    with warnings.catch_warnings(action="ignore"):
-        return ast.literal_eval("".join(parts))
 
 
 def plain(array: pa.Array | pa.ChunkedArray) -> pa.Array:
@@ -219,10 +169,7 @@ class Columns:
         return self._children[name]
 
     def where(self, kept: Any) -> "Columns":
-        if isinstance(self.rows, list):
-            rows = list(compress(self.rows, kept))
-        else:
-            rows = keep(self.rows, kept)
+        rows = list(compress(self.rows, kept)) if isinstance(self.rows, list) else keep(self.rows, kept)
         return Columns(rows, self.untyped, self.constants)
 
     def _spelled(self, name: str, spellings: list[str]) -> Column:
@@ -242,7 +189,12 @@ class Columns:
         places = self.rows.schema.get_all_field_indices(exact)
         if len(places) > 1:
             raise CellError(0, f'two columns are named "{exact}".\nRename one of them.')
-        return plain(self.rows.column(places[0])) if places else pa.repeat(self.constants[exact], len(self))
+        if not places:
+            return pa.repeat(self.constants[exact], len(self))
+        column = plain(self.rows.column(places[0]))
+        if self.untyped and is_text(column.type) and (is_null := pc.equal(column, SQL_NULL)).true_count:
+            return pc.if_else(is_null, "", column)
+        return column
 
 
 def _fields(column: Column) -> pa.Table | list[Any]:

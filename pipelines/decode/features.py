@@ -1,6 +1,7 @@
 """Maps, structs, vectors and plain columns, as packed sparse entries."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import chain
@@ -16,7 +17,6 @@ from rlprep.pipelines.decode.columns import (
     CellError,
     Column,
     Columns,
-    Unparsed,
     as_map,
     is_glob,
     is_text,
@@ -24,6 +24,7 @@ from rlprep.pipelines.decode.columns import (
     plain,
 )
 from rlprep.pipelines.decode.layout import FeatureColumns, FeatureKinds
+from rlprep.pipelines.decode.printed import Unparsed
 from rlprep.pipelines.decode.vocabulary import Vocabulary
 from rlprep.pipelines.kernels.hashing import left_out_codes
 from rlprep.pipelines.kernels.packed import ENTRY, Entries, entries_of, pack
@@ -44,6 +45,7 @@ from rlprep.transform.values import fold, text_of
 
 VECTORS = (list, tuple, np.ndarray)
 _NUMBERS = {float, int, bool, type(None)}
+_EXACT_IN_FLOAT32 = 2**24
 
 
 class Sparse(NamedTuple):
@@ -64,6 +66,7 @@ def list_items(column: Column, name: str, remedy: str) -> tuple[Ints, Column, Fl
     """The length of each list, their items, and which rows are not null."""
     column = nested(column)
     if isinstance(column, list):
+        column = [[] if type(value) is dict and not value else value for value in column]  # SQL's empty array is {}
         wrong = [row for row, value in enumerate(column) if value is not None and not isinstance(value, VECTORS)]
         if not wrong:
             counts = np.array([0 if value is None else len(value) for value in column], np.int64)
@@ -103,6 +106,7 @@ class FeatureDecoder:
         self._untyped = False
         self.met_text: set[str] = set()
         self.met_numeric: set[str] = set()
+        self.rounded: Counter[str] = Counter()  # for each feature, its values that are too large for float32 to keep
 
     def role(self, columns: Columns, layout: FeatureColumns, taken: Collection[str]) -> pa.Array:
         if layout.shape != "columns":
@@ -120,7 +124,8 @@ class FeatureDecoder:
     def cells(self, column: Column, name: str, layout: FeatureColumns) -> pa.Array:
         """One map or vector for each row."""
         self._untyped = False
-        column = nested(column)
+        if layout.shape != "columns" or layout.named[0] not in self._text:
+            column = nested(column)
         valid, is_map, is_vector, is_broken = _shapes(column)
         if layout.shape == "columns" and not is_map.any() and not is_vector.any():
             return pack(*self._any(layout.named[0], column, 1), valid)
@@ -192,9 +197,9 @@ class FeatureDecoder:
         keys = np.array([self.vocabulary.key(name) for name in names], np.uint32)
         if present.all():
             self.met_numeric.update(names)
-            return Sparse(counts, entries_of(keys.take(codes), numbers))
+            return Sparse(counts, self._entries(keys.take(codes), numbers))
         self.met_numeric.update(names[code] for code in np.flatnonzero(np.bincount(codes[present])))
-        parts = [Sparse(sums(present, counts), entries_of(keys.take(codes[present]), numbers[present]))]
+        parts = [Sparse(sums(present, counts), self._entries(keys.take(codes[present]), numbers[present]))]
         others, rows = np.flatnonzero(is_other), owners(counts)
         others = others[np.argsort(codes[others], kind="stable")]
         for items in np.split(others, np.flatnonzero(np.diff(codes[others])) + 1) if len(others) else ():
@@ -205,6 +210,17 @@ class FeatureDecoder:
                 raise CellError(rows[items[error.row]], str(error)) from None
             parts.append(Sparse(np.bincount(rows[items], inner.counts, len(counts)).astype(np.int64), inner.entries))
         return _merged(parts, len(counts))
+
+    def _entries(self, keys: np.ndarray, numbers: np.ndarray) -> Entries:
+        """Round numbers to float32, and count those that it cannot tell from the next whole number."""
+        entries = entries_of(keys, numbers)
+        stored = entries["value"]
+        if numbers.itemsize > 4 and max(numbers.max(initial=0), -numbers.min(initial=0)) > _EXACT_IN_FLOAT32:
+            counts = np.bincount(
+                keys[(np.abs(numbers) > _EXACT_IN_FLOAT32) & (stored != numbers) & np.isfinite(stored)]
+            )
+            self.rounded.update({self.vocabulary.tokens[key][0]: int(counts[key]) for key in np.flatnonzero(counts)})
+        return entries
 
     def _scalar(self, name: str, array: pa.Array) -> Sparse:
         if name not in self._text and (name in self._numeric or self._untyped or _is_numeric(array.type)):
@@ -222,7 +238,7 @@ class FeatureDecoder:
                 if present.any():
                     self.met_numeric.add(name)
                 keys = np.full(present.sum(), self.vocabulary.key(name), np.uint32)
-                return Sparse(present.astype(np.int64), entries_of(keys, parsed.values[present]))
+                return Sparse(present.astype(np.int64), self._entries(keys, parsed.values[present]))
         text = scalars.texts(array, name, self._untyped)
         counts, text = is_valid(text).astype(np.int64), without_nulls(text)
         if len(text):
@@ -256,7 +272,8 @@ def _split_numbers(values: Column) -> tuple[np.ndarray, Flags]:
         is_other = np.array([type(value) not in _NUMBERS and not isinstance(value, np.number) for value in values])
         numbers = np.fromiter(values, object, len(values))
         numbers[is_other] = None
-        return numbers.astype(np.float64), is_other
+        # Python's integers have no limit, and one past float64's would not convert.
+        return np.array([float(str(each)) if type(each) is int else each for each in numbers], np.float64), is_other
 
 
 def _shapes(column: Column) -> tuple[Flags, Flags, Flags, Flags]:

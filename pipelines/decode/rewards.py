@@ -10,8 +10,7 @@ from rlprep.pipelines.decode.columns import Columns
 from rlprep.pipelines.decode.infer import listed, missing_column
 from rlprep.pipelines.decode.layout import Layout
 from rlprep.pipelines.decode.sample import Sample
-from rlprep.pipelines.decode.steps import episode_ids, require_columns, sequence_numbers
-from rlprep.pipelines.decode.times import instants
+from rlprep.pipelines.decode.steps import episode_ids, require_columns, sequence_numbers, time_columns
 from rlprep.schemas.spec import Spec
 
 
@@ -54,18 +53,21 @@ class RewardColumns:
     def decode(self, columns: Columns, spec: Spec, layout: Layout) -> tuple[pa.Table, np.ndarray]:
         """Also gives the rows whose number is there but cannot be read."""
         require_columns(columns, [*self.ids, *([self.reward] if isinstance(self.reward, str) else [])])
-        number = time = pa.nulls(len(columns), pa.int64())
+        number = pa.nulls(len(columns), pa.int64())
         garbled = np.zeros(len(columns), bool)
         if self.number and layout.number:
             logged = columns.or_nulls(self.number)
-            number = sequence_numbers(logged, self.number, layout, spec)
+            number = sequence_numbers(logged, self.number, layout, spec)["number"]
             garbled = np.asarray(number.is_null()) & np.asarray(scalars.texts(logged, self.number).is_valid())
-        if self.time:
-            time = instants(columns.or_nulls(self.time), self.time, spec.input)
+        times = (
+            time_columns("time", columns.or_nulls(self.time), self.time, spec)
+            if self.time
+            else {"time": pa.nulls(len(columns), pa.int64())}
+        )
         if isinstance(self.reward, str):
             reward = scalars.numbers(columns.or_nulls(self.reward), self.reward, spec.input.decimal).values
         else:
             reward = np.full(len(columns), self.reward)
         return pa.table(
-            {"id": episode_ids(columns, self.ids), "number": number, "time": time, "reward": reward}
+            {"id": episode_ids(columns, self.ids, spec), "number": number, **times, "reward": reward}
         ), garbled

@@ -12,10 +12,12 @@ import pyarrow.compute as pc
 from rlprep.arrays import take
 from rlprep.errors import excerpt
 from rlprep.pipelines.decode.columns import CellError, Column, is_text
+from rlprep.pipelines.decode.printed import WRAPPER
 from rlprep.pipelines.kernels.segments import Flags, Floats, is_valid, to_numpy
 from rlprep.transform.values import NESTED, NULL_WORDS, text_of
 
 _NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)$"
+_WRAPPED_NUMBER = rf"^\s*{WRAPPER}\(([-+.\w]+)(?:, \w+=.*)?\)$"  # such as tensor(0.5) or np.float32(0.5)
 _TRUE, _FALSE = ("true", "t", "yes", "y"), ("false", "f", "no", "n")
 _EXACT_IN_FLOAT = 2.0**53
 _SEVERAL = (*NESTED, set, frozenset)
@@ -70,10 +72,9 @@ def texts(column: Column, name: str, untyped: bool = False) -> pa.Array:
     """As strings, where 7, 7.0 and "7" agree and "" is null."""
     array = scalars(column, name)
     if pa.types.is_floating(array.type):
-        values = to_numpy(array.cast(pa.float64()), np.nan)
-        if (rounded := np.isfinite(values) & (np.abs(values) > _EXACT_IN_FLOAT)).any():
-            row = int(rounded.argmax())
-            raise CellError(row, f'"{name}" is {cell(array, row)}, a float too large to be exact.\nLog it as a string.')
+        _check_exact(array, name)
+    elif isinstance(column, list) and is_text(array.type) and float in set(map(type, column)):
+        _check_exact(pa.array([value if type(value) is float else None for value in column], pa.float64()), name)
     if not (is_text(array.type) or pa.types.is_integer(array.type) or pa.types.is_null(array.type)):
         encoded = array.dictionary_encode()
         array = take(pa.array(list(map(text_of, encoded.dictionary.to_pylist())), pa.string()), encoded.indices)
@@ -125,7 +126,20 @@ def flags(column: Column, name: str) -> Flags:
     return parsed.values == 1
 
 
+def _check_exact(floats: pa.Array, name: str) -> None:
+    """Refuse floats so large that two ids may have been rounded to one."""
+    values, limit = (
+        to_numpy(floats.cast(pa.float64()), np.nan),
+        2.0**24 if floats.type == pa.float32() else _EXACT_IN_FLOAT,
+    )
+    if (rounded := np.isfinite(values) & (np.abs(values) > limit)).any():
+        row = int(rounded.argmax())
+        raise CellError(row, f'"{name}" is {cell(floats, row)}, a float too large to be exact.\nLog it as a string.')
+
+
 def _parse_numbers(text: pa.Array, name: str, decimal: str | None) -> tuple[pa.Array, Flags]:
+    if pc.any(pc.ends_with(text, ")")).as_py():
+        text = pc.replace_substring_regex(text, _WRAPPED_NUMBER, r"\1")
     text = _words_as_digits(_trimmed(text), _TRUE[:1], _FALSE[:1])
     text = nulled(text, to_numpy(pc.is_in(text, pa.array(NULL_WORDS))))
     # Spreadsheets write a typographic minus, and no-break spaces between thousands.

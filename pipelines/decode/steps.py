@@ -1,6 +1,7 @@
 """A chunk of a log, as the table of steps that the stages share.
 
 id, number, time          the episode, the place in it, and the timestamp where one is needed
+number_ns, time_ns        for times, the nanoseconds past the microsecond
 state, next_state         packed features; null where none was logged
 action, possible          packed, or as logged for open actions; a list of packed rows for candidates
 reward, probability, discount, terminated, truncated
@@ -22,24 +23,46 @@ from rlprep.pipelines.decode.actions import ActionDecoder
 from rlprep.pipelines.decode.columns import CellError, Column, Columns, is_all_null, is_glob
 from rlprep.pipelines.decode.features import FeatureDecoder, matched_columns
 from rlprep.pipelines.decode.layout import Layout, Tokens
-from rlprep.pipelines.decode.times import instants
+from rlprep.pipelines.decode.times import holds_times, instants, nanoseconds
 from rlprep.pipelines.decode.vocabulary import Vocabulary
 from rlprep.pipelines.kernels.hashing import hash_values, salt
-from rlprep.pipelines.kernels.segments import is_valid
+from rlprep.pipelines.kernels.segments import HIGHEST, is_valid, to_numpy
 from rlprep.schemas.spec import Spec
-from rlprep.transform.values import fold
+from rlprep.transform.values import NULL_LIKE, fold
+
+_ROUNDED_ID = r"^\d([.,]\d+)?[eE]\+[1-9]\d$"  # such as 1.23457E+18
 
 
-def episode_ids(columns: Columns, names: list[str]) -> pa.Array:
+def episode_ids(columns: Columns, names: list[str], spec: Spec) -> pa.Array:
     """Several columns are joined by "|", which is escaped within them, so that different ids stay different."""
     parts = [scalars.texts(columns.or_nulls(name), name, columns.untyped) for name in names]
+    for name, part in zip(names, parts, strict=True) if columns.untyped else ():
+        if name not in spec.columns.types and (is_rounded := scalars.matches(part, _ROUNDED_ID)).any():
+            raise CellError(
+                row := int(is_rounded.argmax()),
+                f'"{name}" is {part[row]}, a long number that was rounded on saving, so different ids may have become '
+                f"one.\nSave the column as text, or set columns.types: {{{name}: string}} if these are the ids.",
+            )
     if len(parts) <= 1:
         return parts[0] if parts else pa.nulls(len(columns), pa.string())
     return pc.binary_join_element_wise(*(pc.replace_substring_regex(part, r"([|\\])", r"\\\1") for part in parts), "|")
 
 
-def sequence_numbers(column: Column, name: str, layout: Layout, spec: Spec) -> pa.Array:
-    return instants(column, name, spec.input) if layout.number_is_time else scalars.integers(column, name)
+def sequence_numbers(column: Column, name: str, layout: Layout, spec: Spec) -> dict[str, pa.Array]:
+    """Return the column `number`, and for a time also `number_ns`. A time declared as int64 counts nanoseconds."""
+    if layout.number_is_time:
+        return time_columns("number", column, name, spec)
+    if spec.columns.types.get(name) == "int64" and holds_times(column, name):
+        micros, nanos = time_columns("number", column, name, spec).values()
+        is_too_far = to_numpy(pc.greater(pc.abs(micros), HIGHEST // 1000 - 2), False)
+        return {"number": pc.add(pc.multiply(scalars.nulled(micros, is_too_far), 1000), nanos)}
+    return {"number": scalars.integers(column, name)}
+
+
+def time_columns(role: str, column: Column, name: str, spec: Spec) -> dict[str, pa.Array]:
+    """Return times in microseconds under `role`, and under `<role>_ns` the nanoseconds that those leave out."""
+    times = instants(column, name, spec.input)
+    return {role: times, f"{role}_ns": nanoseconds(column, name, times)}
 
 
 def require_columns(columns: Columns, names: Iterable[str]) -> None:
@@ -61,17 +84,25 @@ class StepDecoder:
         self._actions = ActionDecoder(spec, layout, self.spaces["action"])
         self.roles_met: set[str] = set()
         self.notices: set[str] = set()
+        self.null_like_ids = 0  # rows whose id is a word such as NULL
+
+    def keys(self, columns: Columns) -> dict[str, pa.Array]:
+        """Decode the columns that say which step of which episode a row is."""
+        layout, spec = self._layout, self._spec
+        steps = {"id": episode_ids(columns, layout.ids, spec), "number": pa.array(np.zeros(len(columns), np.int64))}
+        if layout.number:
+            steps |= sequence_numbers(columns.or_nulls(layout.number), layout.number, layout, spec)
+        return steps
 
     def decode(self, columns: Columns) -> pa.Table:
         layout, spec = self._layout, self._spec
         self._check_columns(columns)
-        steps = {"id": episode_ids(columns, layout.ids), "number": pa.array(np.zeros(len(columns), np.int64))}
-        if layout.number:
-            steps["number"] = sequence_numbers(columns.or_nulls(layout.number), layout.number, layout, spec)
+        steps = self.keys(columns)
+        self.null_like_ids += pc.is_in(steps["id"], pa.array(NULL_LIKE)).true_count
         if self._reads_time and (name := layout.roles.get("timestamp")):
-            steps["time"] = instants(columns.or_nulls(name), name, spec.input)
+            steps |= time_columns("time", columns.or_nulls(name), name, spec)
         elif self._reads_time and layout.number_is_time:
-            steps["time"] = steps["number"]
+            steps |= {"time": steps["number"], "time_ns": steps["number_ns"]}
         if layout.reward:
             steps |= self._reward(columns)
         if spec.splits.by != "mdp_id":

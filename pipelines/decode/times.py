@@ -2,17 +2,17 @@
 
 import re
 import warnings
-from datetime import datetime
+from datetime import UTC, datetime
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from dateutil import parser, tz
+from dateutil import parser
 
 from rlprep.arrays import keep, take, without_nulls
 from rlprep.pipelines.decode.columns import CellError, Column, is_text
-from rlprep.pipelines.decode.scalars import cell, matches, numbers, scalars, texts
-from rlprep.pipelines.kernels.segments import is_valid, to_numpy
+from rlprep.pipelines.decode.scalars import cell, integers, matches, nulled, numbers, scalars, texts
+from rlprep.pipelines.kernels.segments import Ints, is_valid, to_numpy
 from rlprep.schemas.spec import Input, microseconds
 
 _NUMBERED_DATE = r"^(?P<first>\d{1,2})[/.-](?P<second>\d{1,2})[/.-]\d{2}"
@@ -30,8 +30,11 @@ def holds_times(column: Column, name: str) -> bool:
     is_number = matches(text, _ANY_DIGITS)
     seconds = numbers(keep(text, is_number), name).values
     if len(seconds) * 2 > len(text):  # as time.time() gives them
-        return bool(np.median(seconds) > 1e8 and (seconds[np.isfinite(seconds)] % 1).any())
-    return sum(_parse(value, True, "UTC") is not None for value in keep(text, ~is_number).to_pylist()) * 2 > len(text)
+        return bool(
+            np.median(seconds) > 1e8
+            and ((seconds[np.isfinite(seconds)] % 1).any() or matches(text, r"^\d+\.0{6}0*[1-9]").any())
+        )
+    return sum(_parse(value, True) is not None for value in keep(text, ~is_number).to_pylist()) * 2 > len(text)
 
 
 def holds_compact_dates(column: Column, name: str) -> bool:
@@ -46,10 +49,37 @@ def instants(column: Column, name: str, options: Input) -> pa.Array:
         if matches(array, _ANY_DIGITS).sum() < len(array) - array.null_count or _is_compact(array):
             return _from_text(array, name, options)
     elif pa.types.is_timestamp(array.type) or pa.types.is_date(array.type):
-        return _from_timestamps(array, options)
+        return _from_timestamps(array, name, options)
     elif pa.types.is_integer(array.type) and _is_compact(array.slice(0, 100).cast(pa.string())):
         return _from_text(array.cast(pa.string()), name, options)
     return _from_epochs(array, name)
+
+
+def nanoseconds(column: Column, name: str, times: pa.Array) -> pa.Array:
+    """How many nanoseconds each logged time lies past its value in `times`, which holds whole microseconds."""
+    array, micros = scalars(column, name), to_numpy(times, 0)
+    rest = np.zeros(len(array))
+    if pa.types.is_timestamp(array.type) and array.type.unit == "ns":
+        rest = np.fmod(to_numpy(array.cast(pa.int64()), 0), 1000)
+    elif pa.types.is_timestamp(array.type) and isinstance(column, list):
+        rest = np.array([getattr(value, "nanosecond", 0) for value in column], np.float64)
+    elif pa.types.is_floating(array.type):
+        seconds = to_numpy(array, 0).astype(np.float64)
+        rest = np.where(np.abs(seconds) < 1e11, np.round((seconds - micros / 1e6) * 1e9), 0)
+    elif pa.types.is_integer(array.type):
+        rest = _past_microseconds(to_numpy(array, 0).astype(np.int64), micros)
+    elif is_text(array.type) and (is_fine := matches(array, r"\.\d{7}|^\d{18}")).any():
+        fine = keep(array, is_fine)
+        digits = pc.extract_regex(fine, r"\.\d{6}(?P<digits>\d{1,3})").flatten()[0]
+        rest[is_fine] = to_numpy(pc.utf8_rpad(digits, 3, "0").cast(pa.int64()), 0)
+        rest[is_fine] += _past_microseconds(
+            to_numpy(integers(nulled(fine, is_valid(digits)), name), 0), micros[is_fine]
+        )
+    return pa.array(np.where(is_valid(times), rest, 0).astype(np.int16))
+
+
+def _past_microseconds(counts: Ints, micros: Ints) -> Ints:
+    return np.where(np.abs(counts) >= 10**17, counts - micros * 1000, 0)
 
 
 def _is_compact(text: pa.Array) -> bool:
@@ -57,12 +87,26 @@ def _is_compact(text: pa.Array) -> bool:
     return 0 < matches(text, _COMPACT_DATE).sum() == len(text) - text.null_count
 
 
-def _from_timestamps(array: pa.Array, options: Input) -> pa.Array:
+def _from_timestamps(array: pa.Array, name: str, options: Input) -> pa.Array:
+    """A local time that the clocks skipped is null. One that they showed twice needs `input.ambiguous_times`."""
     zone = getattr(array.type, "tz", None)
     array = array.cast(pa.timestamp("us", zone), safe=False)
-    if zone is None and options.timezone != "UTC":
-        array = pc.assume_timezone(array, options.timezone, ambiguous="earliest", nonexistent="latest")
-    return array.cast(pa.int64())
+    if zone is not None or options.timezone == "UTC":
+        return array.cast(pa.int64())
+    earlier, later = (
+        pc.assume_timezone(array, options.timezone, ambiguous=way, nonexistent=way) for way in ("earliest", "latest")
+    )
+    is_skipped = to_numpy(pc.not_equal(pc.local_timestamp(earlier), array), False)
+    is_twice = to_numpy(pc.not_equal(earlier, later), False) & ~is_skipped
+    if is_twice.any() and not options.ambiguous_times:
+        row = int(is_twice.argmax())
+        raise CellError(
+            row,
+            f'"{name}" is {array[row]}, which is ambiguous: the clocks of {options.timezone} showed that time twice, '
+            "so the order of these rows is not known.\nLog times with their offset or in UTC. To take all such times "
+            "for the first or the second, set input.ambiguous_times: earlier or later.",
+        )
+    return nulled((later if options.ambiguous_times == "later" else earlier).cast(pa.int64()), is_skipped)
 
 
 def _from_epochs(array: pa.Array, name: str) -> pa.Array:
@@ -77,15 +121,18 @@ def _from_text(text: pa.Array, name: str, options: Input) -> pa.Array:
     text = pc.replace_substring_regex(text, r"(:\d\d(?:\.\d+)?) UTC$", r"\1Z")  # as BigQuery writes it
     for kind in (pa.timestamp("us", "UTC"), pa.timestamp("us"), pa.timestamp("ns", "UTC"), pa.timestamp("ns")):
         try:
-            return _from_timestamps(text.cast(kind), options)
+            return _from_timestamps(text.cast(kind), name, options)
         except pa.ArrowInvalid:
             continue
     day_first = _day_first(text, name) if options.day_first is None else options.day_first
     encoded = text.dictionary_encode()
     spellings = encoded.dictionary
-    parsed = pa.array([_parse(value, day_first, options.timezone) for value in spellings.to_pylist()], pa.int64())
+    times = [_parse(value, day_first) for value in spellings.to_pylist()]
+    zoned = pa.array([microseconds(each) if each and each.tzinfo else None for each in times], pa.int64())
+    local = pa.array([None if each and each.tzinfo else each for each in times], pa.timestamp("us"))
     is_epoch = matches(spellings, _ANY_DIGITS) & ~matches(spellings, _COMPACT_DATE)
-    return take(pc.if_else(is_epoch, _from_epochs(spellings, name), parsed), encoded.indices)
+    absolute = take(pc.if_else(is_epoch, _from_epochs(spellings, name), zoned), encoded.indices)
+    return pc.coalesce(absolute, _from_timestamps(take(nulled(local, is_epoch), encoded.indices), name, options))
 
 
 def _day_first(text: pa.Array, name: str) -> bool:
@@ -101,7 +148,7 @@ def _day_first(text: pa.Array, name: str) -> bool:
     return bool(day_leads)
 
 
-def _parse(text: str, day_first: bool, zone: str) -> int | None:
+def _parse(text: str, day_first: bool) -> datetime | None:
     if re.fullmatch(r"\d+\.\d+\.\d", text):  # a version, which dateutil would take for a date
         return None
     day_first = day_first and bool(re.match(_NUMBERED_DATE, text))
@@ -114,6 +161,6 @@ def _parse(text: str, day_first: bool, zone: str) -> int | None:
                 parser.parse(text, dayfirst=day_first, default=default)
                 for default in (datetime(2000, 1, 1), datetime(2004, 3, 2))
             )
-            return microseconds(one.replace(tzinfo=one.tzinfo or tz.gettz(zone))) if one == other else None
+            return (one.astimezone(UTC) if one.tzinfo else one) if one == other else None
         except (ValueError, ArithmeticError, Warning):
             return None

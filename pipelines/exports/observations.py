@@ -17,7 +17,7 @@ class Observations:
     def __init__(self, manifest: Manifest, schema: pa.Schema, picked: Sequence[str], holds_bytes: bool) -> None:
         names = list(manifest.inferred.get("observations", ()))
         # Where the features were taken from an observation, that has them already, in their logged type.
-        sources = np.ravel(manifest.spec["columns"]["state_features"] or []).tolist()
+        sources = np.ravel(manifest.spec["columns"].get("state_features", "state_features") or []).tolist()
         are_copies = bool(sources) and all(any(f"{each}.".startswith(f"{name}.") for name in names) for each in sources)
         self._stored = {name: name for name in names}
         if "state_features" in schema.names and (picked or not are_copies):

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from rlprep.errors import GateError, InputError, listing
+from rlprep.errors import GateError, InputError, counted, listing
 from rlprep.pipelines.clearing import FAILED
 from rlprep.pipelines.engines.base import Outcome
 from rlprep.pipelines.publish import Publication
@@ -17,7 +17,7 @@ from rlprep.pipelines.quality.rows import row_invariants, schema_differences
 from rlprep.pipelines.quality.steps import has_recurrence
 from rlprep.pipelines.quality.summarize import summarize
 from rlprep.pipelines.quality.user_suite import UserSuite
-from rlprep.pipelines.quality.verdicts import Verdict, counted, explain, judge
+from rlprep.pipelines.quality.verdicts import Verdict, explain, judge
 from rlprep.pipelines.quality.warnings import Evidence, warnings_of
 from rlprep.pipelines.stages.gates import failed_gates
 from rlprep.pipelines.stages.plan import Plan

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rlprep.arrays import take
+from rlprep.arrays import sorted_by, take
 from rlprep.pipelines.kernels.segments import Flags, Ints, is_list, owners, to_numpy, unlist
 from rlprep.pipelines.quality.findings import MOST_EXAMPLES, Findings, name_row
 from rlprep.schemas.tables import RESERVED
@@ -49,7 +49,7 @@ class RowChecks:
         """The shuffle orders rows by a hash of their key, so it puts equal keys side by side in one shard."""
         if self._keys:
             keys = pa.concat_tables(self._keys)
-            keys = keys if is_shuffled else keys.sort_by([(name, "ascending") for name in keys.column_names])
+            keys = keys if is_shuffled else sorted_by(keys, *keys.column_names)
             is_same = pc.and_(*(pc.equal(column[1:], column[:-1]) for column in keys.columns))
             self._note("repeated_key", keys, np.flatnonzero(to_numpy(is_same.combine_chunks(), False)), None)
         return self._findings

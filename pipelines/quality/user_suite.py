@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from rlprep.arrays import take
-from rlprep.errors import InputError, excerpt, listing
+from rlprep.errors import InputError, counted, excerpt, listing
 from rlprep.pipelines.kernels.segments import to_numpy
 from rlprep.pipelines.quality.findings import MOST_EXAMPLES, Findings, name_row
 from rlprep.pipelines.quality.validation import batch_of, great_expectations, skip_backends
-from rlprep.pipelines.quality.verdicts import Verdict, counted
+from rlprep.pipelines.quality.verdicts import Verdict
 from rlprep.pipelines.stages.plan import Plan
 from rlprep.schemas.limits import MAX_SPEC_BYTES
 from rlprep.storage import is_outage, open_file

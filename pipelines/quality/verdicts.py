@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from rlprep.errors import counted
 from rlprep.pipelines.quality.findings import Findings
 from rlprep.pipelines.quality.validation import failed_invariants
 from rlprep.schemas.suite import INVARIANTS
@@ -14,10 +15,6 @@ class Verdict:
     holds: str  # what the gate demands
     failure: str | None = None  # what was found, with the remedy on a line of its own
     examples: list[str] = field(default_factory=list)
-
-
-def counted(count: int, unit: str) -> str:
-    return f"{count:,} {unit}{'' if count == 1 else 's'}"
 
 
 def judge(checks: Iterable[str], findings: Findings) -> list[Verdict]:

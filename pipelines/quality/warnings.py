@@ -5,9 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 
-from rlprep.errors import excerpt, listing
+from rlprep.errors import counted, excerpt, listing
 from rlprep.pipelines.quality.measures import Measures
-from rlprep.pipelines.quality.verdicts import counted
 from rlprep.schemas.manifest import Run
 from rlprep.schemas.spec import Spec, microseconds
 

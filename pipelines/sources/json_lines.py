@@ -11,7 +11,7 @@ import numpy as np
 import orjson
 
 from rlprep.errors import InputError
-from rlprep.pipelines.decode.columns import parse_json
+from rlprep.pipelines.decode.printed import has_long_integer, parse_json
 from rlprep.pipelines.sources.base import Chunk, File, Piece, Wanted
 from rlprep.pipelines.sources.lines import BOM, Lines, TextPiece
 from rlprep.schemas.limits import MAX_JSON_ARRAY_BYTES
@@ -42,7 +42,7 @@ class JsonPiece(TextPiece):
         lines = block.text.removesuffix(b"\n").split(b"\n")
         try:
             rows = list(map(orjson.loads, lines))
-            if set(map(type, rows)) == {dict}:
+            if set(map(type, rows)) == {dict} and not has_long_integer(block.text):
                 return Chunk(rows, np.arange(block.first, block.last + 1), block.share, extent=block.last)
         except orjson.JSONDecodeError:
             pass

@@ -16,6 +16,7 @@ from rlprep.pipelines.stages.carry import drop_remembered, hand_on
 from rlprep.pipelines.stages.due import episodes_due, steps_due
 from rlprep.pipelines.stages.emit import Emitter
 from rlprep.pipelines.stages.faults import SOUND, closing_rows, first_faults
+from rlprep.pipelines.stages.gaps import count_gaps
 from rlprep.pipelines.stages.link import Linked, is_empty, link
 from rlprep.pipelines.stages.plan import Plan
 from rlprep.pipelines.stages.quarantine import rejects
@@ -36,7 +37,10 @@ def assemble(plan: Plan, number: int, parts: Iterable[Block]) -> Iterator[Keyed]
     if join:
         _settle_rewards(bucket, join, rows)
 
-    aside = [*_quarantined(bucket), *(hand_on(bucket, rows, join) if plan.day else ())]
+    gaps, waiting = count_gaps(bucket.filtered, bucket.ids, rows, bucket.fate[rows.index])
+    bucket.stats.tallies["gapped episodes"] += gaps
+
+    aside = [("carry", "filtered", waiting), *_quarantined(bucket), *(hand_on(bucket, rows, join) if plan.day else ())]
     for name, log, table in aside:
         if len(table):
             target = plan.target(name, log)
@@ -149,7 +153,10 @@ def _settle_rewards(bucket: Bucket, join: RewardJoin, rows: Rows) -> None:
     episode_fates = np.full(len(bucket.ids), -1)
     for fate in () if bucket.plan.spec.episodes.continuing else (Fate.QUARANTINED, Fate.CARRIED_OUT):
         episode_fates[rows.episode[fates == fate]] = fate
-    join.settle(fates[~closing_rows(bucket.plan, rows)], episode_fates)
+    step_fates = fates[~closing_rows(bucket.plan, rows)]
+    join.settle(step_fates, episode_fates)
+    is_kept = np.isin(step_fates, (Fate.PUBLISHED, Fate.NO_NEXT_STATE))
+    bucket.stats.tallies["unpaid steps"] += int((join.unpaid() & is_kept).sum())
     bucket.stats.reward_ledger.update(count_fates(join.fate))
     bucket.stats.reward_delays.update(join.delays())
     bucket.stats.tallies["waiting rewards"] += join.count_waiting()

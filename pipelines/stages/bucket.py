@@ -22,6 +22,7 @@ class Bucket:
 
     def __init__(self, plan: Plan, merged: blocks.Merged) -> None:
         self.plan, self.tokens, self.stats = plan, merged.tokens, Stats()
+        self.filtered = merged.tables.get("filtered")
         self.rejected = {
             log: [table for kind, table in merged.tables.items() if kind == f"rejected {log}"]
             for log in ("steps", "rewards")

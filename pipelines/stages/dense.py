@@ -1,5 +1,6 @@
 """Sparse rows, as the columns of the published tables."""
 
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -7,12 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rlprep.arrays import keep, take
+from rlprep.errors import InputError, excerpt
 from rlprep.pipelines.decode.layout import Tokens
 from rlprep.pipelines.kernels.packed import unpack
-from rlprep.pipelines.kernels.segments import Flags, Segments, is_valid, lists, owners, places, to_numpy, unlist
+from rlprep.pipelines.kernels.segments import Flags, Ints, Segments, is_valid, lists, owners, places, to_numpy, unlist
 from rlprep.pipelines.stages.plan import Plan
 from rlprep.transform.normalization import Feature
-from rlprep.transform.space import FeatureSpace
+from rlprep.transform.space import FeatureSpace, NameClashError
 from rlprep.transform.stored import Fit
 
 Arrays = dict[str, pa.Array]
@@ -33,16 +35,26 @@ class _Features:
         self.space = FeatureSpace(features)
         self._slots = np.array([self.space.slot(*token) for token in tokens], np.intp)
 
-    def columns(self, name: str, packed: pa.Array) -> Arrays:
+    def columns(self, name: str, packed: pa.Array, ids: pa.Array, per_row: Ints | None = None) -> Arrays:
         if not self.space.columns:
             return {}
         counts, entries = unpack(packed)
-        values, present = self.space.dense(counts, self._slots.take(entries["key"]), entries["value"])
+        try:
+            values, present = self.space.dense(counts, self._slots.take(entries["key"]), entries["value"])
+        except NameClashError as error:
+            row = error.row if per_row is None else int(owners(per_row)[error.row])
+            raise InputError(f"in the episode {excerpt(ids[row].as_py())}, {error}") from None
         return {name: vectors(values), f"{name}_presence": vectors(present)}
 
-    def candidates(self, name: str, packed: pa.Array) -> Arrays:
+    def count_clamped(self, packed: pa.Array) -> dict[str, int]:
+        if not any(feature.type for feature in self.space.features):
+            return {}
+        entries = unpack(packed)[1]
+        return self.space.out_of_range(self._slots.take(entries["key"]), entries["value"])
+
+    def candidates(self, name: str, packed: pa.Array, ids: pa.Array) -> Arrays:
         counts, items = unlist(packed)
-        return {column: lists(values, counts) for column, values in self.columns(name, items).items()}
+        return {column: lists(values, counts) for column, values in self.columns(name, items, ids, counts).items()}
 
 
 class Densifier:
@@ -74,12 +86,23 @@ class Densifier:
                 sizes += unlist(rows[name])[0] * (action_bytes or 16)
         return sizes
 
+    def count_clamped(self, rows: Arrays) -> Counter[tuple[str, str]]:
+        """Count the values of states and chosen actions that normalization clamps."""
+        spaces = {space: own for space, own in (("state", self._state), ("action", self._action)) if space in rows}
+        return Counter(
+            {
+                (space, name): count
+                for space, own in spaces.items()
+                for name, count in own.count_clamped(rows[space]).items()
+            }
+        )
+
     def transitions(self, rows: Arrays) -> pa.Table:
         plan, terminated = self._plan, to_numpy(rows["terminated"])
         columns = {"mdp_id": rows["id"], "sequence_number": rows["number"], "step_index": rows["step_index"]}
         if "state" in rows:
-            columns |= self._state.columns("state_features", rows["state"])
-            columns |= self._state.columns("next_state_features", rows["next_state"])
+            columns |= self._state.columns("state_features", rows["state"], rows["id"])
+            columns |= self._state.columns("next_state_features", rows["next_state"], rows["id"])
         columns |= self._choices(rows) | self._next_choices(rows, terminated)
         columns["action_probability"] = _probabilities(rows)
         values = ("reward", "discount", "episode_value", "episode_value_complete") if plan.has_reward else ("discount",)
@@ -105,10 +128,10 @@ class Densifier:
         states: Arrays = {name: entries[f"carried.{name}"] for name in plan.layout.observations}
         own = {"sequence_number": steps["number"], **self._choices(steps), "action_probability": _probabilities(steps)}
         if "state" in entries:
-            states = self._state.columns("state_features", entries["state"]) | states
+            states = self._state.columns("state_features", entries["state"], entries["id"]) | states
         for name, raw in self._raw.items():
             side, packed = (states, entries["state"]) if name == "state_features" else (own, steps["action"])
-            side[f"raw_{name}"] = raw.columns(name, packed)[name]
+            side[f"raw_{name}"] = raw.columns(name, packed, entries["id"])[name]
         if plan.has_reward:
             own["reward"] = steps["reward"]
         if "discount" in steps:
@@ -133,8 +156,8 @@ class Densifier:
             everything = np.zeros(len(action), bool)
             return {"action": self._action_ids(action), "possible_actions_mask": self._masks(possible, everything)}
         if self._kind == "features":
-            candidates = {} if possible is None else self._action.candidates("possible_actions", possible)
-            return self._action.columns("action", action) | candidates
+            candidates = {} if possible is None else self._action.candidates("possible_actions", possible, rows["id"])
+            return self._action.columns("action", action, rows["id"]) | candidates
         index = np.full(len(action), -1)
         if possible is None:
             return {"action": action, "action_index": pa.array(index)}
@@ -152,8 +175,10 @@ class Densifier:
                 "possible_next_actions_mask": self._masks(possible, terminated),
             }
         if self._kind == "features":
-            candidates = {} if possible is None else self._action.candidates("possible_next_actions", possible)
-            return self._action.columns("next_action", action) | candidates
+            candidates = (
+                {} if possible is None else self._action.candidates("possible_next_actions", possible, rows["id"])
+            )
+            return self._action.columns("next_action", action, rows["id"]) | candidates
         if possible is None:
             return {"next_action": action}
         counts, items = unlist(possible)

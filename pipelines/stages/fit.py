@@ -18,8 +18,9 @@ from rlprep.pipelines.stages.profiles import Profile, sample_size
 from rlprep.pipelines.stages.read import check_vocabulary
 from rlprep.pipelines.stages.stats import Stats
 from rlprep.transform.normalization import Feature, boxcox
+from rlprep.transform.space import FeatureSpace
 from rlprep.transform.stored import Fit
-from rlprep.transform.values import fold, ranked
+from rlprep.transform.values import fold, ranked, ranked_by_digits, ranked_features
 
 _LARGEST_OWN_ID = 1023
 _QUANTILES = 20
@@ -83,12 +84,18 @@ def _features(plan: Plan, stats: Stats, space: str, columns: FeatureColumns, nor
             features.append(_normalized(name, declared, profiles.get(name), sample_size(len(profiles))))
         else:
             features.append(Feature(name))
+    for column, count in Counter(FeatureSpace(features).columns).most_common(1):
+        if count > 1:
+            raise InputError(
+                f'two {space} features would both fill a column named "{column}", since a category is named '
+                "FEATURE=VALUE.\nRename one in the log, or leave one out of features.names."
+            )
     return features
 
 
 def _ordered(seen: set[str], columns: FeatureColumns, groups: list[str]) -> list[str]:
     if columns.shape == "map":
-        return ranked(seen)
+        return ranked_features(seen)
     if columns.shape == "vector":
         nested = {name.partition(".")[0] for name in seen}
         names = seen | (set(map(str, range(columns.width or 0))) - nested)
@@ -97,15 +104,15 @@ def _ordered(seen: set[str], columns: FeatureColumns, groups: list[str]) -> list
     for pattern in columns.named:
         if is_glob(pattern) and pattern not in seen:
             own = [name for name in seen if fnmatchcase(fold(name), fold(pattern))]
-            ordered |= dict.fromkeys(ranked(own))
+            ordered |= dict.fromkeys(ranked_by_digits(own))
         elif pattern not in groups:
             ordered[pattern] = None
         prefix = f"{pattern}."
         if pattern in groups:
             ordered |= dict.fromkeys(
-                prefix + key for key in ranked(name[len(prefix) :] for name in seen if name.startswith(prefix))
+                prefix + key for key in ranked_features(name[len(prefix) :] for name in seen if name.startswith(prefix))
             )
-    return [*ordered, *ranked(seen - ordered.keys())]
+    return [*ordered, *ranked_by_digits(seen - ordered.keys())]
 
 
 def _normalized(name: str, declared: str | None, profile: Profile | None, size: int) -> Feature:

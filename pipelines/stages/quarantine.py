@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rlprep.arrays import keep, take
+from rlprep.arrays import keep, sorted_by, take
 from rlprep.errors import excerpt
 from rlprep.pipelines.kernels.segments import Flags, Ints, pick, to_numpy
 from rlprep.pipelines.stages.stats import EXAMPLES_PER_REASON, Stats
@@ -42,7 +42,7 @@ class Origins:
 
     def published(self, rejected: pa.Table) -> pa.Table:
         table = self.resolve(rejected).rename_columns({"id": "mdp_id", "number": "sequence_number"})
-        return table.select(QUARANTINE.names).sort_by([("file", "ascending"), ("position", "ascending")])
+        return sorted_by(table.select(QUARANTINE.names), "file", "position")
 
 
 def rejects(
@@ -57,7 +57,7 @@ def rejects(
     for code in np.unique(codes):
         if log == "steps":
             stats.quarantine[REASONS[code]] += int((codes == code).sum())
-        culprits = keep(table, (codes == code) & at_fault).sort_by([("piece", "ascending"), ("position", "ascending")])
+        culprits = sorted_by(keep(table, (codes == code) & at_fault), "piece", "position")
         stats.add_examples([row | {"log": log} for row in culprits.slice(0, EXAMPLES_PER_REASON).to_pylist()])
     return table
 

@@ -21,6 +21,7 @@ from rlprep.pipelines.kernels.segments import Flags, is_valid
 from rlprep.pipelines.sources.base import Piece
 from rlprep.pipelines.stages import blocks
 from rlprep.pipelines.stages.blocks import Keyed
+from rlprep.pipelines.stages.gaps import FILTERED
 from rlprep.pipelines.stages.plan import Plan
 from rlprep.pipelines.stages.quarantine import rejects
 from rlprep.pipelines.stages.rows import Rows, digests
@@ -32,7 +33,7 @@ _BUFFER_BYTES = 56 << 20
 _SMALL_BYTES = 2 << 20  # of files
 REWARD_SCHEMA = pa.schema(
     {
-        "id": pa.string(), "number": pa.int64(), "time": pa.int64(), "reward": pa.float64(),
+        "id": pa.string(), "number": pa.int64(), "time": pa.int64(), "time_ns": pa.int16(), "reward": pa.float64(),
         "piece": pa.int32(), "position": pa.int64(), "file": pa.string(), "unit": pa.string(),
     }
 )  # fmt: skip
@@ -83,6 +84,8 @@ class _Reader:
             rows = Logged.of(piece, chunk, {} if rewards else plan.spec.input.where)
             self._ledger["read"] += len(chunk.positions) + len(chunk.unreadable)
             self.stats.ledger["filtered"] += len(chunk.positions) - len(rows.positions)
+            if len(rows.positions) < len(chunk.positions) and plan.layout.number:
+                yield from self._filtered(rows)
             self.stats.notices.update(chunk.notices)
             if chunk.extent:
                 self.stats.extents[number] = chunk.extent
@@ -100,8 +103,21 @@ class _Reader:
                 if self._waiting_bytes > _SMALL_BYTES or chunk.share < 1:
                     yield from self._decode_waiting()
 
+    def _filtered(self, rows: Logged) -> Iterator[Keyed]:
+        """Send on the id and number of each filtered row that has both. A filtered row may not fail the build."""
+        with suppress(CellError):
+            keys = self._decoder.keys(Columns(rows.chunk.rows, rows.chunk.untyped, rows.piece.constants))
+            is_placed = is_valid(keys["id"]) & is_valid(keys["number"])
+            table = pa.table([keys["id"], keys["number"]], FILTERED)
+            yield from self._cut(
+                "filtered", keep(table, is_placed & ~np.isin(rows.chunk.positions, rows.positions)), {}
+            )
+
     def finish(self) -> Iterator[Keyed]:
         yield from self._decode_waiting()
+        for space, features in self._decoder.spaces.items():
+            self.stats.rounded.update({(space, name): count for name, count in features.rounded.items()})
+        self.stats.tallies["null-like ids"] += self._decoder.null_like_ids
         yield from self._flush()
 
     def _decode_waiting(self) -> Iterator[Keyed]:
@@ -173,7 +189,7 @@ class _Reader:
             )
         merged = blocks.merge(self._plan, [data])
         for kind, table in merged.tables.items():
-            if kind != "memory":
+            if kind in ("steps", "rewards"):
                 (self.stats.ledger if kind == "steps" else self.stats.reward_ledger)["carried_in"] += len(table)
                 table = conformed(table, self._plan.step_schema if kind == "steps" else REWARD_SCHEMA)
             yield from self._cut(kind, table, merged.tokens)

@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rlprep.errors import InputError, excerpt
 from rlprep.pipelines.decode.layout import Tokens
 from rlprep.pipelines.kernels.hashing import combine, salt
 from rlprep.pipelines.kernels.segments import HIGHEST, LOWEST, Flags, Segments, is_valid
@@ -18,9 +19,13 @@ def find_repeats(plan: Plan, rows: Rows, tokens: Tokens) -> tuple[Flags, Flags]:
     shared = keys.spread(keys.lengths > 1)
     if not shared.any():
         return duplicate, conflict
+    if "number_ns" in rows:
+        _check_no_collision(plan, rows, keys)
     if plan.spec.episodes.on_conflict == "latest":
         time = rows.values("time", LOWEST)
         duplicate = time < keys.max(time)
+        nanos = np.where(duplicate, -1000, rows.values("time_ns", 0))
+        duplicate |= nanos < keys.max(nanos)
     at = np.flatnonzero(shared & ~duplicate)
     rivals, key = rows.where(at), np.cumsum(keys.first)[at]
     low, high = digests(plan, rivals, tokens, 0), digests(plan, rivals, tokens, 1)
@@ -30,6 +35,17 @@ def find_repeats(plan: Plan, rows: Rows, tokens: Tokens) -> tuple[Flags, Flags]:
     duplicate[at[order]] = ~is_first_copy
     conflict[at[order]] = is_first_copy & (Segments(key[order]).count(is_first_copy) > 1)
     return duplicate, conflict
+
+
+def _check_no_collision(plan: Plan, rows: Rows, keys: Segments) -> None:
+    """Refuse rows whose times differ by less than the microsecond in which sequence numbers are stored."""
+    differs = keys.min(rows.values("number_ns", 1000)) < keys.max(rows.values("number_ns", -1000))
+    if differs.any():
+        name, episode = plan.layout.number, rows["id"][int(differs.argmax())].as_py()
+        raise InputError(
+            f'two rows of the episode {excerpt(episode)} lie in one microsecond, and "{name}" is stored in whole '
+            f"microseconds.\nSet columns.types: {{{name}: int64}} to number the steps in nanoseconds."
+        )
 
 
 def digest_ids(plan: Plan, columns: dict[str, pa.Array], tokens: Tokens) -> pa.Array:

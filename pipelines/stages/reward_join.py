@@ -20,10 +20,11 @@ class RewardJoin:
     def __init__(self, plan: Plan, columns: dict[str, pa.Array], episode: Ints, steps: Rows, memory: Memory) -> None:
         self._plan, self._steps = plan, steps
         unsorted = Rows(columns, np.arange(len(episode)), episode)
-        keys = [episode, *(unsorted.values(name, LOWEST) for name in ("time", "number")), unsorted.values("reward")]
+        time, number = (unsorted.values(name, LOWEST) for name in ("time", "number"))
+        keys = [episode, time, unsorted.values("time_ns", 0), number, unsorted.values("reward")]
         order = np.lexsort(keys[::-1])
         self.rows = unsorted.where(order)
-        _, self._time, self._number, self._reward = keys = [key[order] for key in keys]
+        _, self._time, self._nanos, self._number, self._reward = keys = [key[order] for key in keys]
         self._through = memory.standing.through[self.rows.episode]
 
         self.fate = np.full(len(order), -1)
@@ -41,7 +42,7 @@ class RewardJoin:
 
     @cached_property
     def fingerprints(self) -> Hashes:
-        hashes = hash_values(self.rows["id"], salt("reward"))
+        hashes = hash_values(self.rows["id"], salt("reward")) + self._nanos.astype(np.uint64)
         return combine(combine(combine(hashes, self._time), self._number), (self._reward + 0.0).view(np.uint64))
 
     def settled(self) -> tuple[Ints, Hashes]:
@@ -81,6 +82,10 @@ class RewardJoin:
         self.fate = np.select(
             list(outcomes.values()), list(outcomes), np.where(self._has_step, Fate.LATE, Fate.UNMATCHED)
         )
+
+    def unpaid(self) -> Flags:
+        """The steps that no reward belongs to."""
+        return np.bincount(self._step[self._in_window & ~self._duplicate], minlength=len(self._steps)) == 0
 
     def count_waiting(self) -> int:
         """Rows that are carried in the hope of a step."""

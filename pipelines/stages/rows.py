@@ -31,7 +31,7 @@ from rlprep.pipelines.stages.plan import Plan
 # A slow continuing episode outlasts `memory`, so its carried rows hold these parts of its `Standing` too.
 CARRIED_STANDING = ("through", "offset", "placed")
 # Columns that say where a row came from, not what it holds.
-BOOKKEEPING = ("id", "piece", "position", "file", "unit", *CARRIED_STANDING)
+BOOKKEEPING = ("id", "piece", "position", "file", "unit", "number_ns", "time_ns", *CARRIED_STANDING)
 
 
 class Fate(IntEnum):

@@ -28,6 +28,7 @@ class Stats:
     transitions: Counter[str] = field(default_factory=Counter)  # by split
     steps: Counter[str] = field(default_factory=Counter)  # by split, also those that make no transition
     tallies: Counter[str] = field(default_factory=Counter)  # further counts, which become notices
+    rounded: Counter[tuple[str, str]] = field(default_factory=Counter)  # values that float32 cannot tell apart
     reward_delays: Counter[int] = field(default_factory=Counter)  # matched rewards by n: under 2^n seconds
     train: dict[str, Counter[Token]] = field(default_factory=_counters)  # entries that the transform is fitted on
     elsewhere: dict[str, Counter[Token]] = field(default_factory=_counters)  # entries in the other splits

@@ -1,7 +1,8 @@
 """The third stage: put a shard's rows in order, make them dense and write one file."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -37,29 +38,33 @@ class Fitted:
 class Written:
     shard: Shard
     measures: ShardMeasures | None = None  # of a published table, if the checks are enabled
+    clamped: Counter[tuple[str, str]] = field(default_factory=Counter)  # values, by feature space and name
 
 
 def write(plan: Plan, fitted: Fitted, key: int, parts: Iterable[Block]) -> Written:
     """A task that runs twice writes the same file twice, or another file if its bytes depend on the blocks' order."""
     target, merged = plan.target_of(key), blocks.merge(plan, parts)
     table, suffix = merged.tables[target.table], "parquet"
+    clamped: Counter[tuple[str, str]] = Counter()
     watch = ShardWatch(plan, fitted.fit, target.table)
     if target.table == "quarantine":
         data, rows = to_parquet([fitted.origins.published(table)])
     elif target.table in ("carry", "memory"):
-        kind, table = (target.split, fitted.origins.resolve(table)) if target.table == "carry" else ("memory", table)
+        kind = target.split if target.table == "carry" else "memory"
+        table = fitted.origins.resolve(table) if "piece" in table.column_names else table
         data, rows = blocks.dump_alone(plan, kind, table, merged.tokens), len(table)
         suffix = f"{xxhash.xxh3_64_hexdigest(data)}.arrow"
     else:
         groups = _transition_groups if target.table == "transitions" else _episode_groups
-        data, rows = to_parquet(
-            watch.through(groups(Densifier(plan, fitted.fit, merged.tokens), blocks.arrays_of(table)))
-        )
+        densifier, arrays = Densifier(plan, fitted.fit, merged.tokens), blocks.arrays_of(table)
+        data, rows = to_parquet(watch.through(groups(densifier, arrays)))
+        if target.table == plan.spec.output.tables[0]:
+            clamped = densifier.count_clamped(arrays)
     path = f"{plan.directory}/{target.table}/{target.split}/part-{key - target.first_key:06d}.{suffix}"
     plan.folder.write(path, data)
     day = plan.day.isoformat() if plan.day else None
     shard = Shard(target.table, target.split, day, path, rows, len(data), xxhash.xxh3_128_hexdigest(data))
-    return Written(shard, watch.measures)
+    return Written(shard, watch.measures, clamped)
 
 
 def published_schema(plan: Plan, fit: Fit, table: str) -> pa.Schema:

@@ -122,3 +122,20 @@ def _affine(feature: Feature) -> tuple[float, float, float]:
         low, high = feature.min_value or 0.0, feature.max_value or 0.0
         return (low + high) / 2, (high - low) / 2 / (1 - TINY) or 1.0, 1 - TINY
     return 0.0, 1.0, np.inf if feature.type in (None, "ENUM", "DO_NOT_PREPROCESS") else LIMIT
+
+
+def unclamped_range(feature: Feature) -> tuple[float, float]:
+    """Return the lowest and the highest logged value that normalization still tells from those beyond it."""
+    offset, scale, limit = _affine(feature)
+    low, high = offset - scale * limit, offset + scale * limit
+    if feature.type == "BOXCOX":
+        power = feature.boxcox_lambda or 1e-30
+        with np.errstate(divide="ignore", over="ignore"):
+            low, high = np.exp(np.log1p(np.maximum(power * np.array([low, high]), -1)) / power)
+        return low - (feature.boxcox_shift or 0.0), high - (feature.boxcox_shift or 0.0)
+    if feature.type == "QUANTILE" and feature.quantiles:
+        return min(feature.quantiles), max(feature.quantiles)
+    if feature.type == "CONTINUOUS_ACTION":
+        return feature.min_value or 0.0, feature.max_value or 0.0
+    own = {"BINARY": (0.0, 1.0), "PROBABILITY": (1e-5, 1 - 1e-5), "CLIP_LOG": (np.exp(-LIMIT), np.exp(LIMIT))}
+    return own.get(feature.type or "", (low, high))

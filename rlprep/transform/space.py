@@ -1,14 +1,22 @@
 """An ordered set of features, and the step from sparse entries to dense columns."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rlprep.transform.normalization import Feature, Floats32, Grid, Ints, Normalizer
+from rlprep.errors import InputError
+from rlprep.transform.normalization import Feature, Floats32, Grid, Ints, Normalizer, unclamped_range
 from rlprep.transform.values import text_of
 
 LEFT_OUT = -1
+
+
+class NameClashError(InputError):
+    """One row gives a feature two values."""
+
+    row = 0  # its place among the rows given
 
 
 class FeatureSpace:
@@ -54,6 +62,8 @@ class FeatureSpace:
         cells += feature
         present = np.zeros((len(rows), len(self.features)), bool)
         present.reshape(-1)[cells] = True
+        if np.count_nonzero(present) < len(cells):
+            self._check_repeats_agree(cells, slots, values)
         outputs = self._normalize(feature, values) if self._normalize else values
         if self._expands:
             columns, outputs = self._expand(feature, slots, values, outputs)
@@ -63,6 +73,38 @@ class FeatureSpace:
         matrix = np.zeros(present.shape, np.float32)
         matrix.reshape(-1)[cells] = outputs
         return matrix, present
+
+    def out_of_range(self, slots: Ints, values: Floats32) -> dict[str, int]:
+        """For each feature, count the values that normalization clamps, or that an ENUM has no column for."""
+        if not self._normalize:
+            return {}
+        low, high = self._ranges
+        is_out = (values < low.take(slots)) | (values > high.take(slots))
+        if self._is_enum.any():
+            (chosen,) = np.isin(slots, np.flatnonzero(self._is_enum)).nonzero()
+            is_out[chosen] = self._enums.points[self._enums.floor(slots[chosen], values[chosen])] != values[chosen]
+        counts = np.bincount(slots[is_out])
+        return {self.features[slot].name: int(counts[slot]) for slot in np.flatnonzero(counts)}
+
+    @cached_property
+    def _ranges(self) -> Floats32:
+        """The lowest and the highest unclamped value for each slot, followed by those for LEFT_OUT."""
+        unbounded = [(-np.inf, np.inf)] * (len(self._owner) - len(self.features) + 1)
+        with np.errstate(over="ignore"):
+            return np.array([*map(unclamped_range, self.features), *unbounded]).T.astype(np.float32, order="C")
+
+    def _check_repeats_agree(self, cells: Ints, slots: Ints, values: Floats32) -> None:
+        order = np.argsort(cells, kind="stable")
+        cells, slots, values = cells[order], slots[order], values[order]
+        differs = (cells[1:] == cells[:-1]) & ((slots[1:] != slots[:-1]) | (values[1:] != values[:-1]))
+        if differs.any():
+            row, feature = divmod(int(cells[differs.argmax()]), len(self.features))
+            error = NameClashError(
+                f'the feature "{self.features[feature].name}" has two values in one row: its key is repeated, or a '
+                "dotted key stands beside a nested one.\nRename one of them, or leave it out of features.names."
+            )
+            error.row = row
+            raise error
 
     def _expand(self, feature: Ints, slots: Ints, values: Floats32, outputs: Floats32) -> tuple[Ints, Floats32]:
         columns = self._target.take(slots)

@@ -1,5 +1,6 @@
 """How a logged value becomes a named feature. Training and serving share these rules."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -10,6 +11,7 @@ from rlprep.schemas.limits import MAX_NESTING
 
 NESTED = (Mapping, list, tuple, np.ndarray)
 NULL_WORDS = ("", "na", "n/a", "#n/a", "null", "none", "\\n")  # in a column of numbers
+NULL_LIKE = ("NA", "N/A", "#N/A", "NULL", "null", "None", "NaN", "nan", "<NA>", "undefined", "\\N")  # among text
 
 
 def flatten(value: Any, prefix: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
@@ -49,3 +51,16 @@ def ranked(names: Iterable[str]) -> list[str]:
     """Sorted as numbers if all are integers, otherwise as strings."""
     ordered = sorted(names)
     return sorted(ordered, key=int) if all(map(spells_integer, ordered)) else ordered
+
+
+def ranked_by_digits(names: Iterable[str], digits: str = r"[0-9]+") -> list[str]:
+    """As `ranked`, but runs of digits compare as numbers, so that obs_2 comes before obs_10."""
+    ordered = ranked(names)
+    if all(map(spells_integer, ordered)):
+        return ordered
+    return sorted(ordered, key=lambda name: re.sub(digits, lambda run: run[0].zfill(40), name))
+
+
+def ranked_features(names: Iterable[str]) -> list[str]:
+    """As `ranked`, but the entries of a nested vector keep their order, so that arm.2 comes before arm.10."""
+    return ranked_by_digits(names, r"(?<=\.)[0-9]+(?=\.|$)|^[0-9]+(?=\.)")

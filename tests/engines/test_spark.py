@@ -11,6 +11,7 @@ from rlprep.pipelines.engines.spark import SparkEngine
 from rlprep.pipelines.stages.job import Job
 from rlprep.pipelines.stages.read import Task
 from tests.engines.helpers import SPEC, Broken, build_on, contents, quarantined
+from tests.nested_types import assert_stored_as_logged, nested_log
 from tests.support import step, write_lines
 from tests.test_docs import blocks
 
@@ -27,6 +28,13 @@ def test_three_engines_give_one_dataset(tmp_path, logs, small_buckets):
     assert local.result.ledger["duplicate"] and local.result.ledger["quarantined"] and local.table(split="valid")
     assert contents(spark) == contents(local) == contents(beam)
     assert quarantined(spark) == quarantined(local) == quarantined(beam)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("engine", ["spark", "beam"])
+def test_nested_values_stay_with_their_rows(tmp_path, small_buckets, engine, seed):
+    log, spec, values = nested_log(seed, rows=2400)
+    assert_stored_as_logged(build_on(engine, tmp_path, data=log, **spec), values)
 
 
 def test_three_engines_carry_the_same_rows_into_the_next_day(tmp_path, logs):

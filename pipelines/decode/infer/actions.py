@@ -24,7 +24,7 @@ def action_kind(log: Evidence) -> tuple[str, bool]:
         return log.previous.action_kind, log.previous.integer_actions
     name = names[0]
     is_discrete = actions.open or actions.masks or bool(actions.names) or actions.kind == "discrete"
-    if len(names) > 1 or log.is_glob(name) or log.holds_nested(name):
+    if len(names) > 1 or log.is_glob(name) or log.holds_nested(name, text_is_a_name=is_discrete):
         if is_discrete:
             raise InputError(
                 f'the action "{listing(names)}" has several values in each row, and the spec calls it discrete.\n'

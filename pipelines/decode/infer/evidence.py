@@ -78,8 +78,11 @@ class Evidence:
     def has_values(self, name: str) -> bool:
         return bool(self.sample.each(name, lambda *_: True))
 
-    def holds_nested(self, name: str) -> bool:
-        return any(self.sample.each(name, lambda column, _: holds_nested(column)))
+    def holds_nested(self, name: str, text_is_a_name: bool = False) -> bool:
+        """Whether a column holds vectors or maps. Text such as (1, 2) is one, unless it is known to be a name."""
+        known = (each for kinds in self.previous.kinds.values() for each in kinds.text) if self.previous else ()
+        is_name = text_is_a_name or self.spec.columns.types.get(name) == "string" or name in known
+        return any(self.sample.each(name, lambda column, _: holds_nested(column, parse_text=not is_name)))
 
     def matching(self, pattern: str) -> list[str]:
         parts = self.sample.parts if self.is_glob(pattern) else ()

@@ -103,7 +103,7 @@ def _own_columns(log: Evidence, role: str) -> FeatureColumns:
     names = listed(given)
     if log.previous and (known := log.previous.features.get(role)) and known.columns == names:
         return known
-    if not isinstance(given, str) or log.is_glob(given):
+    if not isinstance(given, str) or log.is_glob(given) or (log.has_values(given) and not log.holds_nested(given)):
         return FeatureColumns("columns", names, names)
     shapes = log.sample.each(given, lambda column, _: _shape(column))
     shape, width = next(filter(None, shapes), ("columns" if shapes else "map", None))

@@ -35,6 +35,13 @@ def key_columns(log: Evidence) -> tuple[list[str], str | None]:
 def number_is_time(log: Evidence, name: str) -> bool:
     returns = log.spec.returns
     found = log.sample.each(name, lambda column, _: holds_times(column, name))
+    if any(found) and log.spec.columns.types.get(name) == "int64":
+        if isinstance(returns.tick, str) or (log.previous and log.previous.number_is_time):
+            raise InputError(
+                f'columns.types makes "{name}" a count of nanoseconds, and returns.tick or earlier days take it for a '
+                "time.\nGive returns.tick as a number of nanoseconds, and build all days into a new folder."
+            )
+        return False
     has_ticks = returns.clock == "sequence_number" or isinstance(returns.tick, str)
     if found and has_ticks and all(log.sample.each(name, lambda column, _: holds_compact_dates(column, name))):
         found = [isinstance(returns.tick, str)]
