@@ -14,14 +14,14 @@ EXTRAS = {
     "spark": ["pyspark>=4.0", "grpcio-status"],
     "beam": ["apache-beam>=2.72"],
     "torch": ["torch>=2.2"],
-    "hf": ["datasets>=3.6"],
+    "hf": ["datasets>=3.6", "huggingface-hub>=1.31"],
     "envlogger": ["protobuf>=5"],
     "rlds": ["google-crc32c>=1.5", "pillow>=11", "protobuf>=5"],
     "minari": ["h5py>=3.11", "pillow>=11"],
     "hdf5": ["h5py>=3.11"],
     "delta": ["deltalake>=1.7"],
     "iceberg": ["pyiceberg>=0.12"],
-    "s3": ["boto3>=1.35", "obstore>=0.11"],
+    "s3": ["boto3>=1.35", "obstore>=0.12"],
 }
 EXTRAS["all"] = sorted({package for packages in EXTRAS.values() for package in packages})
 EXTRAS["airflow"] = ["apache-airflow>=3.3,<4", "apache-airflow-providers-apache-spark>=6,<7"]

@@ -6,10 +6,11 @@ from typing import Any
 from airflow.sdk.exceptions import AirflowFailException
 
 from rlprep.errors import InputError
-from rlprep.pipelines.days import paths_on, stale_days, stale_message
-from rlprep.pipelines.decode.infer import listed
-from rlprep.pipelines.specs import load_spec
+from rlprep.pipelines.incremental.days import stale_days, stale_message
+from rlprep.pipelines.planning.specs import load_spec
+from rlprep.pipelines.sources.files import Search
 from rlprep.schemas.manifest import list_versions, read_manifest
+from rlprep.schemas.spec import listed
 from rlprep.storage import Folder, absolute
 
 
@@ -27,7 +28,7 @@ class Dataset:
         """What of the day's logs is not there yet."""
         marker = [absolute(ready)] if ready else []
         try:
-            paths_on(day, [*listed(self._spec.input.path), *listed(self._spec.rewards.path), *marker])
+            Search(day=day).find([*listed(self._spec.input.path), *listed(self._spec.rewards.path), *marker])
         except InputError as error:
             return str(error).partition("\n")[0]
         return None

@@ -30,8 +30,8 @@ def read_seconds(name: str, path: Path) -> float:
     start = time.process_time()
     source = OPENERS[name](find_files(str(path)), Spec())
     assert source is not None
-    for piece in source.pieces:
-        for _ in piece.chunks(lambda column: True):
+    for input_split in source.input_splits:
+        for _ in input_split.chunks(lambda column: True):
             pass
     return time.process_time() - start
 

@@ -12,13 +12,14 @@ import pyarrow.parquet as pq
 from rlprep.arrays import keep
 from rlprep.errors import InputError, excerpt, listing
 from rlprep.jobs.summary import printable, short, summary
+from rlprep.pipelines.actions import action_space
+from rlprep.pipelines.kernels.dense import show_features
 from rlprep.pipelines.stages.quarantine import describe
 from rlprep.schemas.manifest import Manifest, Shard
 from rlprep.storage import Folder
 
 Row = dict[str, Any]
 _EXAMPLES_PER_REASON = 3
-_STATE_WIDTH = 70
 
 
 def dataset_facts(folder: Folder, manifest: Manifest) -> Row:
@@ -156,32 +157,18 @@ def _steps_of(episode: Row) -> list[Row]:
 
 
 def _table(manifest: Manifest, rows: list[Row]) -> list[str]:
-    def features(names: list[str], row: Row, column: str) -> str:
-        pairs = zip(names, row[column], row[f"{column}_presence"], strict=True)
-        text = " ".join(
-            f"{name}:{value:.4g}" for name, value, present in pairs if present and (value or "=" not in name)
-        )
-        return text if len(text) <= _STATE_WIDTH else text[: _STATE_WIDTH - 3] + "..."
-
-    def action(row: Row) -> str:
-        if manifest.action_kind == "features":
-            return features(manifest.actions, row, "action") if "action" in row else ""
-        return manifest.actions[row["action"]] if manifest.action_kind == "discrete" else str(row["action"])
-
     def number(column: str) -> list[str]:
         return ["" if row.get(column) is None else f"{row[column]:.7g}" for row in rows]
 
     number_type = pa.timestamp("us") if manifest.inferred["number_is_time"] else pa.int64()
     columns = {
         "number": [str(pa.scalar(row["sequence_number"], number_type)) for row in rows],
-        "action": list(map(action, rows)),
+        "action": [action_space(manifest.action_kind).show(manifest.actions, row) for row in rows],
         "probability": number("action_probability"),
         "reward": number("reward"),
         "discount": number("discount"),
         "value": number("episode_value"),
-        "state": [
-            features(manifest.features, row, "state_features") if "state_features" in row else "" for row in rows
-        ],
+        "state": [show_features(manifest.features, row, "state_features") for row in rows],
     }
     shown = [[name, *map(printable, cells)] for name, cells in columns.items() if any(cells)]
     widths = [max(map(len, cells)) for cells in shown]

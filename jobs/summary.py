@@ -5,6 +5,7 @@ import shlex
 import textwrap
 
 from rlprep.errors import listing
+from rlprep.pipelines.actions import action_space
 from rlprep.pipelines.decode.layout import Layout
 from rlprep.schemas.manifest import Manifest, Run
 from rlprep.storage import Folder
@@ -75,15 +76,14 @@ def _inferred(manifest: Manifest, layout: Layout, fit: Fit) -> list[tuple[str, s
     normalized = (
         "" if not scaled else ", normalized" if scaled == len(manifest.features) else f", {scaled:,} of them normalized"
     )
-    kind = {"discrete": "discrete", "features": "features"}.get(manifest.action_kind)
     return [
         ("columns", "; ".join(used)),
         (
             "features",
             f"{len(manifest.features):,}{normalized}: {listing(manifest.features, 8)}" if manifest.features else "",
         ),
-        ("carried", listing(layout.carried.names, 8)),
-        ("actions", f"{len(manifest.actions):,} {kind}: {listing(manifest.actions, 8)}" if kind else "open, as logged"),
+        ("pass-through", listing(layout.passed.names, 8)),
+        ("actions", action_space(manifest.action_kind).describe(manifest.actions)),
     ]
 
 

@@ -4,11 +4,16 @@ from collections.abc import Iterable
 from importlib import import_module
 from types import ModuleType
 
+from rlprep.text import escape_controls
+
 
 class RlprepError(Exception):
     """A failure that the command line reports without a traceback."""
 
     exit_code = 3
+
+    def __str__(self) -> str:
+        return escape_controls(super().__str__())
 
 
 class GateError(RlprepError):

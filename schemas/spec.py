@@ -25,6 +25,11 @@ def microseconds(value: str | datetime) -> int:
     return round(float(parts[1]) * _MICROSECONDS[parts[2]])
 
 
+def listed(value: Any) -> list[str]:
+    """Return the names under a key that takes one name, several or null."""
+    return [] if value is None else [value] if isinstance(value, str) else list(value)
+
+
 def _duration(value: Any) -> str:
     text = "0s" if value == 0 else str(value)
     microseconds(text)
@@ -163,17 +168,17 @@ class Columns(Section):
     discount: Name | None = _key("discount", "Multiplies `gamma` on leaving the step.")
     next_state_features: Name | Names | None = _key("next_state_features", "The state that the step led to.")
     timestamp: Name | None = _key("timestamp", "When the step happened.")
-    metrics: Name | None = _key("metrics", "Named numbers, carried along.")
-    info: Name | None = _key("info", "Anything, carried along as JSON.")
+    metrics: Name | None = _key("metrics", "Named numbers, passed through.")
+    info: Name | None = _key("info", "Anything, passed through as JSON.")
     next_action: Name | Names | None = _key("next_action", "Joined logs only.")
     possible_next_actions: Name | None = _key("possible_next_actions", "Joined logs only.")
     time_diff: Name | None = _key("time_diff", "Joined logs only.")
     reward_timeline: Name | None = _key("reward_timeline", "Joined logs only: steps ahead to reward.")
-    observations: Names = _key([], "Tensors, images or text, carried as they are, each with `next_<name>`.")
-    keep: Names = _key([], "Columns carried as they are.")
+    observations: Names = _key([], "Tensors, images or text, passed through as they are, each with `next_<name>`.")
+    keep: Names = _key([], "Columns passed through as they are.")
     per_episode: Names = _key([], "Kept columns that describe a whole episode. Exports put them beside the steps.")
     types: dict[Name, Literal["string", "int64", "float64", "bool", "json", "list"]] = _key(
-        {}, "The type of a carried column or a state feature, where the sample misleads."
+        {}, "The type of a pass-through column or a state feature, where the sample misleads."
     )
 
 
@@ -181,8 +186,8 @@ class Actions(Section):
     names: Names | None = _key(None, "The discrete actions, in id order.")
     masks: bool = _key(False, "Possible actions are logged as 0/1 masks.")
     open: bool = _key(False, "A catalogue or free text: actions stay as logged, with no ids.")
-    kind: Annotated[Literal["auto", "discrete", "features"], AnyCase] = _key(
-        "auto", "`auto` goes by the column's type."
+    kind: Annotated[str, AnyCase] = _key(
+        "auto", "`discrete`, `features` or another registered action space. `auto` goes by the column's type."
     )
 
 
@@ -198,7 +203,8 @@ class Episodes(Section):
     max_steps: int | None = _key(None, "Longer episodes are `filtered`.", ge=1)
     time_limit: int | None = _key(None, "Steps per episode, for flat arrays that mark no time-outs.", ge=1)
     last_step: Annotated[Literal["auto", "real", "padding"], AnyCase] = _key(
-        "auto", "For RLDS: whether the step marked `is_last` has a real action and reward, or only a final state."
+        "auto",
+        "For RLDS and d3rlpy 1: whether an episode's last row has a real action and reward, or only a final state.",
     )
     idle_timeout: Duration | None = _key(None, "With `--date`: how long a silent episode stays open.")
     grace: Duration = _key("0s", "With `--date`: how long an ended episode waits for delayed rows.")
@@ -224,6 +230,7 @@ class RewardColumns(Section):
 
 class Rewards(Section):
     path: Location | list[Location] | None = _key(None, "A separate log of rewards.")
+    format: Annotated[str, AnyCase] = _key("auto", "The format of its files. `auto` goes by their names.")
     columns: RewardColumns = RewardColumns()
     window: Duration | None = _key(None, "How long after its step a reward still counts. Null: no limit.")
     default: float = _key(0, "The reward of a step with no match.")

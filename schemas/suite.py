@@ -22,7 +22,7 @@ INVARIANTS = {
     "not_finite": Invariant(
         "Every feature, reward, discount and value is a finite number.",
         "row",
-        "A float32 ends at 3.4e38, and so must sums of rewards. Mend the log, or scale it with columns.reward: "
+        "A float32 ends at 3.4e38, and so must sums of rewards. Fix the log, or scale it with columns.reward: "
         "{NAME: WEIGHT}.",
     ),
     "action_outside_mask": Invariant("Each discrete action is one that its mask allows.", "row", _OUR_FAULT),

@@ -34,7 +34,7 @@ QUARANTINE = pa.schema(
     ]
 )
 
-# A carried column may not take one of these names.
+# A pass-through column may not take one of these names.
 RESERVED = frozenset(
     {
         "mdp_id", "sequence_number", "step_index", "action_probability", "action_index", "reward", "discount",

@@ -7,6 +7,7 @@ import pytest
 
 import rlprep
 
+pytest_plugins = ["tests.log_fixtures"]
 os.environ.update(HF_HUB_OFFLINE="1", NO_GCE_CHECK="true", AWS_EC2_METADATA_DISABLED="true", SPARK_LOCAL_IP="127.0.0.1")
 
 

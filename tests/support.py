@@ -41,8 +41,8 @@ class Built:
 
 
 def build(path, data=None, workers=None, date=None, **spec):
-    """With the checks off, and any share of rows allowed in quarantine, unless the spec says otherwise."""
-    spec["checks"] = {"enabled": False, "max_quarantined": 1} | spec.get("checks", {})
+    """With any share of rows allowed in quarantine, unless the spec says otherwise."""
+    spec["checks"] = {"max_quarantined": 1} | spec.get("checks", {})
     spec["output"] = {"path": path} | spec.get("output", {})
     return Built(Path(path), rlprep.build(spec, data, workers=workers, date=date))
 

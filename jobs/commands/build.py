@@ -35,7 +35,7 @@ def build_and_report(
     from rlprep.jobs.summary import summary
     from rlprep.pipelines.build import build_each
     from rlprep.pipelines.engines.worker import spare_pandas
-    from rlprep.pipelines.specs import load_spec, parse_override
+    from rlprep.pipelines.planning.specs import load_spec, parse_override
     from rlprep.schemas.manifest import list_versions
     from rlprep.storage import Folder
 

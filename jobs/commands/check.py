@@ -12,9 +12,8 @@ def check(
     """Run the quality gates on a published dataset's files."""
     from rlprep.errors import GateError, counted, listing
     from rlprep.jobs.summary import printable, short
-    from rlprep.pipelines.days import stale_days, stale_message
+    from rlprep.pipelines.incremental.days import stale_days, stale_message
     from rlprep.pipelines.quality.audit import audit, runs_on
-    from rlprep.pipelines.quality.verdicts import explain
     from rlprep.schemas.manifest import read_manifest
     from rlprep.storage import Folder
 
@@ -23,7 +22,7 @@ def check(
     runs = runs_on(folder, manifest, date)
     verdicts = audit(folder, manifest, runs)
     title = f"{short(str(folder))}, version {manifest.version}{f', {date}' if date else ''}"
-    if failed := [explain(verdict) for verdict in verdicts if verdict.failure]:
+    if failed := [verdict.explain() for verdict in verdicts if verdict.failure]:
         raise GateError("\n".join([f"{title} fails {counted(len(failed), 'check')}.", *failed]))
 
     show(f"{title} passes {counted(len(verdicts), 'check')}.")

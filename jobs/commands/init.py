@@ -15,7 +15,7 @@ def init(
     ] = None,
 ) -> None:
     """Print a commented spec that fits these logs."""
-    from rlprep.pipelines.specs import parse_override
+    from rlprep.pipelines.planning.specs import parse_override
     from rlprep.pipelines.suggest import suggest_spec
 
     suggestion = suggest_spec(paths, map(parse_override, overrides or ()))

@@ -17,7 +17,7 @@ def push(
 ) -> None:
     """Upload the newest version to the Hugging Face Hub, in place of the one before."""
     from rlprep.errors import listing
-    from rlprep.pipelines import hub
+    from rlprep.pipelines.publishing import hub
     from rlprep.storage import Folder
 
     pushed = hub.push(Folder(directory), repo, public, overwrite)

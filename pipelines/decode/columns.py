@@ -11,10 +11,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rlprep.arrays import decoded, keep
+from rlprep.arrays import keep
 from rlprep.errors import InputError
-from rlprep.pipelines.decode.printed import BLANK, parse_cell, spells_nested
-from rlprep.pipelines.kernels.segments import is_list, unlist
+from rlprep.pipelines.codecs.printed import BLANK, parse_cell, spells_nested
+from rlprep.pipelines.kernels.segments import is_list, plain, unlist
 from rlprep.transform.values import fold
 
 # Rows from JSON stay Python values until their role is known, since Arrow would read each sparse map as a struct.
@@ -95,13 +95,6 @@ def _is_nested(cell: Any) -> bool:
 
 def _is_nested_value(value: Any) -> bool:
     return isinstance(value, Mapping | list | tuple) or getattr(value, "ndim", 0) > 0
-
-
-def plain(array: pa.Array | pa.ChunkedArray) -> pa.Array:
-    """One array, without encodings that say nothing about the values."""
-    if isinstance(array, pa.ChunkedArray):
-        array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
-    return decoded(array)
 
 
 def is_all_null(column: Column) -> bool:

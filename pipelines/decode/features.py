@@ -12,19 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rlprep.arrays import take, without_nulls
+from rlprep.pipelines.codecs.printed import Unparsed
 from rlprep.pipelines.decode import scalars
-from rlprep.pipelines.decode.columns import (
-    CellError,
-    Column,
-    Columns,
-    as_map,
-    is_glob,
-    is_text,
-    nested,
-    plain,
-)
+from rlprep.pipelines.decode.columns import CellError, Column, Columns, as_map, is_glob, is_text, nested
 from rlprep.pipelines.decode.layout import FeatureColumns, FeatureKinds
-from rlprep.pipelines.decode.printed import Unparsed
 from rlprep.pipelines.decode.vocabulary import Vocabulary
 from rlprep.pipelines.kernels.hashing import left_out_codes
 from rlprep.pipelines.kernels.packed import ENTRY, Entries, entries_of, pack
@@ -36,6 +27,7 @@ from rlprep.pipelines.kernels.segments import (
     offsets_of,
     owners,
     places,
+    plain,
     sums,
     to_numpy,
     unlist,
@@ -139,7 +131,7 @@ class FeatureDecoder:
             raise CellError(
                 row,
                 f'"{name}" is {scalars.cell(column, row)}, and the rows sampled have {expected}.\n'
-                "Log one shape throughout, or carry the column as it is in columns.observations.",
+                "Log one shape throughout, or list the column in columns.observations.",
             )
         counts, entries = self._any(None, column, 0)
         return pack(counts, entries, valid & (counts > 0) if layout.shape == "vector" else valid)  # all NaN is null
@@ -230,7 +222,7 @@ class FeatureDecoder:
                 raise CellError(
                     row,
                     f'the feature "{name}" is {scalars.cell(array, row)}, and elsewhere it is a number.\n'
-                    f"Mend the value, or read the feature as categories with columns.types: {{{name}: string}}.",
+                    f"Fix the value, or read the feature as categories with columns.types: {{{name}: string}}.",
                 )
             is_code = name not in self._numeric and is_text(array.type) and scalars.matches(array, r"^0\d+$").any()
             if not parsed.garbage.any() and not is_code:

@@ -42,7 +42,7 @@ class Layout:
     absent: dict[str, str]  # likewise, for roles that the sample lacks
     features: dict[str, FeatureColumns]  # by role: state_features, action and their next_ forms
     kinds: dict[str, FeatureKinds]  # for "state" and for "action"
-    action_kind: str  # discrete, features or open
+    action_kind: str  # a key of `ACTION_SPACES`
     integer_actions: bool
     unflagged: str
     observations: list[str]
@@ -50,7 +50,8 @@ class Layout:
     carried_schema: str  # the observations and kept columns, with metrics, info and reward_timeline
 
     @cached_property
-    def carried(self) -> pa.Schema:
+    def passed(self) -> pa.Schema:
+        """The types of the columns that pass through as they were logged."""
         return decode_schema(self.carried_schema)
 
     @property
@@ -62,7 +63,7 @@ class Layout:
         features = (name for each in self.features.values() for name in each.columns)
         following = (f"next_{name}" for name in self.logs_next)
         keys = [*self.ids, *([self.number] if self.number else [])]
-        return {*keys, *self.reward, *self.roles.values(), *features, *self.carried.names, *following}
+        return {*keys, *self.reward, *self.roles.values(), *features, *self.passed.names, *following}
 
     def to_json(self) -> dict[str, Any]:
         stored: dict[str, Any] = json.loads(json.dumps(asdict(self)))
@@ -74,6 +75,11 @@ class Layout:
         known["features"] = {role: FeatureColumns(**each) for role, each in stored["features"].items()}
         known["kinds"] = {space: FeatureKinds(**each) for space, each in stored["kinds"].items()}
         return cls(**known)
+
+
+def passed(name: str) -> str:
+    """Return the name that a pass-through column has among the decoded steps. Stored hashes depend on its prefix."""
+    return f"carried.{name}"
 
 
 def schema_text(types: dict[str, pa.DataType]) -> str:

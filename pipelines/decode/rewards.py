@@ -7,11 +7,9 @@ import pyarrow as pa
 
 from rlprep.pipelines.decode import scalars
 from rlprep.pipelines.decode.columns import Columns
-from rlprep.pipelines.decode.infer import listed, missing_column
 from rlprep.pipelines.decode.layout import Layout
-from rlprep.pipelines.decode.sample import Sample
 from rlprep.pipelines.decode.steps import episode_ids, require_columns, sequence_numbers, time_columns
-from rlprep.schemas.spec import Spec
+from rlprep.schemas.spec import Spec, listed
 
 
 @dataclass(frozen=True)
@@ -36,19 +34,6 @@ class RewardColumns:
 
     def names(self) -> list[str]:
         return [*self.ids, *(name for name in (self.number, self.time, self.reward) if isinstance(name, str))]
-
-    def needs_time(self, spec: Spec, layout: Layout, sample: Sample) -> bool:
-        """Whether the join depends on timestamps. Also refuses a sample that lacks a column."""
-        is_numbered = layout.number is None or not sample.parts or bool(self.number and sample.has(self.number))
-        needed = bool(spec.rewards.window or spec.rewards.combine in ("first", "last") or not is_numbered)
-        required = [("mdp_id", name) for name in self.ids] + [("reward", self.reward)]
-        required += [("timestamp", self.time or "timestamp")] if needed else []
-        required += [("sequence_number", name) for name in listed(spec.rewards.columns.sequence_number)]
-        for role, name in required:
-            if isinstance(name, str) and sample.parts and not sample.has(name):
-                otherwise = ", or give the number that each row is worth" if role == "reward" else ""
-                raise missing_column(sample, name, f"rewards.columns.{role}", otherwise)
-        return needed
 
     def decode(self, columns: Columns, spec: Spec, layout: Layout) -> tuple[pa.Table, np.ndarray]:
         """Also gives the rows whose number is there but cannot be read."""

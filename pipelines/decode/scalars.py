@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 
 from rlprep.arrays import take
 from rlprep.errors import excerpt
+from rlprep.pipelines.codecs.printed import WRAPPER
 from rlprep.pipelines.decode.columns import CellError, Column, is_text
-from rlprep.pipelines.decode.printed import WRAPPER
-from rlprep.pipelines.kernels.segments import Flags, Floats, is_valid, to_numpy
+from rlprep.pipelines.kernels.segments import Flags, Floats, is_valid, matches, to_numpy
 from rlprep.transform.values import NESTED, NULL_WORDS, text_of
 
 _NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)$"
@@ -36,10 +36,6 @@ class Numbers:
 def cell(column: Column, row: int) -> str:
     """A value as an error message shows it."""
     return excerpt(column[row] if isinstance(column, list) else column[int(row)].as_py())
-
-
-def matches(text: pa.Array, pattern: str) -> Flags:
-    return to_numpy(pc.match_substring_regex(text, pattern), False)
 
 
 def nulled(array: pa.Array, where: Flags) -> pa.Array:

@@ -7,22 +7,21 @@ action, possible          packed, or as logged for open actions; a list of packe
 reward, probability, discount, terminated, truncated
 next_action, possible_next, time_diff      joined logs
 group, split              the hash of `splits.by`, or a split that the source gave
-carried.NAME, next.NAME   observations and kept columns, and logged next observations
+carried.NAME, next.NAME   pass-through columns (see `passed`), and logged next observations
 """
 
 import re
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Collection, Iterable
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rlprep.pipelines.decode import carried, scalars
-from rlprep.pipelines.decode.actions import ActionDecoder
+from rlprep.pipelines.decode import passthrough, scalars
 from rlprep.pipelines.decode.columns import CellError, Column, Columns, is_all_null, is_glob
 from rlprep.pipelines.decode.features import FeatureDecoder, matched_columns
-from rlprep.pipelines.decode.layout import Layout, Tokens
+from rlprep.pipelines.decode.layout import FeatureKinds, Layout, Tokens, passed
 from rlprep.pipelines.decode.times import holds_times, instants, nanoseconds
 from rlprep.pipelines.decode.vocabulary import Vocabulary
 from rlprep.pipelines.kernels.hashing import hash_values, salt
@@ -72,19 +71,45 @@ def require_columns(columns: Columns, names: Iterable[str]) -> None:
             raise CellError(0, f'there is no column "{name}", which other files have.\nAdd it, or leave this file out.')
 
 
+class ActionDecoder(Protocol):
+    """The part of an action space that decodes."""
+
+    def decode_chosen(
+        self, columns: Columns, role: str, features: FeatureDecoder, taken: Collection[str]
+    ) -> pa.Array: ...
+
+    def decode_possible(self, column: Column, name: str, features: FeatureDecoder) -> pa.Array: ...
+
+
 class StepDecoder:
     def __init__(
-        self, spec: Spec, layout: Layout, tokens: Tokens, only: dict[str, set[str] | None], reads_time: bool
+        self,
+        spec: Spec,
+        layout: Layout,
+        actions: ActionDecoder,
+        tokens: Tokens,
+        only: dict[str, set[str] | None],
+        reads_time: bool,
     ) -> None:
         self._spec, self._layout, self._reads_time = spec, layout, reads_time
         self.spaces = {
             space: FeatureDecoder(kinds, Vocabulary(tokens[space]), spec.input.decimal, only[space])
             for space, kinds in layout.kinds.items()
         }
-        self._actions = ActionDecoder(spec, layout, self.spaces["action"])
+        self._actions = actions
+        self.tokens: Tokens = {space: each.vocabulary.tokens for space, each in self.spaces.items()}
         self.roles_met: set[str] = set()
         self.notices: set[str] = set()
         self.null_like_ids = 0  # rows whose id is a word such as NULL
+
+    def kinds(self) -> dict[str, FeatureKinds]:
+        """Return the layout's kinds of features, with those that decoding has met since."""
+        kinds = {}
+        for space, met in self.spaces.items():
+            known = self._layout.kinds[space]
+            text = {*known.text, *met.met_text} - set(known.numeric)
+            kinds[space] = FeatureKinds(sorted(text), sorted({*known.numeric, *met.met_numeric} - text), known.groups)
+        return kinds
 
     def keys(self, columns: Columns) -> dict[str, pa.Array]:
         """Decode the columns that say which step of which episode a row is."""
@@ -108,13 +133,13 @@ class StepDecoder:
         if spec.splits.by != "mdp_id":
             groups = scalars.texts(columns.or_nulls(spec.splits.by), spec.splits.by, columns.untyped)
             steps["group"] = pa.array(hash_values(groups, salt("split", spec.seed)))
-        steps |= self._features(columns) | self._optional(columns) | self._carried(columns)
+        steps |= self._features(columns) | self._optional(columns) | self._passed(columns)
         self._check_tensors(steps)
         return pa.table(steps)
 
     def _check_tensors(self, steps: dict[str, pa.Array]) -> None:
-        for name in self._layout.carried.names:
-            gaps = carried.null_tensors(steps[f"carried.{name}"])
+        for name in self._layout.passed.names:
+            gaps = passthrough.null_tensors(steps[passed(name)])
             if name not in self._layout.observations:
                 gaps &= is_valid(steps["action"])
             if gaps.any():
@@ -157,7 +182,9 @@ class StepDecoder:
                     f'there is a column "next_{name}", which the files sampled lack.\nGive it to all files or none.',
                 )
         for name, expected in self._spec.expect.items():
-            carried.check_expected(columns.or_nulls(name), name, expected, columns.untyped, self._spec.input.decimal)
+            passthrough.check_expected(
+                columns.or_nulls(name), name, expected, columns.untyped, self._spec.input.decimal
+            )
 
     def _reward(self, columns: Columns) -> dict[str, pa.Array]:
         decimal = self._spec.input.decimal
@@ -187,7 +214,7 @@ class StepDecoder:
             if name.endswith("state") and role in layout.features:
                 steps[name] = self.spaces["state"].role(columns, layout.features[role], taken)
             elif name.endswith("action") and (role in layout.features or role in layout.roles):
-                steps[name] = self._actions.chosen(columns, role, taken)
+                steps[name] = self._actions.decode_chosen(columns, role, self.spaces["action"], taken)
             if role in layout.features:
                 taken |= set(map(fold, matched_columns(columns, layout.features[role], taken).values()))
         return steps
@@ -199,8 +226,11 @@ class StepDecoder:
         def flag(column: Column, name: str) -> pa.Array:
             return pa.array(scalars.flags(column, name))
 
+        def possible(column: Column, name: str) -> pa.Array:
+            return self._actions.decode_possible(column, name, self.spaces["action"])
+
         def gap(column: Column, name: str) -> pa.Array:
-            gaps = carried.conform(column, name, pa.int64(), "int64", False)
+            gaps = passthrough.conform(column, name, pa.int64(), "int64", False)
             if pc.any(pc.less(gaps, 0)).as_py():
                 raise CellError(pc.index(pc.less(gaps, 0), True).as_py(), f'"{name}" is negative.\nMend the log.')
             return gaps
@@ -210,8 +240,8 @@ class StepDecoder:
             "discount": ("discount", number),
             "terminated": ("terminated", flag),
             "truncated": ("truncated", flag),
-            "possible_actions": ("possible", self._actions.possible),
-            "possible_next_actions": ("possible_next", self._actions.possible),
+            "possible_actions": ("possible", possible),
+            "possible_next_actions": ("possible_next", possible),
             "time_diff": ("time_diff", gap),
         }
         return {
@@ -220,23 +250,23 @@ class StepDecoder:
             if role in decoders
         }
 
-    def _carried(self, columns: Columns) -> dict[str, pa.Array]:
+    def _passed(self, columns: Columns) -> dict[str, pa.Array]:
         layout, given = self._layout, self._spec.columns
         steps = {}
-        for field in layout.carried:
+        for field in layout.passed:
             name = field.name
             is_timeline = name == "reward_timeline" and name in layout.roles
             if (name in given.observations or name in given.keep) and not is_timeline:
-                sources = {"carried": name} | ({"next": f"next_{name}"} if name in layout.logs_next else {})
-                for prefix, source in sources.items():
+                sources = {passed(name): name} | ({f"next.{name}": f"next_{name}"} if name in layout.logs_next else {})
+                for target, source in sources.items():
                     column, declared = columns.or_nulls(source), given.types.get(name)
-                    steps[f"{prefix}.{name}"] = carried.conform(
+                    steps[target] = passthrough.conform(
                         column, source, field.type, declared, columns.untyped, self._spec.input.decimal
                     )
             elif name == "info":
-                steps["carried.info"] = carried.as_json(columns.or_nulls(layout.roles[name]))
+                steps[passed("info")] = passthrough.as_json(columns.or_nulls(layout.roles[name]))
             else:
-                steps[f"carried.{name}"] = carried.named_numbers(
+                steps[passed(name)] = passthrough.named_numbers(
                     columns.or_nulls(layout.roles[name]), layout.roles[name]
                 )
         return steps

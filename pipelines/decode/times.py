@@ -11,8 +11,8 @@ from dateutil import parser
 
 from rlprep.arrays import keep, take, without_nulls
 from rlprep.pipelines.decode.columns import CellError, Column, is_text
-from rlprep.pipelines.decode.scalars import cell, integers, matches, nulled, numbers, scalars, texts
-from rlprep.pipelines.kernels.segments import Ints, is_valid, to_numpy
+from rlprep.pipelines.decode.scalars import cell, integers, nulled, numbers, scalars, texts
+from rlprep.pipelines.kernels.segments import Ints, is_valid, matches, to_numpy
 from rlprep.schemas.spec import Input, microseconds
 
 _NUMBERED_DATE = r"^(?P<first>\d{1,2})[/.-](?P<second>\d{1,2})[/.-]\d{2}"
@@ -58,7 +58,7 @@ def instants(column: Column, name: str, options: Input) -> pa.Array:
 def nanoseconds(column: Column, name: str, times: pa.Array) -> pa.Array:
     """How many nanoseconds each logged time lies past its value in `times`, which holds whole microseconds."""
     array, micros = scalars(column, name), to_numpy(times, 0)
-    rest = np.zeros(len(array))
+    rest: np.ndarray = np.zeros(len(array))
     if pa.types.is_timestamp(array.type) and array.type.unit == "ns":
         rest = np.fmod(to_numpy(array.cast(pa.int64()), 0), 1000)
     elif pa.types.is_timestamp(array.type) and isinstance(column, list):

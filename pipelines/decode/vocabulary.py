@@ -36,5 +36,5 @@ def check_size(tokens: Iterable[Token], what: str) -> None:
     if widths.total() > MAX_FEATURES:
         raise InputError(
             f"the log has over {MAX_FEATURES:,} {what} features, and each would be a dense column.\n"
-            "Choose some in features.names, or carry the column as it is in columns.observations."
+            "Choose some in features.names, or list the column in columns.observations."
         )

@@ -1,33 +1,12 @@
-"""What an engine is given, and what it gives back."""
+"""An engine runs a job's tasks and moves their blocks."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
 
-from rlprep.pipelines.stages.job import Job
-from rlprep.pipelines.stages.read import Task
-from rlprep.pipelines.stages.stats import Stats
-from rlprep.pipelines.stages.write import Fitted, Written
+from rlprep.pipelines.stages.job import JobResult, Work
 
 # The stage, its tasks done and in all, and the rows that it has handled so far, if the engine knows.
 Progress = Callable[[str, int, int, int | None], None]
-
-
-@dataclass(frozen=True)
-class Work:
-    job: Job
-    tasks: list[Task]
-    size: int  # of the rows once they are read, in bytes, roughly
-    scratch: str  # a folder below the dataset's that is cleared after the build
-    frame: Any = None  # a Spark frame of steps, read as piece 0
-
-
-@dataclass(frozen=True)
-class Outcome:
-    stats: Stats
-    fitted: Fitted
-    written: list[Written]
 
 
 class Engine(ABC):
@@ -37,7 +16,7 @@ class Engine(ABC):
         """How many tasks can run at once."""
 
     @abstractmethod
-    def run(self, work: Work, progress: Progress) -> Outcome:
+    def run(self, work: Work, progress: Progress) -> JobResult:
         """Raises a task's `RlprepError` as it is, and `RunError` for any other failure of a task."""
 
     def expect(self, size: int) -> None:  # noqa: B027

@@ -7,7 +7,8 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from rlprep.errors import InputError, RunError, listing, require
-from rlprep.pipelines.engines.base import Engine, Outcome, Progress, Work
+from rlprep.pipelines.engines.base import Engine, Progress
+from rlprep.pipelines.stages.job import JobResult, Work
 
 
 @contextmanager
@@ -61,10 +62,10 @@ class BeamEngine(Engine):
     def workers(self) -> int:
         return self._asked or self._options().view_as(WorkerOptions).num_workers or 1
 
-    def run(self, work: Work, progress: Progress) -> Outcome:
+    def run(self, work: Work, progress: Progress) -> JobResult:
         if work.frame is not None:
             raise InputError('Beam cannot read a Spark frame.\nUse engine="spark", or write the frame to Parquet.')
-        mailbox = Mailbox(work.job.plan.folder, work.scratch)
+        mailbox = Mailbox(work.job.writing.folder, work.scratch)
         try:
             pipeline = beam.Pipeline(options=self._options())
         except ValueError as error:
@@ -79,15 +80,15 @@ class BeamEngine(Engine):
             cause = str(error).strip().rpartition("\n")[2][:600]
             raise RunError(
                 f"Beam failed: {type(error).__name__}: {cause}\n"
-                "The dataset is as it was. Mend that, then run the build again."
+                "The dataset is as it was. Fix that, then run the build again."
             ) from error
-        outcome: Outcome | None = mailbox.take("outcome")
-        if outcome is None:
+        result: JobResult | None = mailbox.take("result")
+        if result is None:
             raise RunError(
                 f"the pipeline ended, and left no result in {mailbox.folder}.\n"
                 "Give an output that this machine and the workers share, and apply the build to the pipeline."
             )
-        return outcome
+        return result
 
     def _run(self, pipeline: Any) -> None:
         self.result = pipeline.run()
@@ -107,7 +108,7 @@ class BeamEngine(Engine):
 
 @contextmanager
 def _following(mailbox: Mailbox, work: Work, progress: Progress) -> Iterator[None]:
-    totals = {"read": len(work.tasks), "assemble": work.job.plan.buckets, "write": work.job.shards}
+    totals = {"read": len(work.tasks), "assemble": work.job.partitions.buckets, "write": work.job.partitions.shards}
     done: Counter[str] = Counter()
     rows: Counter[str] = Counter()
 

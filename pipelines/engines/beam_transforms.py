@@ -14,11 +14,10 @@ import pyarrow as pa
 from apache_beam.metrics import Metrics
 
 from rlprep.errors import RlprepError
-from rlprep.pipelines.engines.base import Outcome, Work
 from rlprep.pipelines.stages.blocks import Block, Keyed
-from rlprep.pipelines.stages.job import Job
+from rlprep.pipelines.stages.job import Fitted, Job, JobResult, Work
 from rlprep.pipelines.stages.stats import STATS, Stats
-from rlprep.pipelines.stages.write import Fitted, Written
+from rlprep.pipelines.stages.write import Written
 from rlprep.storage import Folder
 
 _MERGERS = 16  # of statistics, before the last merge
@@ -30,7 +29,7 @@ listeners: dict[str, Callable[[str, int], None]] = {}
 
 @dataclass(frozen=True)
 class Mailbox:
-    """Beam returns no value, so tasks leave the outcome or their error in the build's scratch folder.
+    """Beam returns no value, so tasks leave the result or their error in the build's scratch folder.
 
     A letter is signed with a key that only this pipeline holds, so that no other file there is ever unpickled.
     """
@@ -131,7 +130,7 @@ class _Stages:
     mailbox: Mailbox
 
     def read(self, task: bytes) -> Iterator[Any]:
-        yield from self._tagged("read", lambda: self.job.read(pickle.loads(task)), lambda stats: stats.ledger["read"])
+        yield from self._tagged("read", lambda: self.job.read(pickle.loads(task)), lambda stats: stats.ledger.read)
 
     def assemble(self, bucket: tuple[int, Iterable[bytes]]) -> Iterator[Any]:
         yield from self._tagged(
@@ -151,10 +150,15 @@ class _Stages:
 
     def report(self, stats: Stats, fitted: Fitted, written: list[Written]) -> None:
         """The metrics come from the merged statistics, so a task that ran twice counts once."""
-        for kind in ("ledger", "reward_ledger", "quarantine"):
-            for name, count in getattr(stats, kind).items():
+        counted = {
+            "ledger": vars(stats.ledger),
+            "reward_ledger": vars(stats.reward_ledger),
+            "quarantine": stats.quarantine,
+        }
+        for kind, counts in counted.items():
+            for name, count in counts.items():
                 Metrics.counter(f"rlprep.{kind}", name).inc(int(count))
-        self.mailbox.post("outcome", Outcome(stats, fitted, list(written)))
+        self.mailbox.post("result", JobResult(stats, fitted, list(written)))
 
     def _tagged(self, stage: str, run: Callable[[], Iterator[Keyed]], rows: Callable[[Stats], int]) -> Iterator[Any]:
         with self.mailbox.keeping_errors():

@@ -14,13 +14,13 @@ from typing import TypeVar
 import loky
 
 from rlprep.errors import RunError
-from rlprep.pipelines.engines.base import Engine, Outcome, Progress, Work
+from rlprep.pipelines.engines.base import Engine, Progress
 from rlprep.pipelines.engines.spill import drain, spill
 from rlprep.pipelines.engines.worker import SETTINGS, start_worker
-from rlprep.pipelines.stages.job import Job
+from rlprep.pipelines.stages.job import Fitted, Job, JobResult, Work
 from rlprep.pipelines.stages.read import Task
 from rlprep.pipelines.stages.stats import Stats
-from rlprep.pipelines.stages.write import Fitted, Written
+from rlprep.pipelines.stages.write import Written
 
 Result = TypeVar("Result")
 Spilled = tuple[Counter[int], bytes]
@@ -44,7 +44,7 @@ class LocalEngine(Engine):
             )
             self._pool.submit(int)  # starts the workers, which then import while the driver plans
 
-    def run(self, work: Work, progress: Progress) -> Outcome:
+    def run(self, work: Work, progress: Progress) -> JobResult:
         job, stats = work.job, Stats()
         self.expect(work.size)
 
@@ -59,7 +59,7 @@ class LocalEngine(Engine):
 
         with _scratch(work) as (buckets, shards):
             keys = exchange(
-                "read", [partial(_read, job, task, buckets) for task in work.tasks], lambda: stats.ledger["read"]
+                "read", [partial(_read, job, task, buckets) for task in work.tasks], lambda: stats.ledger.read
             )
             keys = exchange(
                 "assemble", [partial(_assemble, job, key, buckets, shards) for key in keys], stats.steps.total
@@ -70,7 +70,7 @@ class LocalEngine(Engine):
                 written.append(result)
                 rows += result.shard.rows * (result.shard.table == "transitions")
                 progress("write", len(written), len(writes), rows)
-        return Outcome(stats, fitted, written)
+        return JobResult(stats, fitted, written)
 
     def close(self) -> None:
         if self._pool:
@@ -95,7 +95,7 @@ class LocalEngine(Engine):
 @contextmanager
 def _scratch(work: Work) -> Iterator[tuple[Path, Path]]:
     """Beside the output, whose disk must hold that much anyway, while /tmp is often small or in memory."""
-    folder, parent = work.job.plan.folder, None
+    folder, parent = work.job.writing.folder, None
     if folder.is_local:
         parent = Path(folder.path(work.scratch))
         parent.mkdir(parents=True, exist_ok=True)

@@ -18,11 +18,10 @@ import pyarrow as pa
 
 from rlprep.errors import InputError, RlprepError, RunError, require
 from rlprep.pipelines.decode.columns import wanted_by
-from rlprep.pipelines.decode.infer import named_columns
-from rlprep.pipelines.engines.base import Engine, Outcome, Progress, Work
-from rlprep.pipelines.sources.frame import FRAME, PartitionPiece, narrowed, sampled_schema
+from rlprep.pipelines.engines.base import Engine, Progress
+from rlprep.pipelines.sources.frame import FRAME, PartitionSplit, narrowed, sampled_schema
 from rlprep.pipelines.stages.blocks import Keyed
-from rlprep.pipelines.stages.job import Job, Origin
+from rlprep.pipelines.stages.job import Job, JobResult, Origin, Work
 from rlprep.pipelines.stages.read import Task
 from rlprep.pipelines.stages.stats import STATS, Stats
 from rlprep.pipelines.stages.write import Written
@@ -60,9 +59,9 @@ class SparkEngine(Engine):
     def workers(self) -> int:
         return self._asked or (self.context.defaultParallelism if self._is_given else loky.cpu_count())
 
-    def run(self, work: Work, progress: Progress) -> Outcome:
+    def run(self, work: Work, progress: Progress) -> JobResult:
         with explaining_failures():
-            return _Run(self.context, work, progress).outcome()
+            return _Run(self.context, work, progress).result()
 
     def table(self, name: str, where: str | None = None) -> Any:
         """A table of Spark's catalog as a frame, or its rows that meet a condition in SQL."""
@@ -119,20 +118,23 @@ class _Stages:
     def mergers(self) -> range:
         """The partitions of the second shuffle that hold reports. They follow those of the shards."""
         job = self.job.value
-        return range(job.shards, job.shards + min(math.ceil(math.sqrt(job.plan.buckets) / 4), _MOST_MERGERS))
+        return range(
+            job.partitions.shards,
+            job.partitions.shards + min(math.ceil(math.sqrt(job.partitions.buckets) / 4), _MOST_MERGERS),
+        )
 
     def read(self, numbered: tuple[int, Task]) -> Iterator[Record]:
         (number, task), job, report = numbered, self.job.value, _Report()
         yield from _records(job.read(task), report)
-        self.news.add({("read", number): report.error or report.stats.ledger["read"]})
-        yield number % job.plan.buckets, (True, pickle.dumps(report))
+        self.news.add({("read", number): report.error or report.stats.ledger.read})
+        yield number % job.partitions.buckets, (True, pickle.dumps(report))
 
     def read_partition(
         self, first_task: int, schema: pa.Schema, batches: Iterator[pa.RecordBatch]
     ) -> Iterator[pa.RecordBatch]:
         partition = pyspark.TaskContext.get().partitionId()
-        piece = len(self.job.value.origins) + partition, PartitionPiece(FRAME, 0, partition, batches, schema)
-        for key, (is_report, block) in self.read((first_task + partition, Task("steps", [piece]))):
+        input_split = len(self.job.value.origins) + partition, PartitionSplit(FRAME, 0, partition, batches, schema)
+        for key, (is_report, block) in self.read((first_task + partition, Task("steps", [input_split]))):
             yield pa.record_batch({"key": [key], "is_report": [is_report], "block": [block]})
 
     def assemble(self, bucket: int, records: Iterable[Record]) -> Iterator[Record]:
@@ -198,8 +200,8 @@ class _Run:
         self._stages = _Stages(context.broadcast(work.job), context.accumulator({}, _Latest()))
         self._shown: dict[str, int] = {}
 
-    def outcome(self) -> Outcome:
-        stages, buckets = self._stages, self._work.job.plan.buckets
+    def result(self) -> JobResult:
+        stages, buckets = self._stages, self._work.job.partitions.buckets
         job, read = self._read()
         assembled = read.partitionBy(buckets, int).mapPartitionsWithIndex(stages.assemble)
         shuffled = assembled.partitionBy(stages.mergers.stop, int)
@@ -211,21 +213,21 @@ class _Run:
             raise report.error
         fitted = job.fit(report.stats)
         if fitted.halted or not report.shards:
-            return Outcome(report.stats, fitted, [])
+            return JobResult(report.stats, fitted, [])
 
         # This job finds the shuffle's files in place, so nothing is read or assembled again.
         write = partial(stages.write, self._context.broadcast(fitted))
         written = self._results(shuffled, write, sorted(report.shards), {"write": len(report.shards)})
         _raise_any(written)
-        return Outcome(report.stats, fitted, written)
+        return JobResult(report.stats, fitted, written)
 
     def _read(self) -> tuple[Job, Any]:
-        """The records of the first stage, and the job with a piece for each partition of a frame."""
+        """The records of the first stage, and the job with an input split for each partition of a frame."""
         job, tasks, frame = self._work.job, self._work.tasks, self._work.frame
         read = self._context.parallelize(list(enumerate(tasks)), max(len(tasks), 1)).flatMap(self._stages.read)
         if frame is None:
             return job, read
-        frame = narrowed(frame, wanted_by(named_columns(job.plan.spec)))
+        frame = narrowed(frame, wanted_by(job.reading.logs["steps"].columns))
         read_partition = partial(self._stages.read_partition, len(tasks), sampled_schema(frame))
         rows = frame.mapInArrow(read_partition, "key long, is_report boolean, block binary").rdd
         origins = [Origin(FRAME, "row", continues=number > 0) for number in range(rows.getNumPartitions())]
@@ -289,4 +291,4 @@ def _explained(error: Exception) -> RlprepError:
     cause = (found[1] if (found := in_task or in_jvm) else text.strip().partition("\n")[0])[:600]
     if cause.startswith("ModuleNotFoundError"):
         return InputError(f"Spark's executors lack a package: {cause}\ndocs/clusters.md shows how to ship it to them.")
-    return RunError(f"Spark failed: {cause}\nThe dataset is as it was. Mend that, then run the build again.")
+    return RunError(f"Spark failed: {cause}\nThe dataset is as it was. Fix that, then run the build again.")

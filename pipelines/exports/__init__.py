@@ -12,7 +12,7 @@ from rlprep.errors import InputError, RunError, listing
 from rlprep.pipelines.exports.episodes import Export, Report
 from rlprep.storage import Folder
 
-TARGETS = ("imitation", "rlds", "minari")  # each a module here, with `write(export, folder)` and `HOLDS_BYTES`
+TARGETS = ("imitation", "rlds", "minari")  # each has an `exporter` in `formats`, with `write` and `HOLDS_BYTES`
 
 
 def export(
@@ -21,7 +21,7 @@ def export(
     """A local destination appears whole or not at all."""
     if to not in TARGETS:
         raise InputError(f'cannot export to "{to}".\nChoose one of: {listing(TARGETS)}.')
-    target, folder = import_module(f"{__name__}.{to}"), Folder(destination)
+    target, folder = import_module(f"rlprep.pipelines.formats.{to}.exporter"), Folder(destination)
     source = Export(Folder(dataset), folder.location.rpartition("/")[2], observation, target.HOLDS_BYTES)
     if folder.info().is_file or folder.entries():
         raise InputError(f"{folder} is not empty.\nRemove it, or export to another folder.")

@@ -14,9 +14,10 @@ import pyarrow.parquet as pq
 
 from rlprep.arrays import take
 from rlprep.errors import InputError, listing
+from rlprep.pipelines.actions import action_space
+from rlprep.pipelines.codecs.damage import library_decoding, reading
 from rlprep.pipelines.exports import values
 from rlprep.pipelines.exports.observations import Observations
-from rlprep.pipelines.sources.episodic.damage import library_decoding, reading
 from rlprep.pipelines.sources.episodic.trees import Path, Tree, cut, grow, to_numpy
 from rlprep.schemas.manifest import read_manifest
 from rlprep.schemas.tables import decode_schema
@@ -101,7 +102,7 @@ class Export:
     def _action_values(self) -> np.ndarray | None:
         """What stands for each discrete action: the integer that was logged, or else its id."""
         names = self.manifest.actions
-        if self.manifest.action_kind != "discrete":
+        if not action_space(self.manifest.action_kind).has_ids:
             return None
         if all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", name) for name in names):
             return np.array([int(name) for name in names], np.int64)

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from rlprep.errors import InputError, listing
+from rlprep.pipelines.codecs.damage import RaggedError
 from rlprep.pipelines.exports import values
-from rlprep.pipelines.sources.episodic.damage import RaggedError
 from rlprep.pipelines.sources.episodic.trees import Path, Tree, grow
 from rlprep.schemas.manifest import Manifest
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from rlprep.pipelines.sources.episodic.damage import RaggedError
+from rlprep.pipelines.codecs.damage import RaggedError
 from rlprep.pipelines.sources.episodic.trees import Path, is_list, to_numpy
 
 

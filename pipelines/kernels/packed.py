@@ -1,13 +1,18 @@
 """Sparse rows as one binary value each, so that moving a row is one copy however many entries it has."""
 
+from collections import Counter
+from collections.abc import Sequence
+from typing import TypeVar
+
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from rlprep.pipelines.kernels.segments import Flags, Ints, offsets_of
+from rlprep.pipelines.kernels.segments import Flags, Ints, is_list, offsets_of, sums, unlist
 
 ENTRY = np.dtype([("key", "<u4"), ("value", "<f4")])  # the key is a place in a `Vocabulary`
 Entries = NDArray[np.void]
+Name = TypeVar("Name")
 
 
 def entries_of(keys: NDArray[np.integer], values: NDArray[np.floating] | float) -> Entries:
@@ -31,3 +36,22 @@ def unpack(array: pa.Array) -> tuple[Ints, Entries]:
         return np.zeros(len(array), np.int64), np.empty(0, ENTRY)
     offsets = np.frombuffer(offsets_buffer, np.int64, len(array) + 1, array.offset * 8) // ENTRY.itemsize
     return np.diff(offsets), np.frombuffer(data, ENTRY, offsets[-1] - offsets[0], offsets[0] * ENTRY.itemsize)
+
+
+def entries_in(array: pa.Array) -> tuple[Ints, Entries]:
+    """Unpack an array that may hold lists of packed rows, such as candidates, each of which then counts as a row."""
+    return unpack(unlist(array)[1] if is_list(array.type) else array)
+
+
+def rows_with(array: pa.Array, marked: Flags) -> Flags:
+    """Mark the rows of such an array that hold a marked entry."""
+    if not marked.any():
+        return np.zeros(len(array), bool)
+    found = sums(marked, entries_in(array)[0])
+    return (sums(found, unlist(array)[0]) if is_list(array.type) else found) > 0
+
+
+def count_keys(keys: NDArray[np.integer], names: Sequence[Name]) -> Counter[Name]:
+    """Count how often each name occurs, where a key is a place in `names`."""
+    totals = np.bincount(keys)
+    return Counter({names[key]: int(totals[key]) for key in np.flatnonzero(totals).tolist()})

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from rlprep.arrays import take
+from rlprep.arrays import decoded, take
 
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
@@ -113,3 +114,32 @@ def lists(items: pa.Array, counts: Ints, valid: Flags | None = None) -> pa.Array
 def pick(array: pa.Array, index: Ints) -> pa.Array:
     """The rows at `index`, and null where it is negative."""
     return take(array, pa.array(index, mask=index < 0))
+
+
+def matches(text: pa.Array, pattern: str) -> Flags:
+    """Mark the strings in which a regular expression finds a match."""
+    return to_numpy(pc.match_substring_regex(text, pattern), False)
+
+
+def as_float32(values: NDArray[Any]) -> NDArray[np.float32]:
+    """Round numbers as they are stored, where one that is too large becomes infinite."""
+    with np.errstate(over="ignore"):
+        return values.astype(np.float32)
+
+
+def latest_before(groups: Ints, times: Ints, asked_groups: Ints, asked_times: Ints) -> Ints:
+    """For each pair that is asked about, find the last row of its group at or before its time, or -1."""
+    count = len(groups)
+    order = np.lexsort((np.concatenate([times, asked_times]), np.concatenate([groups, asked_groups])))
+    is_row: Flags = order < count
+    before = np.maximum.accumulate(np.where(is_row, np.arange(len(order)), -1))
+    found = np.empty(len(asked_groups), np.int64)
+    found[order[~is_row] - count] = np.append(order, -1)[before[~is_row]]
+    return np.where(np.append(groups, -1)[found] == asked_groups, found, -1)
+
+
+def plain(array: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """Return one array, without the encodings that say nothing about its values."""
+    if isinstance(array, pa.ChunkedArray):
+        array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+    return decoded(array)

@@ -9,12 +9,14 @@ import pyarrow.parquet as pq
 import xxhash
 
 from rlprep.errors import InputError, listing
-from rlprep.pipelines.days import parse_days, stale_days, stale_message
-from rlprep.pipelines.mirror import mirror_differences, mirror_name
+from rlprep.pipelines.actions import action_space
+from rlprep.pipelines.incremental.days import parse_days, stale_days, stale_message
+from rlprep.pipelines.publishing.mirror import mirror_differences, mirror_name
 from rlprep.pipelines.quality.findings import Findings
+from rlprep.pipelines.quality.judging.verdicts import judge
 from rlprep.pipelines.quality.measures import read_measures
-from rlprep.pipelines.quality.rows import RowChecks, row_invariants, schema_differences
-from rlprep.pipelines.quality.verdicts import Verdict, judge
+from rlprep.pipelines.quality.measuring.rows import RowChecks, row_invariants, schema_differences
+from rlprep.pipelines.stages.gates import Verdict
 from rlprep.schemas.manifest import Manifest, Run, Shard, list_versions
 from rlprep.schemas.tables import RESERVED, TABLES, decode_schema
 from rlprep.storage import Folder
@@ -55,7 +57,7 @@ def audit(folder: Folder, manifest: Manifest, runs: list[Run]) -> list[Verdict]:
         "checksum",
         "schema",
         "row_count",
-        *row_invariants(manifest.action_kind, manifest.schemas),
+        *row_invariants(action_space(manifest.action_kind), manifest.schemas),
     ]
     verdicts = judge([*checks, "mirror", *(["stale_days"] if manifest.latest.day else [])], findings)
     return verdicts + _from_the_build(folder, runs[-1], verdicts)

@@ -8,7 +8,7 @@ import orjson
 from pydantic import TypeAdapter, ValidationError
 
 from rlprep.errors import InputError
-from rlprep.pipelines.quality.verdicts import Verdict
+from rlprep.pipelines.stages.gates import Verdict
 from rlprep.schemas.manifest import Run
 from rlprep.storage import Folder
 

@@ -1,89 +1,88 @@
-"""A build's last step before the commit: judge what was measured, and save the measures and the report."""
+"""Judging what the tasks have measured, and saving the measures and the report with the dataset."""
 
 from contextlib import suppress
 from dataclasses import replace
 
 import pyarrow as pa
 
-from rlprep.errors import GateError, InputError, counted, listing
-from rlprep.pipelines.clearing import FAILED
-from rlprep.pipelines.engines.base import Outcome
-from rlprep.pipelines.publish import Publication
-from rlprep.pipelines.quality.drift import shifts
+from rlprep.errors import InputError, listing
+from rlprep.pipelines.incremental.full import FullBuild
+from rlprep.pipelines.publishing.clearing import FAILED
+from rlprep.pipelines.publishing.commit import Publication
+from rlprep.pipelines.quality.expectations.user_suite import UserSuite
 from rlprep.pipelines.quality.findings import Findings
+from rlprep.pipelines.quality.judging.drift import shifts
+from rlprep.pipelines.quality.judging.verdicts import judge
+from rlprep.pipelines.quality.judging.warnings import Evidence, warnings_of
 from rlprep.pipelines.quality.measures import Measures, read_measures
+from rlprep.pipelines.quality.measuring.observer import Measuring
+from rlprep.pipelines.quality.measuring.rows import row_invariants, schema_differences
+from rlprep.pipelines.quality.measuring.summarize import summarize
+from rlprep.pipelines.quality.measuring.tallies import tallies_of
 from rlprep.pipelines.quality.report import render_report
-from rlprep.pipelines.quality.rows import row_invariants, schema_differences
-from rlprep.pipelines.quality.steps import has_recurrence
-from rlprep.pipelines.quality.summarize import summarize
-from rlprep.pipelines.quality.user_suite import UserSuite
-from rlprep.pipelines.quality.verdicts import Verdict, explain, judge
-from rlprep.pipelines.quality.warnings import Evidence, warnings_of
-from rlprep.pipelines.stages.gates import failed_gates
-from rlprep.pipelines.stages.plan import Plan
-from rlprep.pipelines.stages.quarantine import describe, locate_examples
-from rlprep.pipelines.stages.write import published_schema
+from rlprep.pipelines.quality.reviewer import Reviewer
+from rlprep.pipelines.stages.gates import Verdict, refuse_if_failed
+from rlprep.pipelines.stages.job import Job, JobResult
 from rlprep.schemas.manifest import Run
 
 _BASELINE_DAYS = 7
 _MOST_SHIFTS = 200
 
 
-def review(publication: Publication, plan: Plan, outcome: Outcome, run: Run, suite: UserSuite | None) -> Run:
-    """The run with its warnings and files. Raises `GateError` if it may not be published."""
-    folder, checks, verdicts = publication.folder, plan.spec.checks, _hard_gates(plan, outcome)
-    if not checks.enabled:
-        _refuse_if_failed(verdicts, [])
-        return run
+class FullReviewer(Reviewer):
+    def __init__(self, build: FullBuild, publication: Publication) -> None:
+        super().__init__(build, publication)
+        self._suite = UserSuite.read(build.spec.checks.suite) if build.spec.checks.suite else None
 
-    previous = publication.previous.runs if publication.previous else []
-    days = [each for each in previous if each.day and run.day and each.day < run.day]
-    measures, baselines = _with_drift(publication, plan, summarize(outcome.stats, outcome.fitted), days, run)
-    warnings = warnings_of(Evidence(plan.spec, measures, [*days, run], baselines if run.day else []))
-    if not outcome.fitted.halted:
-        findings = _findings(plan, outcome)
-        recurrence = ["discount_recurrence"] if has_recurrence(plan) else []
-        invariants = row_invariants(plan.layout.action_kind, plan.spec.output.tables)
-        verdicts += judge([*invariants, *recurrence, "schema", "row_count"], findings)
-        for rule, verdict in suite.judge(findings) if suite else ():
-            if not rule.is_advice:
-                verdicts.append(verdict)
-            elif verdict.failure:
-                warnings.append({"check": "suite", "message": verdict.failure.replace("\n", " ")})
-    verdicts += [_promoted(check, warnings) for check in dict.fromkeys(checks.promote)]
+    def watching(self, job: Job) -> Job:
+        rules, suite = (
+            job.episodes,
+            self._suite.share(job.writing.folder, job.writing.directory) if self._suite else None,
+        )
+        return replace(job, observer=Measuring(rules.log, rules.output, job.writing.columns.has_reward, suite))
 
-    run, measures = replace(run, warnings=warnings), replace(measures, verdicts=verdicts)
-    page = render_report(folder, plan.spec.model_dump(mode="json"), publication.version, run, [*days, run], measures)
-    if any(verdict.failure for verdict in verdicts):
-        folder.write(f"{FAILED}/report.html", page)
-        _refuse_if_failed(verdicts, [f"The report is in {folder.locate(FAILED)}/report.html"])
-    files = {"measures": f"{publication.directory}/measures.json", "report": f"{publication.directory}/report.html"}
-    folder.write(files["measures"], measures.to_json())
-    folder.write(files["report"], page)
-    return replace(run, files=run.files | files)
+    def review(self, job: Job, result: JobResult, run: Run) -> Run:
+        spec, publication, folder = self._build.spec, self._publication, self._publication.folder
+        days = [each for each in self._build.other_runs() if (each.day or "") < (run.day or "")]
+        measures, baselines = self._with_drift(summarize(result.stats, result.fitted), days, run)
+        warnings = warnings_of(Evidence(spec, measures, [*days, run], baselines if days else []))
+        verdicts = list(result.fitted.verdicts)
+        if not result.fitted.halted:
+            findings, output = _findings(job.schemas(result.fitted.fit), result), job.episodes.output
+            recurrence = ["discount_recurrence"] * (job.writing.columns.has_reward and job.episodes.log.has_recurrence)
+            verdicts += judge(
+                [*row_invariants(type(output.actions), output.tables), *recurrence, "schema", "row_count"], findings
+            )
+            for rule, verdict in self._suite.judge(findings) if self._suite else ():
+                if not rule.is_advice:
+                    verdicts.append(verdict)
+                elif verdict.failure:
+                    warnings.append({"check": "suite", "message": verdict.failure.replace("\n", " ")})
+        verdicts += [_promoted(check, warnings) for check in dict.fromkeys(spec.checks.promote)]
 
+        run, measures = replace(run, warnings=warnings), replace(measures, verdicts=verdicts)
+        page = render_report(folder, spec.model_dump(mode="json"), publication.version, run, [*days, run], measures)
+        if any(verdict.failure for verdict in verdicts):
+            folder.write(f"{FAILED}/report.html", page)
+            refuse_if_failed(verdicts, f"The report is in {folder.locate(FAILED)}/report.html")
+        files = {"measures": f"{publication.directory}/measures.json", "report": f"{publication.directory}/report.html"}
+        folder.write(files["measures"], measures.to_json())
+        folder.write(files["report"], page)
+        return replace(run, files=run.files | files)
 
-def _refuse_if_failed(verdicts: list[Verdict], further: list[str]) -> None:
-    if failed := [explain(verdict) for verdict in verdicts if verdict.failure]:
-        title = f"{counted(len(failed), 'quality gate')} failed, so nothing was published."
-        raise GateError("\n".join([title, *failed, *further]))
-
-
-def _hard_gates(plan: Plan, outcome: Outcome) -> list[Verdict]:
-    checks, failed = plan.spec.checks, failed_gates(plan, outcome.stats)
-    demands = {
-        "max_quarantined": f"At most {checks.max_quarantined * 100:g}% of the rows are quarantined.",
-        "max_unmatched": f"At most {checks.max_unmatched * 100:g}% of the reward log is unmatched.",
-        "empty": "The day's input has rows." if plan.day else "There are steps to publish.",
-    }
-    applies = {"max_unmatched": bool(plan.rewards), "empty": not (checks.allow_empty if plan.day else failed)}
-    rows = locate_examples(outcome.stats, outcome.fitted.origins)[:10] if failed else []
-    examples = {check: list(map(describe, rows)) for check in list(failed)[:1]}
-    return [
-        Verdict(check, demands.get(check, ""), failed.get(check), examples.get(check, []))
-        for check in demands | failed
-        if applies.get(check, True) or check in failed
-    ]
+    def _with_drift(self, measures: Measures, days: list[Run], run: Run) -> tuple[Measures, list[Measures]]:
+        """Compare a day with the days before it, and a full build with the version that it replaces."""
+        previous, baselines = self._publication.previous, []
+        for earlier in (days if run.day or not previous else previous.runs)[-_BASELINE_DAYS:]:
+            with suppress(InputError):  # a build is how a damaged dataset is fixed
+                if (stored := read_measures(self._publication.folder, earlier)) and stored.steps:
+                    baselines.append(stored)
+        if not baselines:
+            return measures, []
+        names = {0: f"version {self._publication.version - 1}", 1: "the day before"}
+        baseline = names.get(len(days), f"each of the {min(len(days), _BASELINE_DAYS)} days before")
+        drift = shifts(measures, baselines, has_lengths=not self._build.spec.episodes.continuing)
+        return replace(measures, baseline=baseline, drift=drift[:_MOST_SHIFTS]), baselines
 
 
 def _promoted(check: str, warnings: list[dict[str, str]]) -> Verdict:
@@ -92,12 +91,9 @@ def _promoted(check: str, warnings: list[dict[str, str]]) -> Verdict:
     return Verdict(check, "This warning is not raised (checks.promote).", failure)
 
 
-def _findings(plan: Plan, outcome: Outcome) -> Findings:
-    findings = Findings().add(outcome.stats.measured.findings)
-    schemas: dict[str, pa.Schema] = {
-        table: published_schema(plan, outcome.fitted.fit, table) for table in plan.spec.output.tables
-    }
-    for written in outcome.written:
+def _findings(schemas: dict[str, pa.Schema], result: JobResult) -> Findings:
+    findings = Findings().add(tallies_of(result.stats).findings)
+    for written in result.written:
         shard, measures = written.shard, written.measures
         if shard.table not in schemas:
             continue
@@ -109,23 +105,3 @@ def _findings(plan: Plan, outcome: Outcome) -> Findings:
                 "schema", bool(differences), [f"{shard.path}: {listing(differences, 4)}"]
             )
     return findings
-
-
-def _with_drift(
-    publication: Publication, plan: Plan, measures: Measures, days: list[Run], run: Run
-) -> tuple[Measures, list[Measures]]:
-    previous, baselines = publication.previous, []
-    if previous is None:
-        return measures, []
-    for earlier in days[-_BASELINE_DAYS:] if run.day else previous.runs[-_BASELINE_DAYS:]:
-        with suppress(InputError):  # a build is how a damaged dataset is mended
-            if (stored := read_measures(publication.folder, earlier)) and stored.steps:
-                baselines.append(stored)
-    if not baselines:
-        return measures, []
-    if run.day:
-        baseline = "the day before" if len(days) == 1 else f"each of the {len(days[-_BASELINE_DAYS:])} days before"
-    else:
-        baseline = f"version {previous.version}"
-    drift = shifts(measures, baselines, has_lengths=not plan.spec.episodes.continuing)
-    return replace(measures, baseline=baseline, drift=drift[:_MOST_SHIFTS]), baselines

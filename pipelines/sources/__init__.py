@@ -7,21 +7,21 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 
 from rlprep.errors import InputError, listing
-from rlprep.pipelines.sources.base import File, Piece, Source
-from rlprep.pipelines.sources.delimited import delimited_pieces
+from rlprep.pipelines.sources.base import File, InputSplit, Source
+from rlprep.pipelines.sources.delimited import delimited_splits
 from rlprep.pipelines.sources.episodic import OPENERS
 from rlprep.pipelines.sources.files import common_folder
 from rlprep.pipelines.sources.hive import HiveColumns
-from rlprep.pipelines.sources.json_lines import json_pieces
+from rlprep.pipelines.sources.json_lines import json_splits
 from rlprep.pipelines.sources.lines import CODECS
-from rlprep.pipelines.sources.parquet import parquet_pieces
+from rlprep.pipelines.sources.parquet import parquet_splits
 from rlprep.pipelines.sources.tables import VERSIONED
 from rlprep.schemas.spec import Spec
 
-READERS: dict[str, tuple[Callable[[File, Spec], list[Piece]], tuple[str, ...]]] = {
-    "parquet": (parquet_pieces, (".parquet", ".parq", ".pq")),
-    "jsonl": (json_pieces, (".jsonl", ".ndjson", ".json")),
-    "csv": (delimited_pieces, (".csv", ".tsv")),
+READERS: dict[str, tuple[Callable[[File, Spec], list[InputSplit]], tuple[str, ...]]] = {
+    "parquet": (parquet_splits, (".parquet", ".parq", ".pq")),
+    "jsonl": (json_splits, (".jsonl", ".ndjson", ".json")),
+    "csv": (delimited_splits, (".csv", ".tsv")),
 }
 
 
@@ -50,13 +50,13 @@ def open_plain_files(files: list[File], spec: Spec, root: str) -> Source:
         )
     notices = [f"not read, since their names are not those of logs (see input.format): {listing(skipped, 3)}"]
     logs, repeats = _without_links([file for file in files if formats[file]])
-    hive, pieces = HiveColumns(root, spec), []
+    hive, input_splits = HiveColumns(root, spec), []
     for file in logs:
         folders = hive.of(file.table.root if file.table else posixpath.dirname(file.path))
-        own = file.table.pieces(file) if file.table else READERS[formats[file]][0](file, spec)
-        pieces += [replace(piece, constants=folders | piece.constants) for piece in own]
+        own = file.table.input_splits(file) if file.table else READERS[formats[file]][0](file, spec)
+        input_splits += [replace(input_split, constants=folders | input_split.constants) for input_split in own]
     used = ", ".join(sorted({formats[file] for file in logs}))
-    return Source(used, pieces, notices=[*(notices if skipped else []), *repeats, *_packed_twins(logs)])
+    return Source(used, input_splits, notices=[*(notices if skipped else []), *repeats, *_packed_twins(logs)])
 
 
 def chosen_format(spec: Spec) -> str:

@@ -1,8 +1,8 @@
-"""What every source gives to the stages: pieces of work, each of which decodes into chunks of rows."""
+"""What every source gives to the stages: input splits of work, each of which decodes into chunks of rows."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import InitVar, dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from rlprep.schemas.spec import Spec
 
-PIECE_BYTES = 48 << 20  # of a file, for one task
+SPLIT_BYTES = 48 << 20  # of a file, for one task
 CHUNK_BYTES = 8 << 20  # decoded at a time, roughly
 
 Wanted = Callable[[str], bool]
@@ -22,13 +22,14 @@ class Chunk:
     """Logged steps, under the log's own column names."""
 
     rows: pa.Table | list[dict[str, Any]]
-    positions: NDArray[np.int64]  # of each row in its piece, from 1
-    share: float = 1.0  # how much of the piece has been read by now; sizes the exchanges
+    positions: NDArray[np.int64]  # of each row in its input split, from 1
+    share: float = 1.0  # how much of the input split has been read by now; sizes the exchanges
     unreadable: list[tuple[int, str]] = field(default_factory=list)  # position and text
-    extent: int = 0  # the last position used so far, where the next piece `continues`
+    extent: int = 0  # the last position used so far, where the next input split `continues`
     untyped: bool = False  # every cell is text, as in CSV
     split: str | None = None  # one of `Source.splits`
     notices: list[str] = field(default_factory=list)
+    filler: int = 0  # stored rows that only close an episode and hold nothing true, which the ledger counts as closing
 
     def __post_init__(self) -> None:
         # Python has nanoseconds only through pandas. This makes pyarrow load it, which `spare_pandas` put off.
@@ -37,19 +38,19 @@ class Chunk:
 
 
 @dataclass(frozen=True)
-class Piece(ABC):
+class InputSplit(ABC):
     """A part of the input that one task can read alone. It is pickled, so it holds no open file."""
 
     unit: ClassVar[str] = "row"  # what a position counts
 
     path: str
     size: int  # in bytes, as stored
-    continues: bool = field(default=False, kw_only=True)  # positions go on from those of the piece before
+    continues: bool = field(default=False, kw_only=True)  # positions go on from those of the input split before
     constants: dict[str, str] = field(default_factory=dict, kw_only=True)  # columns given by folders: ds=...
 
     @abstractmethod
     def chunks(self, wanted: Wanted) -> Iterator[Chunk]:
-        """Decode the piece. Columns that are not `wanted` may be left out."""
+        """Decode the input split. Columns that are not `wanted` may be left out."""
 
     def place(self, position: int) -> str:
         """Where a row is, for an error message."""
@@ -59,11 +60,20 @@ class Piece(ABC):
 @dataclass(frozen=True)
 class Source:
     format: str
-    pieces: Sequence[Piece]
+    input_splits: Sequence[InputSplit] = ()
     defaults: dict[str, Any] = field(default_factory=dict)  # spec keys that the format implies; the user's win
     splits: tuple[str, ...] = ()  # the source's own, used unless the spec gives others
     notices: list[str] = field(default_factory=list)
-    frame: Any = None  # a Spark frame, which the engine reads in place of `pieces`; those are then its sample
+    frame: Any = None  # a Spark frame, which the engine reads in place of `input_splits`; those are then its sample
+    pieces: InitVar[Sequence[InputSplit]] = ()
+
+    def __post_init__(self, pieces: Sequence[InputSplit]) -> None:
+        object.__setattr__(self, "input_splits", self.input_splits or pieces)
+
+
+# Programs written for the first release say "piece" for an input split.
+Piece = InputSplit
+Source.pieces = property(lambda source: source.input_splits)  # type: ignore[attr-defined]
 
 
 @dataclass(frozen=True)
@@ -72,7 +82,7 @@ class InTable:
 
     format: str
     root: str
-    pieces: Callable[["File"], list[Piece]]
+    input_splits: Callable[["File"], list[InputSplit]]
 
 
 @dataclass(frozen=True)

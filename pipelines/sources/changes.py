@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from rlprep.errors import InputError, listing
-from rlprep.pipelines.sources.base import File, Piece
+from rlprep.pipelines.sources.base import File, InputSplit
 from rlprep.pipelines.sources.locations import ask_each, info_of
 from rlprep.storage import open_file
 
@@ -15,16 +15,16 @@ Stamp = tuple[object, ...]  # begins with the size; empty if the file is gone
 class Watch:
     """Remembers the state of files from before their first byte is read.
 
-    Only the driver looks, so it works for every kind of piece, and machines need not agree on times or inodes.
+    Only the driver looks, so it works for every kind of input split, and machines need not agree on times or inodes.
     """
 
     def __init__(self, files: Iterable[File]) -> None:
         self._sizes = {file.path: file.size for file in files}
         self._stamps = dict(zip(self._sizes, ask_each(_stamp, list(self._sizes)), strict=True))
 
-    def narrow(self, pieces: Iterable[Piece]) -> None:
-        """Forget the files that no piece reads, such as a server's own log. A piece may stand for a folder."""
-        paths = {piece.path for piece in pieces}
+    def narrow(self, input_splits: Iterable[InputSplit]) -> None:
+        """Forget the files that no input split reads, such as a server's own log. One may read a whole folder."""
+        paths = {input_split.path for input_split in input_splits}
         folders = tuple(f"{path}/" for path in paths.difference(self._sizes))
         self._sizes = {path: size for path, size in self._sizes.items() if path in paths or path.startswith(folders)}
 

@@ -15,10 +15,9 @@ import pyarrow.csv
 
 from rlprep.arrays import keep, take
 from rlprep.errors import InputError
-from rlprep.pipelines.decode.columns import plain
-from rlprep.pipelines.decode.scalars import matches
-from rlprep.pipelines.sources.base import Chunk, File, Piece, Wanted
-from rlprep.pipelines.sources.lines import Lines, TextPiece
+from rlprep.pipelines.kernels.segments import matches, plain
+from rlprep.pipelines.sources.base import Chunk, File, InputSplit, Wanted
+from rlprep.pipelines.sources.lines import Lines, TextSplit
 from rlprep.schemas.limits import MAX_LINE_BYTES
 from rlprep.schemas.spec import Spec
 from rlprep.transform.values import fold
@@ -27,10 +26,10 @@ SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 30  # rows
 
 
-def delimited_pieces(file: File, spec: Spec) -> list[Piece]:
+def delimited_splits(file: File, spec: Spec) -> list[InputSplit]:
     if spec.input.separator in ('"', "\n", "\r"):
         raise InputError(f"input.separator cannot be {spec.input.separator!r}.\nName what stands between two cells.")
-    return list(DelimitedPiece.cut(file, spec))
+    return list(DelimitedSplit.cut(file, spec))
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,7 @@ class Header:
 
 
 @dataclass(frozen=True)
-class DelimitedPiece(TextPiece):
+class DelimitedSplit(TextSplit):
     def can_split(self, head: bytes) -> bool:
         """Not if a quoted cell holds a line break, since a task could then begin inside it."""
         return not any(line.count(b'"') % 2 for line in head.split(b"\n")[:-1])

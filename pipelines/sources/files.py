@@ -154,12 +154,6 @@ def find_files(locations: str | Sequence[str], leave_out: Sequence[str | None] =
     return Search(leave_out).find([locations] if isinstance(locations, str) else locations).files
 
 
-def matching_files(location: str) -> list[File] | None:
-    """None if nothing is there, which differs from an empty folder."""
-    listed = Search().listing_of(location)
-    return listed.files if listed.exists else None
-
-
 def common_folder(folders: Sequence[str]) -> str:
     shared = takewhile(lambda parts: len(set(parts)) == 1, zip(*map(parts_of, folders), strict=False))
     return "/".join(parts[0] for parts in shared)

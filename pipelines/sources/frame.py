@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from rlprep.errors import InputError
-from rlprep.pipelines.sources.base import Chunk, Piece, Source, Wanted
+from rlprep.pipelines.sources.base import Chunk, InputSplit, Source, Wanted
 from rlprep.schemas.spec import Spec
 from rlprep.transform.values import fold, text_of
 
@@ -17,7 +17,7 @@ _SAMPLE_ROWS = 2_000
 
 
 @dataclass(frozen=True)
-class PartitionPiece(Piece):
+class PartitionSplit(InputSplit):
     """Made on the executor that reads it."""
 
     partition: int
@@ -35,7 +35,7 @@ class PartitionPiece(Piece):
 
 
 @dataclass(frozen=True)
-class _SamplePiece(Piece):
+class _SampleSplit(InputSplit):
     """Its `size` stands for the whole frame's."""
 
     rows: pa.Table
@@ -55,7 +55,7 @@ def open_frame(frame: Any, spec: Spec) -> Source:
         likely, sample = frame, frame.limit(_SAMPLE_ROWS).toArrow()
     rows = likely.count() if len(sample) == _SAMPLE_ROWS else len(sample)
     size = sample.nbytes * rows // max(len(sample), 1)
-    return Source("Spark frame", [_SamplePiece(FRAME, size, sample)], frame=frame)
+    return Source("Spark frame", [_SampleSplit(FRAME, size, sample)], frame=frame)
 
 
 def sampled_schema(frame: Any) -> pa.Schema:

@@ -11,9 +11,9 @@ import numpy as np
 import orjson
 
 from rlprep.errors import InputError
-from rlprep.pipelines.decode.printed import has_long_integer, parse_json
-from rlprep.pipelines.sources.base import Chunk, File, Piece, Wanted
-from rlprep.pipelines.sources.lines import BOM, Lines, TextPiece
+from rlprep.pipelines.codecs.printed import has_long_integer, parse_json
+from rlprep.pipelines.sources.base import Chunk, File, InputSplit, Wanted
+from rlprep.pipelines.sources.lines import BOM, Lines, TextSplit
 from rlprep.schemas.limits import MAX_JSON_ARRAY_BYTES
 from rlprep.schemas.spec import Spec
 
@@ -23,12 +23,12 @@ _SPACE = re.compile(r"[\s,]*")
 _DOCUMENT = re.compile(rb"\s*(\[\s*[{\]]|\{[ \t]*[\r\n]+\s*\")")
 
 
-def json_pieces(file: File, spec: Spec) -> list[Piece]:
-    return list(JsonPiece.cut(file, spec))
+def json_splits(file: File, spec: Spec) -> list[InputSplit]:
+    return list(JsonSplit.cut(file, spec))
 
 
 @dataclass(frozen=True)
-class JsonPiece(TextPiece):
+class JsonSplit(TextSplit):
     def can_split(self, head: bytes) -> bool:
         return not _DOCUMENT.match(head)
 

@@ -9,7 +9,7 @@ from typing import ClassVar, Self
 import pyarrow as pa
 
 from rlprep.errors import InputError
-from rlprep.pipelines.sources.base import CHUNK_BYTES, PIECE_BYTES, File, Piece
+from rlprep.pipelines.sources.base import CHUNK_BYTES, SPLIT_BYTES, File, InputSplit
 from rlprep.schemas.limits import MAX_LINE_BYTES
 from rlprep.schemas.spec import Spec
 from rlprep.storage import is_outage, open_file
@@ -22,7 +22,7 @@ _BLOCK_BYTES = CHUNK_BYTES // 4  # text grows about fourfold as it is parsed
 @dataclass(frozen=True)
 class Lines:
     text: bytes
-    first: int  # the number of the first line, in the piece
+    first: int  # the number of the first line, in the input split
     count: int
     share: float
 
@@ -32,7 +32,7 @@ class Lines:
 
 
 @dataclass(frozen=True)
-class TextPiece(Piece):
+class TextSplit(InputSplit):
     """The lines that begin from `start` on and before `start + size`."""
 
     unit: ClassVar[str] = "line"
@@ -44,13 +44,13 @@ class TextPiece(Piece):
     @classmethod
     def cut(cls, file: File, spec: Spec) -> list[Self]:
         whole = cls(file.path, file.size, spec)
-        if file.size <= PIECE_BYTES or not (whole.is_plain and spec.input.split_files):
+        if file.size <= SPLIT_BYTES or not (whole.is_plain and spec.input.split_files):
             return [whole]
         head = whole.head()
         # A range is found by its line feeds, which a file from an old Mac lacks.
         if (b"\r" in head and b"\n" not in head) or not whole.can_split(head):
             return [whole]
-        count = -(-file.size // PIECE_BYTES)
+        count = -(-file.size // SPLIT_BYTES)
         bounds = [file.size * part // count for part in range(count + 1)]
         return [
             cls(file.path, bounds[part + 1] - start, spec, start, part == count - 1, continues=part > 0)

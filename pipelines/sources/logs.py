@@ -10,7 +10,7 @@ from rlprep.pipelines.sources.base import File, Source
 from rlprep.pipelines.sources.delimited import SEPARATORS
 from rlprep.pipelines.sources.files import Found, Search
 from rlprep.pipelines.sources.tables import Tables
-from rlprep.schemas.spec import Columns, Spec, Splits
+from rlprep.schemas.spec import Columns, Spec, Splits, listed
 
 _REWARD_ROLES = {"mdp_id", "sequence_number", "timestamp", "reward"}
 
@@ -25,7 +25,7 @@ class Logs:
     @classmethod
     def find(cls, spec: Spec, day: date | None = None, has_data: bool = False) -> "Logs":
         """With `has_data`, the caller holds the steps, and only the reward log is looked for."""
-        paths, reward_paths = _listed(spec.input.path), _listed(spec.rewards.path)
+        paths, reward_paths = listed(spec.input.path), listed(spec.rewards.path)
         tables, output, steps = Tables(spec.input.format), [spec.output.path], None
         if not has_data:
             apart = [each for each in reward_paths if each not in paths]
@@ -61,8 +61,9 @@ def _for_rewards(spec: Spec, files: list[File]) -> Spec:
     named = {role: name for role, name in roles.items() if isinstance(name, str | list)}
     # The main log's format is a last resort, for files whose names say nothing.
     is_named = any(file.table or format_by_name(file.path) for file in files)
+    guessed = "auto" if is_named or chosen_format(spec) not in READERS else spec.input.format
     keys: dict[str, Any] = {
-        "format": "auto" if is_named or chosen_format(spec) not in READERS else spec.input.format,
+        "format": guessed if spec.rewards.format == "auto" else spec.rewards.format,
         "separator": (spec.input.separator or "") + SEPARATORS,  # each of these is tried on the header
         "version": None,
         "where": {},
@@ -78,7 +79,3 @@ def _for_rewards(spec: Spec, files: list[File]) -> Spec:
 
 def _with_notices(source: Source, found: Found) -> Source:
     return replace(source, notices=[*found.notices, *source.notices])
-
-
-def _listed(paths: str | list[str] | None) -> list[str]:
-    return [paths] if isinstance(paths, str) else paths or []

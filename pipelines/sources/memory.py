@@ -9,22 +9,22 @@ import numpy as np
 import pyarrow as pa
 
 from rlprep.errors import InputError, excerpt
-from rlprep.pipelines.sources.base import CHUNK_BYTES, PIECE_BYTES, Chunk, Piece, Source, Wanted
+from rlprep.pipelines.sources.base import CHUNK_BYTES, SPLIT_BYTES, Chunk, InputSplit, Source, Wanted
 from rlprep.pipelines.sources.episodic import open_trajectories
 from rlprep.pipelines.sources.frame import open_frame
 from rlprep.schemas.spec import Spec
 
 NAME = "the data"
-_DICTS_PER_PIECE = 20_000
+_DICTS_PER_SPLIT = 20_000
 
 
 @dataclass(frozen=True)
-class TablePiece(Piece):
+class TableSplit(InputSplit):
     stream: bytes  # Arrow IPC, since a pickled slice would carry the whole table
     rows_before: int = 0
 
     @classmethod
-    def of(cls, table: pa.Table, path: str = NAME, rows_before: int = 0) -> "TablePiece":
+    def of(cls, table: pa.Table, path: str = NAME, rows_before: int = 0) -> "TableSplit":
         sink = pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, table.schema) as writer:
             writer.write_table(table)
@@ -38,7 +38,7 @@ class TablePiece(Piece):
 
 
 @dataclass(frozen=True)
-class DictsPiece(Piece):
+class DictsSplit(InputSplit):
     rows: list[dict[str, Any]]
     rows_before: int
 
@@ -90,16 +90,16 @@ def _cells(column: Any) -> list[Any]:
 
 
 def _from_table(table: pa.Table, name: str) -> Source:
-    return Source(name, [TablePiece.of(part, rows_before=start) for start, part in _slices(table, PIECE_BYTES)])
+    return Source(name, [TableSplit.of(part, rows_before=start) for start, part in _slices(table, SPLIT_BYTES)])
 
 
 def _from_dicts(rows: list[Any], name: str) -> Source:
     for position, row in enumerate(rows, 1):
         if not isinstance(row, Mapping):
             raise InputError(f"{NAME}, row {position} is {excerpt(row)}.\nGive each step as a dict.")
-    parts = {start: rows[start : start + _DICTS_PER_PIECE] for start in range(0, len(rows), _DICTS_PER_PIECE)}
+    parts = {start: rows[start : start + _DICTS_PER_SPLIT] for start in range(0, len(rows), _DICTS_PER_SPLIT)}
     return Source(
-        name, [DictsPiece(NAME, len(part) * len(repr(part[0])), part, start) for start, part in parts.items()]
+        name, [DictsSplit(NAME, len(part) * len(repr(part[0])), part, start) for start, part in parts.items()]
     )
 
 

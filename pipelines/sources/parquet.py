@@ -9,25 +9,25 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rlprep.errors import InputError
-from rlprep.pipelines.sources.base import CHUNK_BYTES, PIECE_BYTES, Chunk, File, Piece, Wanted
+from rlprep.pipelines.sources.base import CHUNK_BYTES, SPLIT_BYTES, Chunk, File, InputSplit, Wanted
 from rlprep.schemas.spec import Spec
 from rlprep.storage import is_outage, open_file
 
 _FIRST_ROWS = 64
 
 
-def parquet_pieces(file: File, spec: Spec) -> list[Piece]:
-    return [ParquetPiece(file.path, *run) for run in row_group_runs(file)]
+def parquet_splits(file: File, spec: Spec) -> list[InputSplit]:
+    return [ParquetSplit(file.path, *run) for run in row_group_runs(file)]
 
 
 def row_group_runs(file: File) -> list[tuple[int, list[int] | None, int]]:
-    """For each piece of a file: its bytes, its row groups, and the rows before them."""
-    if file.size <= PIECE_BYTES:
+    """For each input split of a file: its bytes, its row groups, and the rows before them."""
+    if file.size <= SPLIT_BYTES:
         return [(file.size, None, 0)]
     with open_parquet(file.path) as parquet:
         rows = np.array([parquet.metadata.row_group(at).num_rows for at in range(parquet.num_row_groups)])
     before, total = np.cumsum(rows) - rows, max(rows.sum(), 1)
-    part = before * -(-file.size // PIECE_BYTES) // total
+    part = before * -(-file.size // SPLIT_BYTES) // total
     return [
         (int(file.size * rows[groups].sum() // total), groups.tolist(), int(before[groups[0]]))
         for groups in np.split(np.arange(len(rows)), np.flatnonzero(np.diff(part)) + 1)
@@ -36,7 +36,7 @@ def row_group_runs(file: File) -> list[tuple[int, list[int] | None, int]]:
 
 
 @dataclass(frozen=True)
-class ParquetPiece(Piece):
+class ParquetSplit(InputSplit):
     groups: list[int] | None = None  # None: all
     rows_before: int = 0
 

@@ -1,1 +1,1 @@
-"""Read, assemble and write: pure functions over Arrow blocks, which an engine runs and moves."""
+"""The stages of a build, as pure functions over Arrow blocks. Start with `job.py`."""

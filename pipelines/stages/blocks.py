@@ -1,4 +1,4 @@
-"""Blocks: tables as Arrow IPC bytes, each with its kind and with the names that the sample did not have."""
+"""A block is a table that passes between stages, labelled with its kind and the names that the sample lacked."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -11,9 +11,9 @@ import pyarrow as pa
 
 from rlprep.pipelines.decode.layout import Tokens
 from rlprep.pipelines.decode.vocabulary import Vocabulary
-from rlprep.pipelines.kernels.packed import entries_of, pack, unpack
+from rlprep.pipelines.kernels.packed import entries_in, entries_of, pack, unpack
 from rlprep.pipelines.kernels.segments import Ints, Segments, is_list, is_valid, lists, unlist
-from rlprep.pipelines.stages.plan import Plan
+from rlprep.pipelines.stages.packing import Packing
 
 Block: TypeAlias = bytes | pa.Buffer
 Keyed = tuple[int, Block]
@@ -26,14 +26,8 @@ class Merged:
     tokens: Tokens
 
 
-def packed_columns(plan: Plan) -> dict[str, str]:
-    """The space whose vocabulary each packed column uses."""
-    actions = () if plan.layout.action_kind == "open" else ("action", "next_action", "possible", "possible_next")
-    return {"state": "state", "next_state": "state"} | dict.fromkeys(actions, "action")
-
-
-def label(plan: Plan, kind: str, tokens: Tokens | None = None) -> dict[str, bytes]:
-    further = {space: own[len(plan.tokens[space]) :] for space, own in (tokens or {}).items()}
+def label(packing: Packing, kind: str, tokens: Tokens | None = None) -> dict[str, bytes]:
+    further = {space: own[len(packing.tokens[space]) :] for space, own in (tokens or {}).items()}
     return {"kind": kind.encode(), "further": orjson.dumps(further)}
 
 
@@ -46,11 +40,11 @@ def dump(table: pa.Table, metadata: dict[str, bytes] | None = None, compression:
     return sink.getvalue()
 
 
-def dump_alone(plan: Plan, kind: str, table: pa.Table, tokens: Tokens) -> pa.Buffer:
-    """For a later build, which shares no vocabulary with this one: with just the names that the rows use."""
+def dump_alone(packing: Packing, kind: str, table: pa.Table, tokens: Tokens) -> pa.Buffer:
+    """Encode a table for a later build, which shares no vocabulary with this one, with the names that it uses."""
     used: Tokens = {}
     for space, own in tokens.items():
-        names = [name for name, its in packed_columns(plan).items() if its == space and name in table.column_names]
+        names = [name for name in packing.columns_of(space) if name in table.column_names]
         is_used = np.zeros(len(own), bool)
         for name in names:
             is_used[entries_in(table[name].combine_chunks())[1]["key"]] = True
@@ -62,7 +56,7 @@ def dump_alone(plan: Plan, kind: str, table: pa.Table, tokens: Tokens) -> pa.Buf
 def cut(
     keys: Ints, rows_at: Callable[[Ints], pa.Table], row_bytes: float, metadata: dict[str, bytes]
 ) -> Iterator[Keyed]:
-    """Blocks of the rows that share a key. Rows are gathered a slice at a time, which bounds memory and block size."""
+    """Cut rows into blocks by key. They are gathered a slice at a time, which bounds memory and block size."""
     order = np.argsort(keys.astype(np.uint16) if keys.max(initial=0) < 2**16 else keys, kind="stable")
     size = max(int(_SLICE_BYTES / max(row_bytes, 1)), 1)
     for start in range(0, len(order), size):
@@ -72,9 +66,9 @@ def cut(
             yield int(keys[index[first]]), dump(table.slice(first, length))
 
 
-def merge(plan: Plan, blocks: Iterable[Block]) -> Merged:
-    """The blocks' rows under one vocabulary."""
-    vocabularies = {space: Vocabulary(shared) for space, shared in plan.tokens.items()}
+def merge(packing: Packing, blocks: Iterable[Block]) -> Merged:
+    """Join blocks into one table for each kind, under one vocabulary."""
+    vocabularies = {space: Vocabulary(shared) for space, shared in packing.tokens.items()}
     parts = defaultdict(list)
     options = pa.ipc.IpcReadOptions(use_threads=False)
     for block in blocks:
@@ -82,26 +76,13 @@ def merge(plan: Plan, blocks: Iterable[Block]) -> Merged:
         metadata = table.schema.metadata
         is_alone = b"tokens" in metadata
         for space, tokens in orjson.loads(metadata[b"tokens" if is_alone else b"further"]).items():
-            shared = 0 if is_alone else len(plan.tokens[space])
+            shared = 0 if is_alone else len(packing.tokens[space])
             keys = [vocabularies[space].key(*token) for token in tokens]
             if keys != list(range(shared, shared + len(keys))):
-                names = [name for name, its in packed_columns(plan).items() if its == space]
-                table = _renumbered(table, names, np.concatenate([np.arange(shared), keys]))
+                table = _renumbered(table, packing.columns_of(space), np.concatenate([np.arange(shared), keys]))
         parts[metadata[b"kind"].decode()].append(table)
     tables = {kind: pa.concat_tables(parts.pop(kind)).combine_chunks() for kind in list(parts)}
     return Merged(tables, {space: vocabulary.tokens for space, vocabulary in vocabularies.items()})
-
-
-def entries_in(array: pa.Array) -> tuple[Ints, np.ndarray]:
-    """As `unpack`, with a row for each candidate if the array holds lists of them."""
-    return unpack(unlist(array)[1] if is_list(array.type) else array)
-
-
-def arrays_of(table: pa.Table) -> dict[str, pa.Array]:
-    return {
-        name: column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-        for name, column in zip(table.column_names, table.columns, strict=True)
-    }
 
 
 def _renumbered(table: pa.Table, names: Iterable[str], keys: Ints) -> pa.Table:

@@ -1,75 +1,92 @@
-"""The gates that every build passes, whether or not the checks are enabled."""
+"""The gates that every build passes, whether or not the checks are enabled. They are evaluated here, once."""
 
-from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import date
 
-from rlprep.errors import RunError, listing
-from rlprep.pipelines.stages.plan import Plan
+from rlprep.errors import GateError, RunError, counted, listing
 from rlprep.pipelines.stages.stats import Stats
-from rlprep.schemas.manifest import LEDGER_IN, LEDGER_OUT, REWARD_LEDGER_OUT
+from rlprep.schemas.spec import Checks
 
 
-def rows_in(ledger: Counter[str]) -> int:
-    return sum(ledger[key] for key in LEDGER_IN)
+@dataclass(frozen=True)
+class Verdict:
+    check: str
+    holds: str  # what the gate demands
+    failure: str | None = None  # what was found, with the remedy on a line of its own
+    examples: list[str] = field(default_factory=list)
+
+    def explain(self) -> str:
+        """Return a failure as lines: the finding, some rows, and the remedy."""
+        finding, _, remedy = (self.failure or "").partition("\n")
+        return "\n".join([f"{self.check}: {finding}", *(f"  {example}" for example in self.examples), remedy])
 
 
-def check_ledgers(stats: Stats) -> None:
-    """Rows are counted in by the read tasks and out by the assemble tasks, so a lost block shows here."""
-    for ledger, outcomes in ((stats.ledger, LEDGER_OUT), (stats.reward_ledger, REWARD_LEDGER_OUT)):
-        if rows_in(ledger) != sum(ledger[key] for key in outcomes):
-            raise RunError(f"the ledger does not balance: {dict(ledger)}.\nNothing was published. Run the build again.")
+def refuse_if_failed(verdicts: list[Verdict], *further: str) -> None:
+    if failed := [verdict.explain() for verdict in verdicts if verdict.failure]:
+        title = f"{counted(len(failed), 'quality gate')} failed, so nothing was published."
+        raise GateError("\n".join([title, *failed, *further]))
 
 
-def must_hold(plan: Plan, stats: Stats) -> bool:
-    """A day has rows for other splits before any train row has fixed the transform."""
-    return plan.may_hold and _lacks_train(stats)
+@dataclass(frozen=True)
+class Gates:
+    checks: Checks
+    day: date | None  # a day must read a row, where a full build must publish one
+    has_reward_log: bool
+    writes_episodes: bool  # then a step that makes no transition is published too
+    fits_features: bool  # on the steps of train
 
+    def evaluate(self, stats: Stats) -> list[Verdict]:
+        """Return a verdict for each gate that applies."""
+        # Rows are counted in by the read tasks and out by the assemble tasks, so a lost block shows here.
+        for ledger in (stats.ledger, stats.reward_ledger):
+            if ledger.rows_in != sum(ledger.outcomes.values()):
+                raise RunError(
+                    f"the ledger does not balance: {vars(ledger)}.\nNothing was published. Run the build again."
+                )
+        verdicts = [self._quarantined(stats), *([self._unmatched(stats)] if self.has_reward_log else [])]
+        if self.day:
+            return [*verdicts, *self._day_has_rows(stats)]
+        return [*verdicts, *self._has_steps(stats, {each.check for each in verdicts if each.failure})]
 
-def failed_gates(plan: Plan, stats: Stats) -> dict[str, str]:
-    """A message for each gate that fails, by the gate's name."""
-    checks, ledger, rewards = plan.spec.checks, stats.ledger, stats.reward_ledger
-    failed = {}
-    if rows_in(ledger) and ledger["quarantined"] / rows_in(ledger) > checks.max_quarantined:
-        reasons = listing(f"{count:,} {reason}" for reason, count in stats.quarantine.most_common())
-        failed["max_quarantined"] = (
-            f"{ledger['quarantined']:,} of {rows_in(ledger):,} rows ({ledger['quarantined'] / rows_in(ledger):.1%}) "
-            f"are quarantined: {reasons}.\n"
-            f"Mend the log, or raise checks.max_quarantined from {checks.max_quarantined:g}."
-        )
-    lost = rewards["unmatched"] + stats.tallies["unusable rewards"]
-    # Rows that still wait for a step would hide a join that has failed for all the rows before them.
-    judged = max(rewards["read"], rows_in(rewards) - stats.tallies["waiting rewards"])
-    if judged and lost / judged > checks.max_unmatched:
-        failed["max_unmatched"] = (
-            f"of {judged:,} rows in the reward log, {rewards['unmatched']:,} are unmatched and "
-            f"{stats.tallies['unusable rewards']:,} cannot be used.\nCheck that ids and times are written alike "
-            f"in both logs, or raise checks.max_unmatched from {checks.max_unmatched:g}."
-        )
-    if plan.day and not ledger["read"] and not checks.allow_empty:
-        failed["empty"] = f"the input of {plan.day} has no row.\nWait for its logs, or set checks.allow_empty: true."
-    if not plan.day and "max_quarantined" not in failed and not _steps_written(plan, stats):
-        counts = listing(f"{ledger[key]:,} {key}" for key in LEDGER_OUT if ledger[key])
-        failed["empty"] = (
-            f"no step would be published. Of {ledger['read']:,} rows: {counts or 'none'}.\n"
-            "Check input.where, episodes.max_steps, episodes.unflagged and the roles under columns."
-        )
-    if not plan.day and not failed and _cannot_fit(plan, stats):
-        failed["empty"] = (
-            "no step lies in train, on which the features are fitted.\nChange splits, or give more episodes."
-        )
-    return failed
+    def _quarantined(self, stats: Stats) -> Verdict:
+        most, count, rows = self.checks.max_quarantined, stats.ledger.quarantined, stats.ledger.rows_in
+        failure = None
+        if rows and count / rows > most:
+            reasons = listing(f"{count:,} {reason}" for reason, count in stats.quarantine.most_common())
+            failure = (
+                f"{count:,} of {rows:,} rows ({count / rows:.1%}) are quarantined: {reasons}.\n"
+                f"Fix the log, or raise checks.max_quarantined from {most:g}."
+            )
+        return Verdict("max_quarantined", f"At most {most * 100:g}% of the rows are quarantined.", failure)
 
+    def _unmatched(self, stats: Stats) -> Verdict:
+        most, ledger, unusable = self.checks.max_unmatched, stats.reward_ledger, stats.remarks.unusable_rewards
+        # Rows that still wait for a step would hide a join that has failed for all the rows before them.
+        judged, failure = max(ledger.read, ledger.rows_in - stats.remarks.waiting_rewards), None
+        if judged and (ledger.unmatched + unusable) / judged > most:
+            failure = (
+                f"of {judged:,} rows in the reward log, {ledger.unmatched:,} are unmatched and {unusable:,} cannot be "
+                "used.\nCheck that ids and times are written alike in both logs, or raise checks.max_unmatched "
+                f"from {most:g}."
+            )
+        return Verdict("max_unmatched", f"At most {most * 100:g}% of the reward log is unmatched.", failure)
 
-def _steps_written(plan: Plan, stats: Stats) -> int:
-    return (stats.steps if "episodes" in plan.spec.output.tables else stats.transitions).total()
+    def _day_has_rows(self, stats: Stats) -> Iterator[Verdict]:
+        failure = f"the input of {self.day} has no row.\nWait for its logs, or set checks.allow_empty: true."
+        if not self.checks.allow_empty:
+            yield Verdict("empty", "The day's input has rows.", None if stats.ledger.read else failure)
 
-
-def _cannot_fit(plan: Plan, stats: Stats) -> bool:
-    if not _lacks_train(stats):
-        return False
-    layout = plan.layout
-    fits_states = layout.has_state and plan.fixed.state_features is None
-    return fits_states or (layout.action_kind == "features" and plan.fixed.action_features is None)
-
-
-def _lacks_train(stats: Stats) -> bool:
-    return stats.steps.total() > 0 and not stats.steps["train"]
+    def _has_steps(self, stats: Stats, failed: set[str]) -> Iterator[Verdict]:
+        """This gate keeps silent where another one's failure explains why nothing is left."""
+        failure, written = None, stats.steps if self.writes_episodes else stats.transitions
+        if "max_quarantined" not in failed and not written.total():
+            counts = listing(f"{count:,} {outcome}" for outcome, count in stats.ledger.outcomes.items() if count)
+            failure = (
+                f"no step would be published. Of {stats.ledger.read:,} rows: {counts or 'none'}.\n"
+                "Check input.where, episodes.max_steps, episodes.unflagged and the roles under columns."
+            )
+        elif not failed and self.fits_features and not stats.steps["train"]:
+            failure = "no step lies in train, on which the features are fitted.\nChange splits, or give more episodes."
+        if failure or not failed:
+            yield Verdict("empty", "There are steps to publish.", failure)

@@ -2,57 +2,72 @@
 
     for task in tasks:            (bucket, block), ... = job.read(task)
     for each bucket:              (shard, block), ...  = job.assemble(bucket, its blocks)
-    once:                         fitted               = job.fit(merge_stats(all blocks under the key STATS))
+    once:                         fitted               = job.fit(the sum of all blocks under the key STATS)
     for each shard:               written              = job.write(fitted, shard, its blocks)
 
 Each call is a pure function of its arguments, whatever the order of the blocks, so any of them may be retried.
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from rlprep.pipelines.sources.base import Piece
-from rlprep.pipelines.stages.assemble import assemble
+from rlprep.pipelines.sources.base import InputSplit
+from rlprep.pipelines.stages.assemble import EpisodeRules, assemble, empty_rows
+from rlprep.pipelines.stages.assemble.observer import Observer
 from rlprep.pipelines.stages.blocks import Block, Keyed
-from rlprep.pipelines.stages.fit import fit
-from rlprep.pipelines.stages.gates import failed_gates, must_hold
-from rlprep.pipelines.stages.plan import Plan
-from rlprep.pipelines.stages.quarantine import Origins
-from rlprep.pipelines.stages.read import Task, read
+from rlprep.pipelines.stages.fit import FitRules, fit
+from rlprep.pipelines.stages.gates import Gates, Verdict
+from rlprep.pipelines.stages.partitions import Partitions
+from rlprep.pipelines.stages.quarantine import Origins, describe, locate_examples
+from rlprep.pipelines.stages.read import ReadRules, Task, read
 from rlprep.pipelines.stages.stats import Stats
-from rlprep.pipelines.stages.write import Fitted, Written, write
+from rlprep.pipelines.stages.write import WriteRules, Written, dense_schema, write
+from rlprep.transform.stored import Fit
 
 
 @dataclass(frozen=True)
 class Origin:
-    """What is needed of a piece to turn a position in it into one in its file."""
+    """What is needed of an input split to turn a position in it into a position in its file."""
 
     path: str
     unit: str
     continues: bool
 
     @classmethod
-    def of(cls, piece: Piece) -> "Origin":
-        return cls(piece.path, piece.unit, piece.continues)
+    def of(cls, input_split: InputSplit) -> "Origin":
+        return cls(input_split.path, input_split.unit, input_split.continues)
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """What follows from the merged statistics."""
+
+    fit: Fit
+    origins: Origins
+    verdicts: list[Verdict]
+    halted: bool  # a gate has failed or the job must run again, so nothing is written
 
 
 @dataclass(frozen=True)
 class Job:
-    plan: Plan
-    origins: list[Origin]  # by piece number
-
-    @property
-    def shards(self) -> int:
-        """Shard keys run from 0 to this, and bucket keys from 0 to `plan.buckets`."""
-        return sum(target.count for target in self.plan.targets)
+    reading: ReadRules
+    episodes: EpisodeRules
+    fitting: FitRules
+    writing: WriteRules
+    gates: Gates
+    partitions: Partitions
+    origins: list[Origin]  # by input split number
+    observer: Observer = field(default_factory=Observer, kw_only=True)
 
     def read(self, task: Task) -> Iterator[Keyed]:
-        return read(self.plan, task)
+        return read(self.reading, self.partitions, task)
 
     def assemble(self, bucket: int, blocks: Iterable[Block]) -> Iterator[Keyed]:
-        return assemble(self.plan, bucket, blocks)
+        return assemble(self.episodes, self.partitions, self.observer, bucket, blocks)
 
     def fit(self, stats: Stats) -> Fitted:
         before = np.zeros(len(self.origins), np.int64)
@@ -60,9 +75,39 @@ class Job:
             if origin.continues:
                 before[number] = before[number - 1] + stats.extents.get(number - 1, 0)
         origins = Origins([each.path for each in self.origins], [each.unit for each in self.origins], before)
-        fitted = fit(self.plan, stats)
-        return Fitted(fitted, origins, bool(failed_gates(self.plan, stats)) or must_hold(self.plan, stats))
+        transform, verdicts = fit(self.fitting, stats), self.gates.evaluate(stats)
+        if failed := next((each for each in verdicts if each.failure), None):
+            examples = list(map(describe, locate_examples(stats, origins)[:10]))
+            verdicts = [replace(each, examples=examples) if each is failed else each for each in verdicts]
+        return Fitted(transform, origins, verdicts, bool(failed or self.episodes.increment.second_try(stats)))
 
     def write(self, fitted: Fitted, shard: int, blocks: Iterable[Block]) -> Written:
-        """Not to be called if `fitted.halted`."""
-        return write(self.plan, fitted, shard, blocks)
+        """Write one file. This is not to be called if `fitted.halted`."""
+        return write(
+            self.writing, self.observer, fitted.fit, fitted.origins, self.partitions.target_of(shard), shard, blocks
+        )
+
+    def schemas(self, transform: Fit) -> dict[str, pa.Schema]:
+        """Return the schema of each published table, which is fixed even if the table gets no row."""
+        tables = self.episodes.output.tables
+        return {name: dense_schema(self.writing, transform, name, empty_rows(self.episodes, name)) for name in tables}
+
+
+@dataclass(frozen=True)
+class Work:
+    """What an engine is given."""
+
+    job: Job
+    tasks: list[Task]
+    size: int  # of the rows once they are read, in bytes, roughly
+    scratch: str  # a folder below the dataset's that is cleared after the build
+    frame: Any = None  # a Spark frame of steps, which the engine reads beside the tasks
+
+
+@dataclass(frozen=True)
+class JobResult:
+    """What an engine gives back."""
+
+    stats: Stats
+    fitted: Fitted
+    written: list[Written]

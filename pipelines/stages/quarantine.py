@@ -9,11 +9,13 @@ import pyarrow.compute as pc
 
 from rlprep.arrays import keep, sorted_by, take
 from rlprep.errors import excerpt
+from rlprep.pipelines.kernels.rows import Arrays, conformed
 from rlprep.pipelines.kernels.segments import Flags, Ints, pick, to_numpy
 from rlprep.pipelines.stages.stats import EXAMPLES_PER_REASON, Stats
 from rlprep.schemas.tables import QUARANTINE, REASONS
 
-CARRIED_IN = -1  # in place of a piece's number; such a row names its own file
+SOUND = len(REASONS)  # in place of a reason's place in REASONS
+CARRIED_IN = -1  # in place of an input split's number; such a row names its own file
 REJECTED = pa.schema(
     {
         "reason": pa.string(), "at_fault": pa.bool_(), "id": pa.string(), "number": pa.int64(), "text": pa.string(),
@@ -24,18 +26,18 @@ REJECTED = pa.schema(
 
 @dataclass(frozen=True)
 class Origins:
-    """For each piece: its file, what a position counts, and how many came before it in that file."""
+    """For each input split: its file, what a position counts, and how many came before it in that file."""
 
     files: list[str]
     units: list[str]
     before: Ints
 
     def resolve(self, table: pa.Table) -> pa.Table:
-        piece = to_numpy(table["piece"].combine_chunks()).astype(np.int64)
+        input_split = to_numpy(table["piece"].combine_chunks()).astype(np.int64)
         resolved = {
-            "file": pc.coalesce(pick(pa.array(self.files, pa.string()), piece), table["file"]),
-            "unit": pc.coalesce(pick(pa.array(self.units, pa.string()), piece), table["unit"]),
-            "position": pc.add(table["position"], np.append(self.before, 0)[piece]),
+            "file": pc.coalesce(pick(pa.array(self.files, pa.string()), input_split), table["file"]),
+            "unit": pc.coalesce(pick(pa.array(self.units, pa.string()), input_split), table["unit"]),
+            "position": pc.add(table["position"], np.append(self.before, 0)[input_split]),
             "piece": pa.array(np.full(len(table), CARRIED_IN, np.int32)),
         }
         return pa.table({name: resolved.get(name, table[name]) for name in table.column_names})
@@ -46,20 +48,20 @@ class Origins:
 
 
 def rejects(
-    columns: dict[str, pa.Array], index: Ints, reason: str | Ints, at_fault: bool | Flags, log: str, stats: Stats
-) -> pa.Table:
-    """The quarantine's rows for these rows of a log, which are also counted by reason."""
+    columns: Arrays, index: Ints, reason: str | Ints, at_fault: bool | Flags, log: str
+) -> tuple[pa.Table, Stats]:
+    """Return the quarantine's rows for these rows of a log, with their count by reason and a few examples."""
     codes = np.full(len(index), REASONS.index(reason)) if isinstance(reason, str) else reason
-    at_fault = np.broadcast_to(at_fault, len(index)).copy()
+    at_fault, stats = np.broadcast_to(at_fault, len(index)).copy(), Stats()
     given = {"reason": take(pa.array(REASONS), codes), "at_fault": pa.array(at_fault)}
     given |= {name: take(columns[name], index) for name in REJECTED.names if name in columns}
-    table = pa.table([given.get(each.name, pa.nulls(len(index), each.type)) for each in REJECTED], REJECTED)
+    table = conformed(pa.table(given), REJECTED)
     for code in np.unique(codes):
         if log == "steps":
             stats.quarantine[REASONS[code]] += int((codes == code).sum())
         culprits = sorted_by(keep(table, (codes == code) & at_fault), "piece", "position")
-        stats.add_examples([row | {"log": log} for row in culprits.slice(0, EXAMPLES_PER_REASON).to_pylist()])
-    return table
+        stats.examples += [row | {"log": log} for row in culprits.slice(0, EXAMPLES_PER_REASON).to_pylist()]
+    return table, stats
 
 
 def locate_examples(stats: Stats, origins: Origins) -> list[dict[str, Any]]:

@@ -2,12 +2,11 @@
 
 import pickle
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 from rlprep.pipelines.decode.vocabulary import Token
-from rlprep.pipelines.quality.tallies import StepTallies
+from rlprep.pipelines.stages.counts import Counts, Endings, Handover, Ledger, Remarks, RewardLedger
 from rlprep.pipelines.stages.profiles import Profile, sample_size
 
 STATS = -1  # the key under which a task sends its `Stats` along with its blocks
@@ -21,44 +20,56 @@ def _counters() -> dict[str, Counter[Token]]:
 
 @dataclass
 class Stats:
-    ledger: Counter[str] = field(default_factory=Counter)
-    reward_ledger: Counter[str] = field(default_factory=Counter)
+    """A step returns one of these with the fields that it counts, and `add` gathers them into a total."""
+
+    ledger: Ledger = field(default_factory=Ledger)
+    reward_ledger: RewardLedger = field(default_factory=RewardLedger)
+    endings: Endings = field(default_factory=Endings)
+    remarks: Remarks = field(default_factory=Remarks)
+    handover: Handover = field(default_factory=Handover)
     quarantine: Counter[str] = field(default_factory=Counter)  # rows by reason
-    endings: Counter[str] = field(default_factory=Counter)  # episodes
     transitions: Counter[str] = field(default_factory=Counter)  # by split
     steps: Counter[str] = field(default_factory=Counter)  # by split, also those that make no transition
-    tallies: Counter[str] = field(default_factory=Counter)  # further counts, which become notices
-    rounded: Counter[tuple[str, str]] = field(default_factory=Counter)  # values that float32 cannot tell apart
+    vectors: Counter[str] = field(default_factory=Counter)  # states or actions that were logged, by space
+    rounded: Counter[tuple[str, str]] = field(default_factory=Counter)  # values too large for float32, by feature
     reward_delays: Counter[int] = field(default_factory=Counter)  # matched rewards by n: under 2^n seconds
     train: dict[str, Counter[Token]] = field(default_factory=_counters)  # entries that the transform is fitted on
     elsewhere: dict[str, Counter[Token]] = field(default_factory=_counters)  # entries in the other splits
     profiles: dict[str, dict[str, Profile]] = field(default_factory=lambda: {"state": {}, "action": {}})
     examples: list[dict[str, Any]] = field(default_factory=list)  # the first quarantined rows for each reason
-    extents: dict[int, int] = field(default_factory=dict)  # how many positions each piece used
+    extents: dict[int, int] = field(default_factory=dict)  # how many positions each input split used
     roles_met: set[str] = field(default_factory=set)
     notices: set[str] = field(default_factory=set)
-    measured: StepTallies = field(default_factory=StepTallies)  # only if the checks are enabled
+    measured: Any = None  # what the `Observer` measured, which has an `add` of its own
 
-    def add(self, other: "Stats") -> "Stats":
-        for name, mine in vars(self).items():
-            if isinstance(mine, Counter | set) or name == "extents":
-                mine.update(getattr(other, name))
-        for space in self.profiles:
-            self.train[space].update(other.train[space])
-            self.elsewhere[space].update(other.elsewhere[space])
-            self.add_profiles(space, other.profiles[space])
-        self.add_examples(other.examples)
-        self.measured.add(other.measured)
+    def add(self, *others: "Stats") -> "Stats":
+        for other in others:
+            for name, mine in vars(self).items():
+                if isinstance(mine, Counts):
+                    setattr(self, name, mine + getattr(other, name))
+                elif isinstance(mine, Counter | set) or name == "extents":
+                    mine.update(getattr(other, name))
+            for space in self.profiles:
+                self.train[space].update(other.train[space])
+                self.elsewhere[space].update(other.elsewhere[space])
+                self.add_profiles(space, other.profiles[space])
+            self._add_examples(other.examples)
+            if other.measured:
+                self.measured = self.measured.add(other.measured) if self.measured else other.measured
         self.notices = set(sorted(self.notices)[:_MOST_NOTICES])
         return self
 
+    def met(self, space: str) -> Counter[Token]:
+        """Count the entries of a space in all splits."""
+        return self.train[space] + self.elsewhere[space]
+
     def add_profiles(self, space: str, profiles: dict[str, Profile]) -> None:
         mine = self.profiles[space]
-        size = sample_size(len(mine.keys() | profiles.keys()))
+        size = sample_size(len(mine.keys() | profiles.keys())) if profiles else 0
         for name, profile in profiles.items():
             mine[name] = mine[name].merged(profile, size) if name in mine else profile
 
-    def add_examples(self, rows: list[dict[str, Any]]) -> None:
+    def _add_examples(self, rows: list[dict[str, Any]]) -> None:
         seen: Counter[tuple[str, str]] = Counter()
         ordered, self.examples = sorted(self.examples + rows, key=lambda row: (row["piece"], row["position"])), []
         for row in ordered:
@@ -67,12 +78,5 @@ class Stats:
                 self.examples.append(row)
 
     def to_bytes(self) -> bytes:
+        """These bytes pass only between a build's own tasks, and are never stored."""
         return pickle.dumps(self, pickle.HIGHEST_PROTOCOL)
-
-
-def merge_stats(parts: Iterable[bytes]) -> Stats:
-    """These bytes pass only between a build's own tasks, and are never stored."""
-    total = Stats()
-    for part in parts:
-        total.add(pickle.loads(part))
-    return total

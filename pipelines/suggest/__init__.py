@@ -7,20 +7,21 @@ from typing import Any
 
 from rlprep.errors import InputError
 from rlprep.pipelines.decode.columns import wanted_by
-from rlprep.pipelines.decode.infer import Inference, listed, named_columns
-from rlprep.pipelines.decode.sample import Sample
-from rlprep.pipelines.decode.steps import StepDecoder
-from rlprep.pipelines.planning import Inputs, plan_reward_log
+from rlprep.pipelines.incremental.full import FullBuild
+from rlprep.pipelines.planning.infer import Inference, named_columns
+from rlprep.pipelines.planning.reward_log import plan_rewards
+from rlprep.pipelines.planning.sample import Sample
+from rlprep.pipelines.planning.specs import load_spec, with_defaults
+from rlprep.pipelines.planning.step_log import plan_steps
 from rlprep.pipelines.sources.base import Source
 from rlprep.pipelines.sources.logs import Logs
-from rlprep.pipelines.specs import load_spec, with_defaults
 from rlprep.pipelines.suggest import names
 from rlprep.pipelines.suggest.draft import Draft
 from rlprep.pipelines.suggest.episodes import guess_episodes
 from rlprep.pipelines.suggest.features import guess_features
 from rlprep.pipelines.suggest.fields import sample_fields
 from rlprep.pipelines.suggest.roles import Roles, guess_decision, guess_filter, release_namesakes
-from rlprep.schemas.spec import Spec
+from rlprep.schemas.spec import Spec, listed
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ def _describe_log(source: Source, spec: Spec, draft: Draft) -> str:
 
 
 def _roles_in(source: Source, spec: Spec, where: dict[str, list[Any]], draft: Draft) -> Roles:
-    sample = Sample(source.pieces, lambda _: True, where)
+    sample = Sample(source.input_splits, lambda _: True, where)
     if not any(part.columns.names for part in sample.parts):
         cause = "holds no rows" if sample.is_empty or not where else "has no row that passes input.where"
         raise InputError(f"{listed(spec.input.path)[0]} {cause}.\nGive a file, a folder or a glob of logs.")
@@ -89,13 +90,10 @@ def _problem_of(draft: Draft, source: Source, logs: Logs) -> InputError | None:
     try:
         keys = [(key, entry.value) for key, entry in draft.entries.items() if entry.is_used]
         spec = with_defaults(load_spec(None, keys), source.defaults)
-        sample = Sample(source.pieces, wanted_by(named_columns(spec)), spec.input.where)
+        sample = Sample(source.input_splits, wanted_by(named_columns(spec)), spec.input.where)
         layout = Inference(spec, sample, None).layout()
-        decoder = StepDecoder(spec, layout, {"state": [], "action": []}, {"state": None, "action": None}, False)
-        for part in sample.parts:
-            with part.located():
-                decoder.decode(part.columns)
-        plan_reward_log(Inputs(spec, source, logs.open_rewards(spec)), layout)
+        rewards = plan_rewards(spec, logs.open_rewards(spec), layout)
+        plan_steps(FullBuild(spec, None), layout, sample, None, rewards.joins_by_time)
     except InputError as error:
         return error
     return None

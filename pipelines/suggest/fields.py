@@ -11,9 +11,9 @@ import pyarrow as pa
 
 from rlprep.pipelines.decode import scalars
 from rlprep.pipelines.decode.columns import Columns, holds_nested, nested
-from rlprep.pipelines.decode.sample import Sample
 from rlprep.pipelines.decode.times import holds_times
 from rlprep.pipelines.kernels.segments import Flags, Floats, Ints, to_numpy
+from rlprep.pipelines.planning.sample import Sample
 from rlprep.schemas.spec import Spec
 from rlprep.transform.values import NESTED, text_of
 

@@ -6,14 +6,14 @@ from collections.abc import Callable, Collection, Sequence
 import numpy as np
 
 from rlprep.pipelines.decode.columns import CellError
-from rlprep.pipelines.decode.infer import listed
-from rlprep.pipelines.decode.infer.actions import looks_like_masks
-from rlprep.pipelines.decode.infer.roles import OPTIONAL
 from rlprep.pipelines.decode.scalars import flags
 from rlprep.pipelines.kernels.segments import Flags
+from rlprep.pipelines.planning.infer.actions import looks_like_masks
+from rlprep.pipelines.planning.infer.roles import OPTIONAL
 from rlprep.pipelines.suggest import names
 from rlprep.pipelines.suggest.draft import Draft
 from rlprep.pipelines.suggest.fields import Field
+from rlprep.schemas.spec import listed
 from rlprep.transform.values import fold
 
 _MOST_ACTIONS = 1_000  # in a sample; more suggest a catalogue

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
+from rlprep.arrays import decoded
 from rlprep.loader.batch import Batch, objects
 
 Column: TypeAlias = "np.ndarray | Ragged | Columns"
@@ -34,7 +35,7 @@ def from_arrow(array: pa.Array) -> Column:
     if isinstance(kind, pa.BaseExtensionType):
         return from_arrow(array.storage)
     if pa.types.is_dictionary(kind):
-        return from_arrow(array.dictionary_decode())
+        return from_arrow(decoded(array))
     if pa.types.is_struct(kind):
         return {field.name: from_arrow(child) for field, child in zip(kind, array.flatten(), strict=True)}
     if pa.types.is_fixed_size_list(kind):

@@ -29,6 +29,12 @@ class Fit:
     vector_widths: dict[str, int] = field(default_factory=dict)  # of state_features and action, if logged as vectors
     from_columns: bool = False  # the state features were logged as columns of their own
 
+    @property
+    def by_space(self) -> dict[str, list[Feature]]:
+        """The features of "state" and of "action", as far as they are known."""
+        both = {"state": self.state_features, "action": self.action_features}
+        return {space: features for space, features in both.items() if features is not None}
+
     def to_json(self) -> bytes:
         def described(features: list[Feature] | None) -> list[dict[str, Any]] | None:
             if features is None:

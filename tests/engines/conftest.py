@@ -2,8 +2,8 @@ import pytest
 from pyspark.sql import SparkSession
 
 from rlprep.jobs.demo.logs import write_logs
-from rlprep.pipelines import planning
 from rlprep.pipelines.engines.spark_session import local_context
+from rlprep.pipelines.planning import sizing
 
 
 @pytest.fixture(scope="module")
@@ -27,4 +27,4 @@ def logs(tmp_path_factory):
 
 @pytest.fixture
 def small_buckets(monkeypatch):
-    monkeypatch.setattr(planning, "_BUCKET_BYTES", 150_000)
+    monkeypatch.setattr(sizing, "_BUCKET_BYTES", 150_000)

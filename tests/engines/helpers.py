@@ -4,7 +4,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 import rlprep
-from rlprep.pipelines.sources.base import Piece
+from rlprep.pipelines.sources.base import InputSplit
 from tests.support import Built
 
 SPEC = {
@@ -16,7 +16,7 @@ SPEC = {
 
 
 def build_on(engine, path, logs=None, data=None, date=None, **spec):
-    spec["checks"] = {"enabled": False, "max_quarantined": 1} | spec.get("checks", {})
+    spec["checks"] = {"max_quarantined": 1} | spec.get("checks", {})
     spec["output"] = {"path": path} | spec.get("output", {})
     spec["input"] = ({"path": logs} if logs else {}) | spec.get("input", {})
     return Built(Path(path), rlprep.build(spec, data, engine, date=date))
@@ -39,6 +39,6 @@ def quarantined(built):
 
 
 @dataclass(frozen=True)
-class Broken(Piece):
+class Broken(InputSplit):
     def chunks(self, wanted):
         raise ZeroDivisionError("nothing to divide by")

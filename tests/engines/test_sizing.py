@@ -1,5 +1,5 @@
-from rlprep.pipelines import planning
 from rlprep.pipelines.engines.local import LocalEngine
+from rlprep.pipelines.planning import sizing
 from tests.engines.helpers import build_on, contents
 
 
@@ -10,9 +10,9 @@ class Watched(LocalEngine):
 
 
 def test_the_tasks_of_a_large_input_grow_as_the_root_of_its_size(tmp_path, logs, monkeypatch):
-    monkeypatch.setattr(planning, "_BUCKET_BYTES", 20_000)
+    monkeypatch.setattr(sizing, "_BUCKET_BYTES", 20_000)
     usual, grown = Watched(1), Watched(1)
     expected = contents(build_on(usual, tmp_path / "usual", logs))
-    monkeypatch.setattr(planning, "_GROWS_PAST_BYTES", usual.work.job.plan.buckets * 20_000 / 16)
+    monkeypatch.setattr(sizing, "_GROWS_PAST_BYTES", usual.work.job.partitions.buckets * 20_000 / 16)
     assert contents(build_on(grown, tmp_path / "grown", logs)) == expected
-    assert 3.5 < usual.work.job.plan.buckets / grown.work.job.plan.buckets <= 4.1
+    assert 3.5 < usual.work.job.partitions.buckets / grown.work.job.partitions.buckets <= 4.1

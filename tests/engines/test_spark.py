@@ -1,6 +1,6 @@
 """The engines agree, and Spark runs on a session of the caller's."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
@@ -83,7 +83,7 @@ class Altered(SparkEngine):
 
 def test_retried_tasks_change_nothing(tmp_path, logs):
     def flaky(work):
-        return replace(work, job=FailsOnce(*(getattr(work.job, each.name) for each in fields(Job)), tmp_path))
+        return replace(work, job=FailsOnce(**vars(work.job), marks=tmp_path))
 
     engine = Altered(flaky)
     built = build_on(engine, tmp_path / "spark", logs, **SPEC)

@@ -21,11 +21,11 @@ def peer():
 
 
 @pytest.fixture
-def small_pieces(monkeypatch):
-    """Makes a small input span several pieces and chunks."""
-    for module in ("source", "d4rl"):
-        monkeypatch.setattr(f"rlprep.pipelines.sources.episodic.{module}.CHUNK_BYTES", 1500)
-    monkeypatch.setattr("rlprep.pipelines.sources.episodic.source.PIECE_BYTES", 2000)
+def small_splits(monkeypatch):
+    """Makes a small input span several input splits and chunks."""
+    for module in ("sources.episodic.source", "formats.d4rl.reader"):
+        monkeypatch.setattr(f"rlprep.pipelines.{module}.CHUNK_BYTES", 1500)
+    monkeypatch.setattr("rlprep.pipelines.sources.episodic.source.SPLIT_BYTES", 2000)
 
 
 @pytest.fixture(scope="session")

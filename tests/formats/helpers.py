@@ -20,7 +20,11 @@ def open_source(path, **spec):
 
 def chunks_of(source):
     """As a worker gets them."""
-    return [chunk for piece in source.pieces for chunk in pickle.loads(pickle.dumps(piece)).chunks(lambda _: True)]
+    return [
+        chunk
+        for input_split in source.input_splits
+        for chunk in pickle.loads(pickle.dumps(input_split)).chunks(lambda _: True)
+    ]
 
 
 def rows_of(path, **spec):
@@ -73,7 +77,6 @@ def build(source, folder, **spec):
     is_data = not isinstance(source, Path)
     spec["input"] = ({} if is_data else {"path": source}) | spec.get("input", {})
     spec["output"] = {"path": folder, "tables": ["transitions", "episodes"]}
-    spec["checks"] = {"enabled": False} | spec.get("checks", {})
     return rlprep.build(spec, data=source if is_data else None)
 
 

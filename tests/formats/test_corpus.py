@@ -118,12 +118,12 @@ def test_text_games_keep_their_splits_and_their_text(corpus, tmp_path):
 )  # fmt: skip
 def test_rows_do_not_depend_on_how_the_input_is_cut(corpus, request, name):
     whole = rows_of(corpus / name)
-    request.getfixturevalue("small_pieces")
+    request.getfixturevalue("small_splits")
     assert rows_of(corpus / name) == whole
     source = open_source(corpus / name)
     assert len(chunks_of(source)) > 3
-    for piece in source.pieces:
-        shares = [chunk.share for chunk in piece.chunks(lambda _: True)]
+    for input_split in source.input_splits:
+        shares = [chunk.share for chunk in input_split.chunks(lambda _: True)]
         assert shares == sorted(set(shares)) and shares[0] > 0 and shares[-1] == pytest.approx(1, abs=1e-3)
 
 

@@ -10,10 +10,10 @@ import h5py
 import pytest
 
 from rlprep import InputError
-from rlprep.pipelines.sources.episodic.damage import library_decoding, reading
-from rlprep.pipelines.sources.episodic.highwayhash import hash_all
-from rlprep.pipelines.sources.episodic.riegeli import RiegeliFile
-from rlprep.pipelines.sources.episodic.riegeli_chunks import inflate, varint
+from rlprep.pipelines.codecs.damage import library_decoding, reading
+from rlprep.pipelines.codecs.riegeli.chunks import inflate, varint
+from rlprep.pipelines.codecs.riegeli.file import RiegeliFile
+from rlprep.pipelines.codecs.riegeli.highwayhash import hash_all
 from tests.formats.helpers import chunks_of, notices_of, open_source, rows_of
 
 FILES = {
@@ -191,16 +191,20 @@ def test_hdf5_cannot_claim_a_huge_array_or_read_other_files(own, tmp_path):
 @pytest.mark.parametrize(
     ("name", "function"),
     [
-        ("rlds", "rlds._episode"), ("envlogger", "envlogger._episode"), ("minari-hdf5-v0", "minari._episode"),
-        ("minari-arrow-v0", "minari._from_arrow"), ("d4rl", "d4rl._breaks"), ("imitation", "imitation.ending"),
+        ("rlds", "rlds.reader._episode"),
+        ("envlogger", "envlogger.reader._episode"),
+        ("minari-hdf5-v0", "minari.reader._episode"),
+        ("minari-arrow-v0", "minari.reader._from_arrow"),
+        ("d4rl", "d4rl.reader._breaks"),
+        ("imitation", "imitation.reader.ending"),
         ("textworld", "text_games._feedback"),
     ],
-)  # fmt: skip
+)
 def test_a_fault_in_rlprep_is_not_reported_as_damage(own, monkeypatch, name, function, kind):
     def fail(*_):
         raise kind("a fault")
 
-    monkeypatch.setattr(f"rlprep.pipelines.sources.episodic.{function}", fail)
+    monkeypatch.setattr(f"rlprep.pipelines.formats.{function}", fail)
     with pytest.raises(kind, match="a fault") as caught:
         rows_of(own / name)
     assert type(caught.value) is kind

@@ -62,7 +62,7 @@ def by_split(built, name):
 @pytest.mark.parametrize(("name", "to"), CASES)
 def test_an_export_comes_back_through_our_reader(built, tmp_path, monkeypatch, name, to):
     monkeypatch.setattr("rlprep.pipelines.exports.shards.SHARD_BYTES", 500)
-    monkeypatch.setattr("rlprep.pipelines.exports.imitation.CHUNK_BYTES", 500)
+    monkeypatch.setattr("rlprep.pipelines.formats.imitation.exporter.CHUNK_BYTES", 500)
     report = export(built / name, tmp_path / "out", to)
     rows, wanted = rows_of(tmp_path / "out"), by_split(built, name)
     for split, episodes in wanted.items():

@@ -16,7 +16,7 @@ def record(steps, seed, size=5000):
     return rlds_steps([1] * steps + [0], [1] * steps + [0]) | {"policy": policy, "goal": np.full((1, 300), seed, "f4")}
 
 
-def test_it_is_stored_once_and_whole(tmp_path, small_pieces):
+def test_it_is_stored_once_and_whole(tmp_path, small_splits):
     records = [record(40, seed) for seed in range(3)]
     result = build(write_rlds(tmp_path / "in", records), tmp_path / "out")
     assert any("policy.weights" in notice for notice in result.notices)

@@ -60,10 +60,10 @@ def test_the_spec_settles_what_is_unknowable(tmp_path, records):
 
 
 @pytest.mark.parametrize("is_real", [False, True])
-def test_an_episode_past_the_sample_may_not_contradict_it(tmp_path, small_pieces, is_real):
+def test_an_episode_past_the_sample_may_not_contradict_it(tmp_path, small_splits, is_real):
     real = [rlds_steps([0.5, 0.25, 1.0 + n], [0, 0, 1]) for n in range(70)]
     source = write_rlds(tmp_path / "in", [*real, PADDED] if is_real else [*[PADDED] * 70, real[0]])
-    assert len(open_source(source).pieces) > 2
+    assert len(open_source(source).input_splits) > 2
     with pytest.raises(InputError, match=r"episode 70 .*\n.*episodes\.last_step"):
         rows_of(source)
 

@@ -32,7 +32,7 @@ def trajectories(episodes):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_d4rl_gives_back_the_episodes_that_were_flattened(tmp_path, small_pieces, seed):
+def test_d4rl_gives_back_the_episodes_that_were_flattened(tmp_path, small_splits, seed):
     episodes = samples.episodes(30, (1, 12), seed=seed)
     path = write_hdf5(tmp_path / "flat.hdf5", samples.d4rl_arrays(episodes))
     assert_same(list(episodes_of(rows_of(path)).values()), episodes)
@@ -190,7 +190,7 @@ def test_a_struct_action_is_concatenated_and_the_card_gives_its_layout(tmp_path)
     assert "0:1 is action.grip (bool), 1:5 is action.move (float64[2, 2])" in card
 
 
-def test_whole_rewards_may_be_followed_by_fractions(tmp_path, small_pieces):
+def test_whole_rewards_may_be_followed_by_fractions(tmp_path, small_splits):
     episodes = samples.episodes(40)
     for each in episodes[:30]:
         each["rews"] = np.ones(len(each["acts"]), np.int64)

@@ -124,7 +124,7 @@ def written(peer, tmp_path_factory):
 
 @pytest.mark.parametrize("options", WRITER_OPTIONS)
 def test_envlogger_with_any_writer_options(written, monkeypatch, options):
-    monkeypatch.setattr("rlprep.pipelines.sources.episodic.source.PIECE_BYTES", 300_000)
+    monkeypatch.setattr("rlprep.pipelines.sources.episodic.source.SPLIT_BYTES", 300_000)
     found = episodes_of(rows_of(written / options))
     assert list(found) == [str(number) for number in range(len(VARIED))]
     assert_same(list(found.values()), VARIED)

@@ -5,8 +5,8 @@ import json
 import h5py
 import numpy as np
 
-from rlprep.pipelines.exports.rlds import _describe_episode, _encode
-from rlprep.pipelines.sources.episodic.tfrecord import framed, serialize_example
+from rlprep.pipelines.codecs.tfrecord import framed, serialize_example
+from rlprep.pipelines.formats.rlds.exporter import _describe_episode, _encode
 from rlprep.pipelines.sources.episodic.trees import leaves
 
 

@@ -62,7 +62,7 @@ GAMES = {"train": [game(n) for n in range(5)], "valid": [game(n) for n in (5, 6,
 
 def build(folder, rows, shard_rows=40, tables=("transitions", "episodes"), **spec):
     output = {"path": folder, "tables": list(tables), "shard_rows": shard_rows}
-    rlprep.build({"output": output, "checks": {"enabled": False}, **spec}, data=rows)
+    rlprep.build({"output": output, **spec}, data=rows)
     return folder
 
 

@@ -1,4 +1,4 @@
-"""Carried columns, which may have any type."""
+"""Pass-through columns, which may have any type."""
 
 from datetime import datetime
 from decimal import Decimal

@@ -4,7 +4,7 @@ import pyarrow.dataset as ds
 
 import rlprep
 from rlprep.pipelines.engines.local import LocalEngine
-from rlprep.pipelines.mirror import mirror_differences
+from rlprep.pipelines.publishing.mirror import mirror_differences
 from rlprep.schemas.manifest import list_versions, manifest_path, read_manifest
 from rlprep.storage import Folder
 

@@ -9,7 +9,7 @@ import yaml
 
 import rlprep
 from rlprep.jobs import cli
-from rlprep.pipelines.card import dataset_card, hub_card
+from rlprep.pipelines.publishing.card import dataset_card, hub_card
 from rlprep.schemas.manifest import read_manifest
 from rlprep.storage import Folder
 from rlprep.text import escape_controls

@@ -223,7 +223,7 @@ def test_a_store_that_fails_is_not_taken_for_a_damaged_shard(s3):
     build(s3.uri, 1)
     data = rlprep.load(s3.uri)
     s3.meddle = lambda request, _: request.path.endswith(".parquet") and s3.refusal(403, "AccessDenied")
-    with pytest.raises(RunError, match="Mend the storage"):
+    with pytest.raises(RunError, match="Fix the storage"):
         next(iter(data.batches(1)))
 
 

@@ -11,7 +11,7 @@ import pytest
 
 import rlprep
 from rlprep import GateError, InputError, RunError
-from rlprep.pipelines.mirror import mirror_differences, refresh_mirror
+from rlprep.pipelines.publishing.mirror import mirror_differences, refresh_mirror
 from rlprep.schemas.manifest import list_versions, manifest_path, read_manifest
 from rlprep.storage import Folder
 from tests.publishing.logs import Interrupted, assert_settled, build, loaded, rows, spec

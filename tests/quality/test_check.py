@@ -53,9 +53,9 @@ def test_a_sound_dataset_passes_and_so_does_a_copy(built, tmp_path_factory, caps
 
 
 def test_a_dataset_built_without_checks_can_be_checked(tmp_path, capsys):
-    built = build(tmp_path, changed(LOG, reward=3e38))
+    built = build(tmp_path, changed(LOG, reward=3e38), checks={"enabled": False})
     assert "episode_value" in failures(built.path)["not_finite"]
-    check(str(build(tmp_path, LOG).path))
+    check(str(build(tmp_path, LOG, checks={"enabled": False}).path))
     assert "not_finite" in capsys.readouterr().out
 
 

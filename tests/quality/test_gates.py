@@ -10,10 +10,10 @@ import pyarrow as pa
 import pytest
 
 from rlprep.errors import GateError
-from rlprep.pipelines.quality.rows import RowChecks
-from rlprep.pipelines.quality.validation import failed_invariants, great_expectations
-from rlprep.pipelines.stages import assemble
-from rlprep.pipelines.stages.dense import Densifier
+from rlprep.pipelines.quality.expectations.validation import failed_invariants, great_expectations
+from rlprep.pipelines.quality.measuring.rows import RowChecks
+from rlprep.pipelines.stages.assemble.logs.base import LogKind
+from rlprep.pipelines.stages.write.dense import Densifier
 from rlprep.schemas.suite import INVARIANTS, expectation_suite
 from tests.quality.logs import changed, checked, healthy, measures_of, warned
 from tests.support import build, step
@@ -73,13 +73,13 @@ def test_a_broken_invariant_stops_the_build(tmp_path, monkeypatch, table, check,
 
 
 def test_a_wrong_value_breaks_the_recurrence(tmp_path, monkeypatch):
-    sound = assemble.link
+    sound = LogKind.link
 
     def link(*args):
         linked = sound(*args)
         return replace(linked, value=linked.value + 0.001 * (np.arange(len(linked.value)) == 0))
 
-    monkeypatch.setattr(assemble, "link", link)
+    monkeypatch.setattr(LogKind, "link", link)
     with pytest.raises(GateError, match=r"discount_recurrence: .*\n  episode 'e', number 0: .* is 2.001, not 2\n"):
         checked(tmp_path, [step("e", 0), step("e", 1)], returns={"gamma": 1})
 
@@ -112,8 +112,8 @@ def test_a_failed_gate_leaves_a_report_until_a_build_passes(tmp_path):
 
 def test_disabled_checks_leave_no_report(tmp_path):
     with pytest.raises(GateError, match="max_quarantined"):
-        build(tmp_path, changed(LOG, reward=None), checks={"max_quarantined": 0})
-    assert not warned(build(tmp_path, changed(LOG, reward=0.0)))
+        build(tmp_path, changed(LOG, reward=None), checks={"max_quarantined": 0, "enabled": False})
+    assert not warned(build(tmp_path, changed(LOG, reward=0.0), checks={"enabled": False}))
     assert not list(tmp_path.rglob("*.html"))
 
 

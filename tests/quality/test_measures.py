@@ -4,10 +4,10 @@ from functools import reduce
 import numpy as np
 import pytest
 
-from rlprep.pipelines import planning
-from rlprep.pipelines.quality import samples
+from rlprep.pipelines.planning import sizing
 from rlprep.pipelines.quality.audit import audit
-from rlprep.pipelines.quality.samples import Spread
+from rlprep.pipelines.quality.measuring import samples
+from rlprep.pipelines.quality.measuring.samples import Spread
 from rlprep.storage import Folder
 from tests.quality.logs import ACTIONS, changed, checked, checked_day, healthy, measures_of, page_of, without
 from tests.support import step
@@ -53,7 +53,7 @@ def test_the_measures_do_not_depend_on_how_the_work_is_cut(tmp_path, monkeypatch
     monkeypatch.setattr(samples, "_DRAWS", 50)
     rows = healthy(100)
     whole = measures_of(checked(tmp_path / "whole", rows))
-    monkeypatch.setattr(planning, "_BUCKET_BYTES", 20_000)
+    monkeypatch.setattr(sizing, "_BUCKET_BYTES", 20_000)
     assert measures_of(checked(tmp_path / "cut", rows[::-1], output={"shard_rows": 100})) == whole
     assert 50 < whole.sampled < whole.steps
 
@@ -89,7 +89,7 @@ ODD = {
     "episodes only": (LOG, {"output": {"tables": "episodes"}, "features": {"normalize": True}}),
     "episodes and no transition": ([step("e", 0, truncated=True)], {"output": {"tables": "episodes"}}),
     "joined": (JOINED, {"episodes": {"joined": True}, "output": {"tables": ["transitions", "episodes"]}}),
-    "joined in pieces": (
+    "joined with gaps": (
         changed(JOINED, time_diff=2),
         {"episodes": {"joined": True}, "output": {"tables": "episodes"}},
     ),

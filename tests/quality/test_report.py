@@ -65,7 +65,7 @@ def test_the_command_writes_the_page_that_the_build_saved(tmp_path):
 
 
 def test_a_build_without_checks_does_not_read_as_passed(tmp_path):
-    report(str(build(tmp_path / "out", LOG).path), tmp_path / "page.html")
+    report(str(build(tmp_path / "out", LOG, checks={"enabled": False}).path), tmp_path / "page.html")
     assert text_of(tmp_path / "page.html", "verdict").startswith("Not checked")
 
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from rlprep.errors import GateError, InputError
-from rlprep.pipelines.quality.validation import great_expectations
+from rlprep.pipelines.quality.expectations.validation import great_expectations
 from tests.quality.logs import changed, checked, healthy, measures_of, warned, with_feature
 
 LOG = changed(healthy(20), reward=lambda row: float(row["sequence_number"]), country="fr")

@@ -11,7 +11,7 @@ from pathlib import Path
 from rlprep.pipelines.build import build_each
 from rlprep.schemas.manifest import FORMAT_VERSION
 from rlprep.schemas.spec import Spec
-from tests.nightly.project import Project, click, ds, last, step
+from tests.incremental.project import Project, click, ds, last, step
 
 SPEC = {
     "input": {"path": "steps"},

@@ -7,7 +7,7 @@ import pytest
 
 import rlprep
 from rlprep.schemas.manifest import FORMAT_VERSION
-from tests.nightly.project import Project, counts, ds
+from tests.incremental.project import Project, counts, ds
 from tests.released.make import KINDS
 
 HERE = Path(__file__).parent

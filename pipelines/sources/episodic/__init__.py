@@ -11,13 +11,13 @@ from rlprep.errors import InputError, listing
 from rlprep.pipelines.sources.base import File, Opener, Source
 from rlprep.schemas.spec import Spec
 
-# By format: its module, and the paths that make it worth importing.
+# By format: its module in `formats`, and the paths that make it worth importing.
 FORMATS = {
-    "envlogger": ("envlogger", re.compile(r"/(metadata|steps)\.riegeli$")),
-    "rlds": ("rlds", re.compile(r"\.(tfrecord|array_record|riegeli)-\d{5}[^/]*$")),
-    "imitation": ("imitation", re.compile(r"/state\.json$|\.npz$")),
-    "minari": ("minari", re.compile(r"/main_data\.hdf5$|/\d+/part-\d+\.(arrow|parquet)$")),
-    "d4rl": ("d4rl", re.compile(r"(?<!/main_data)\.hdf5$|\.h5$")),
+    "envlogger": ("envlogger.reader", re.compile(r"/(metadata|steps)\.riegeli$")),
+    "rlds": ("rlds.reader", re.compile(r"\.(tfrecord|array_record|riegeli)-\d{5}[^/]*$")),
+    "imitation": ("imitation.reader", re.compile(r"/state\.json$|\.npz$")),
+    "minari": ("minari.reader", re.compile(r"/main_data\.hdf5$|/\d+/part-\d+\.(arrow|parquet)$")),
+    "d4rl": ("d4rl.reader", re.compile(r"(?<!/main_data)\.hdf5$|\.h5$")),
     "textworld": ("text_games", re.compile(r"/(train|valid|test)\.json$")),
 }
 _PLAIN_LOG = re.compile(r"\.(jsonl|ndjson|csv|tsv)(\.\w+)?$|(?<!\d)\.parquet$")
@@ -40,7 +40,7 @@ def _try(name: str, files: list[File], spec: Spec) -> Source | None:
     module, pattern = FORMATS[name]
     if spec.input.format != name and not any(pattern.search(file.path) for file in files):
         return None
-    return import_module(f"{__name__}.{module}").open_source(files, spec)
+    return import_module(f"rlprep.pipelines.formats.{module}").open_source(files, spec)
 
 
 OPENERS: dict[str, Opener] = {name: partial(_open, name) for name in FORMATS}
@@ -53,4 +53,4 @@ def open_trajectories(data: Any, spec: Spec) -> Source | None:
     first = data[0]
     if isinstance(first, Mapping) or not (hasattr(first, "obs") and hasattr(first, "acts")):
         return None
-    return import_module(f"{__name__}.trajectories").open_source(data, spec)
+    return import_module("rlprep.pipelines.formats.imitation.trajectories").open_source(data, spec)

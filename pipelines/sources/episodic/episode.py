@@ -35,7 +35,7 @@ class Episode:
 
     id: str
     number: int  # in its file, from 0
-    share: float  # how much of the piece has been read by its end
+    share: float  # how much of the input split has been read by its end
     observation: Tree
     action: Tree | None  # None if T is 0
     terminated: bool | np.ndarray  # of the episode, or of each step
@@ -43,6 +43,7 @@ class Episode:
     steps: dict[str, Tree | list[Any]] = field(default_factory=dict)  # by column: T entries, or one per observation
     metadata: dict[str, Tree | list[Any]] = field(default_factory=dict)  # by column: one entry
     notices: list[str] = field(default_factory=list)
+    filler: int = 0  # as in `Chunk`
 
 
 def column_for(name: str, prefix: str, siblings: Container[str], taken: Container[str] = ()) -> str:

@@ -17,11 +17,11 @@ from rlprep.pipelines.sources.episodic.trees import Leaf, Path, grow, length, to
 _ROW_OVERHEAD = 64  # bytes for the id, number and flags
 
 
-class Rows:
+class StepTable:
     """Collects episodes, so that Arrow is called once for many of them."""
 
     def __init__(self, shapes: Shapes, wanted: Wanted) -> None:
-        self.bytes = 0
+        self.bytes = self.filler = 0
         self.notices: dict[str, None] = {}
         self._shapes, self._wanted = shapes, wanted
         self._episodes: list[Episode] = []
@@ -54,6 +54,7 @@ class Rows:
         self._episodes.append(episode)
         self._arrays.append(arrays)
         self._counts.append(rows)
+        self.filler += episode.filler
 
     def finish(self) -> tuple[pa.Table, np.ndarray]:
         """The table, and the number of each row's episode."""

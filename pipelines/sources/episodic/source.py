@@ -10,11 +10,11 @@ from typing import Any, ClassVar
 import pyarrow as pa
 
 from rlprep.errors import InputError, listing
-from rlprep.pipelines.sources.base import CHUNK_BYTES, PIECE_BYTES, Chunk, File, Piece, Source, Wanted
-from rlprep.pipelines.sources.episodic.damage import library_decoding, reading
+from rlprep.pipelines.codecs.damage import library_decoding, reading
+from rlprep.pipelines.sources.base import CHUNK_BYTES, SPLIT_BYTES, Chunk, File, InputSplit, Source, Wanted
 from rlprep.pipelines.sources.episodic.episode import LARGE_METADATA, STEP_ROLES, Episode
 from rlprep.pipelines.sources.episodic.large_metadata import LargeMetadata, size_of
-from rlprep.pipelines.sources.episodic.rows import Rows, order
+from rlprep.pipelines.sources.episodic.rows import StepTable, order
 from rlprep.pipelines.sources.episodic.shapes import Shapes
 from rlprep.pipelines.sources.episodic.trees import length
 from rlprep.schemas.limits import MAX_FEATURES, MAX_JSON_ARRAY_BYTES
@@ -25,7 +25,7 @@ _SAMPLE_EPISODES, _SAMPLE_STEPS, _SAMPLE_BYTES = 16, 2000, 4 << 20
 
 
 @dataclass(frozen=True)
-class EpisodePiece(Piece):
+class EpisodeSplit(InputSplit):
     unit: ClassVar[str] = "episode"
 
     read: Callable[[], Iterator[Episode]]
@@ -36,17 +36,17 @@ class EpisodePiece(Piece):
     def chunks(self, wanted: Wanted) -> Iterator[Chunk]:
         assert self.shapes is not None
         needed = cache(lambda name: name in ("observation", "action") or wanted(name))
-        rows, done, share = Rows(self.shapes, needed), 0.0, 0.0
+        rows, done, share = StepTable(self.shapes, needed), 0.0, 0.0
         for episode in self.read():
             rows.add(self.large.set_aside(episode, needed(LARGE_METADATA)), self.place(episode.number))
             share = episode.share
             if rows.bytes >= CHUNK_BYTES:
                 yield from self._cut(rows, done, share)
-                rows, done = Rows(self.shapes, needed), share
+                rows, done = StepTable(self.shapes, needed), share
         if rows.bytes or rows.notices:
             yield from self._cut(rows, done, 1.0)
 
-    def _cut(self, rows: Rows, share_before: float, share: float) -> Iterator[Chunk]:
+    def _cut(self, rows: StepTable, share_before: float, share: float) -> Iterator[Chunk]:
         """One long episode can be many chunks."""
         table, positions = rows.finish()
         if self.split:
@@ -56,12 +56,19 @@ class EpisodePiece(Piece):
         for start in range(0, total, size):
             stop = min(start + size, total)
             reached = share_before + (share - share_before) * stop / total
-            yield Chunk(table[start:stop], positions[start:stop], reached, split=self.split, notices=[*rows.notices])
+            yield Chunk(
+                table[start:stop],
+                positions[start:stop],
+                reached,
+                split=self.split,
+                notices=[*rows.notices],
+                filler=0 if start else rows.filler,
+            )
 
 
 def make_source(
     name: str,
-    pieces: Sequence[EpisodePiece],
+    input_splits: Sequence[EpisodeSplit],
     spec: Spec,
     *,
     defaults: dict[str, dict[str, Any]] | None = None,
@@ -69,7 +76,7 @@ def make_source(
     free: dict[str, pa.DataType] | None = None,
 ) -> Source:
     """The first episode fixes the columns. `free` types episode metadata that this one may lack."""
-    sample = _first_episodes(name, pieces, notices)
+    sample = _first_episodes(name, input_splits, notices)
     large = LargeMetadata.of((episode for episode, _ in sample), spec)
     (first, origin), notices = sample[0], [*notices, *large.notices]
     shapes = Shapes.of(large.set_aside(first, is_wanted=False), origin, large.types(free or {}))
@@ -99,22 +106,27 @@ def make_source(
     if spec.actions.model_fields_set:
         del merged["actions"]  # its keys exclude each other
 
-    splits = tuple(dict.fromkeys(piece.split for piece in pieces if piece.split))
-    if splits and ("train" not in splits or not all(piece.split for piece in pieces)):
+    splits = tuple(dict.fromkeys(input_split.split for input_split in input_splits if input_split.split))
+    if splits and ("train" not in splits or not all(input_split.split for input_split in input_splits)):
         notices.append(f"The input's own splits ({listing(splits)}) are not used: they lack train, or some data.")
         splits = ()
-    pieces = [replace(piece, shapes=shapes, large=large, split=piece.split if splits else None) for piece in pieces]
-    return Source(name, pieces, merged, splits, notices)
+    input_splits = [
+        replace(input_split, shapes=shapes, large=large, split=input_split.split if splits else None)
+        for input_split in input_splits
+    ]
+    return Source(name, input_splits, merged, splits, notices)
 
 
-def _first_episodes(name: str, pieces: Sequence[EpisodePiece], notices: Sequence[str]) -> list[tuple[Episode, str]]:
+def _first_episodes(
+    name: str, input_splits: Sequence[EpisodeSplit], notices: Sequence[str]
+) -> list[tuple[Episode, str]]:
     """Return the first episode that has a step, and a few more if it has metadata, each with its place."""
     sample, steps, size = [], 0, 0
-    for piece in pieces:
-        for episode in piece.read():
+    for input_split in input_splits:
+        for episode in input_split.read():
             if episode.action is None:
                 continue
-            sample.append((episode, piece.place(episode.number)))
+            sample.append((episode, input_split.place(episode.number)))
             size += size_of([episode.observation, episode.metadata])
             steps += length(episode.action)
             is_enough = len(sample) == _SAMPLE_EPISODES or steps >= _SAMPLE_STEPS or size >= _SAMPLE_BYTES
@@ -157,11 +169,11 @@ def id_prefixes(files: Iterable[File]) -> Callable[[str], str]:
 
 
 def ranges(sizes: Sequence[float]) -> Iterator[tuple[range, int]]:
-    """Runs of episodes that make a piece each, with their bytes."""
+    """Runs of episodes that make an input split each, with their bytes."""
     start, total = 0, 0.0
     for stop, size in enumerate(sizes, 1):
         total += size
-        if total >= PIECE_BYTES or stop == len(sizes):
+        if total >= SPLIT_BYTES or stop == len(sizes):
             yield range(start, stop), round(total)
             start, total = stop, 0.0
 

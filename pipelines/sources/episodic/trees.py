@@ -8,8 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rlprep.pipelines.sources.episodic.damage import DamageError, RaggedError, library_decoding
-from rlprep.schemas.limits import MAX_EPISODE_BYTES
+from rlprep.pipelines.codecs.damage import DamageError, RaggedError, library_decoding
 
 Leaf: TypeAlias = Any  # a NumPy array of numbers or flags, or an Arrow array of anything else
 Tree: TypeAlias = Any  # a leaf, or a dict of trees
@@ -60,12 +59,6 @@ def reshaped(array: Tree, *shape: int) -> np.ndarray:
         return array.reshape(shape)
     except ValueError:
         raise DamageError(f"it has {array.size:,} values for an array of shape {list(shape)}") from None
-
-
-def check_size(shape: Sequence[int], itemsize: int) -> None:
-    """Refuse a size that a file claims, before anything is allocated."""
-    if min(shape, default=0) < 0 or math.prod(shape) * itemsize > MAX_EPISODE_BYTES:
-        raise DamageError(f"it claims an array of shape {list(shape)}; the limit is {MAX_EPISODE_BYTES >> 20} MB")
 
 
 def as_leaf(array: np.ndarray) -> Leaf:

@@ -10,8 +10,8 @@ import xxhash
 
 from rlprep.arrays import keep
 from rlprep.errors import InputError
-from rlprep.pipelines.sources.base import Chunk, File, Piece, Wanted
-from rlprep.pipelines.sources.parquet import ParquetPiece, open_parquet, row_group_runs
+from rlprep.pipelines.sources.base import Chunk, File, InputSplit, Wanted
+from rlprep.pipelines.sources.parquet import ParquetSplit, open_parquet, row_group_runs
 from rlprep.pipelines.sources.tables.columns import Column, has_ids
 from rlprep.pipelines.sources.tables.deletes import DeletedPositions, EqualityDeletes, KeySet
 
@@ -29,14 +29,14 @@ class LiveRows:
         """Changes whenever the same file gives other rows. All files share the digest of the columns."""
         return xxhash.xxh3_64_intdigest(repr((self.partition, self.deleted, self.deleted_keys)).encode(), of_columns)
 
-    def pieces(self, file: File) -> list[Piece]:
+    def input_splits(self, file: File) -> list[InputSplit]:
         # A partition column that a task does not ask for is offered as a folder's is, which `init` goes by.
         folders = {name: "" if value is None else str(value) for name, value in self.partition.items()}
-        return [LivePiece(file.path, *run, live=self, constants=folders) for run in row_group_runs(file)]
+        return [LiveSplit(file.path, *run, live=self, constants=folders) for run in row_group_runs(file)]
 
 
 @dataclass(frozen=True)
-class LivePiece(ParquetPiece):
+class LiveSplit(ParquetSplit):
     """Its positions are those in the file, where deleted rows count too."""
 
     live: LiveRows = field(kw_only=True)

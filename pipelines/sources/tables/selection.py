@@ -82,5 +82,5 @@ def live_files(table: Table, snapshot: Snapshot, chosen: Sequence[DataFile], roo
             continue
         of_columns = of_columns or xxhash.xxh3_64_intdigest(repr(live.columns).encode())
         digest = live.digest(of_columns)
-        files.append(File(file.path, info.size, root, digest, InTable(table.format, table.root, live.pieces)))
+        files.append(File(file.path, info.size, root, digest, InTable(table.format, table.root, live.input_splits)))
     return files

@@ -1,0 +1,171 @@
+"""Discrete actions, which are published as ids with masks of the possible ones."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Collection
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from rlprep.arrays import without_nulls
+from rlprep.errors import InputError, listing
+from rlprep.pipelines.actions.base import AS_LIST, ActionSpace, Choices, FittedActions
+from rlprep.pipelines.actions.names import action_names, possible_names
+from rlprep.pipelines.decode import scalars
+from rlprep.pipelines.decode.columns import CellError, Column
+from rlprep.pipelines.decode.features import FeatureDecoder, items_of, list_items
+from rlprep.pipelines.decode.vocabulary import Token, Vocabulary
+from rlprep.pipelines.kernels.dense import vectors
+from rlprep.pipelines.kernels.packed import count_keys, entries_of, pack, rows_with, unpack
+from rlprep.pipelines.kernels.rows import Arrays, EpisodeRows
+from rlprep.pipelines.kernels.segments import Flags, Ints, is_valid, matches, owners, pick, places, sums, to_numpy
+from rlprep.schemas.limits import MAX_ACTIONS
+from rlprep.transform.normalization import Feature
+from rlprep.transform.stored import Fit
+from rlprep.transform.values import ranked, spells_integer
+
+_FRACTION = r"^-?\d*[.,]\d+(e-\d+)?$"
+_LARGEST_OWN_ID = 1023
+
+
+class DiscreteActions(ActionSpace):
+    """An action is packed like a feature of that name, so that its id can wait until the whole log has been seen."""
+
+    is_packed = has_ids = True
+    nullable = ()
+
+    def decode(self, values: Column, name: str, untyped: bool, features: FeatureDecoder) -> pa.Array:
+        names = action_names(values, name, untyped, self.layout.integer_actions)
+        self._check_no_fractions(names, name)
+        valid, keys = is_valid(names), self._keys(without_nulls(names), features.vocabulary)
+        return pack(valid.astype(np.int64), entries_of(keys, 1.0), valid)
+
+    def decode_possible(self, column: Column, name: str, features: FeatureDecoder) -> pa.Array:
+        counts, items, valid = list_items(column, name, AS_LIST)
+        with items_of(counts):
+            if not self.options.masks:
+                return pack(
+                    counts, entries_of(self._keys(possible_names(items, name), features.vocabulary), 1.0), valid
+                )
+            allowed = scalars.flags(items, name).astype(np.float32)
+        return pack(counts, entries_of(self._mask_keys(counts, name, features.vocabulary), allowed), valid)
+
+    def check_size(self, tokens: list[Token]) -> None:
+        if len(tokens) > MAX_ACTIONS and not self.names:
+            raise InputError(
+                f"the log has over {MAX_ACTIONS:,} distinct actions, and each would be a column of the masks.\n"
+                "For a catalogue or free text, set actions.open: true."
+            )
+
+    def faults(self, rows: EpisodeRows, tokens: list[Token]) -> dict[str, Flags]:
+        return {"unknown_action": self._unknown(rows, tokens), "action_not_possible": _not_possible(rows)}
+
+    def allows_nothing(self, possible: pa.Array) -> Flags:
+        counts, entries = unpack(possible)
+        return is_valid(possible) & ((sums(entries["value"], counts) if self.options.masks else counts) == 0)
+
+    def names_next_action(self, rows: EpisodeRows, tokens: list[Token]) -> Flags:
+        """A next action of -1, and whatever a terminal row holds, stand for none."""
+        is_minus_one, logged = np.array([name == "-1" for name, _ in tokens], bool), rows.columns["next_action"]
+        return ~(self.is_terminal(rows.columns) | rows_with(logged, is_minus_one[unpack(logged)[1]["key"]]))[rows.index]
+
+    def possible_next(self, possible: pa.Array) -> pa.Array:
+        """A final state that lists no action allows all of them, as a null does."""
+        lists_none = self.allows_nothing(possible)
+        return pick(possible, np.where(lists_none, -1, np.arange(len(possible)))) if lists_none.any() else possible
+
+    def count_taken(self, steps: EpisodeRows, tokens: list[Token]) -> Counter[str]:
+        return count_keys(_chosen_keys(steps.columns["action"])[steps.index], [name for name, _ in tokens])
+
+    def is_settled_by(self, given: Fit) -> bool:
+        return bool(self.options.names or given.actions)
+
+    def fit(self, tokens: list[Token], fit_features: Callable[[], list[Feature]]) -> Fit:
+        self.check_size(tokens)
+        names = ranked(name for name, _ in tokens)
+        are_ids = all(re.fullmatch(r"0|[1-9][0-9]{0,3}", name) and int(name) <= _LARGEST_OWN_ID for name in names)
+        return Fit(actions=self.names or (list(map(str, range(int(names[-1]) + 1))) if names and are_ids else names))
+
+    def columns(self, choices: Choices, fitted: FittedActions) -> Arrays:
+        counts, entries = unpack(choices.action)
+        ids, masks = np.full(len(counts), -1), np.zeros((len(counts), fitted.count), bool)
+        ids[counts > 0] = fitted.ids.take(entries["key"])
+        masks[~choices.has_ended & (choices.possible is None or ~is_valid(choices.possible))] = True
+        if choices.possible is not None:
+            counts, entries = unpack(choices.possible)
+            allowed = entries["value"] != 0
+            masks[owners(counts)[allowed], fitted.ids.take(entries["key"])[allowed]] = True
+        return {f"{choices.prefix}action": pa.array(ids), f"possible_{choices.prefix}actions_mask": vectors(masks)}
+
+    @staticmethod
+    def invariants(tables: Collection[str]) -> list[str]:
+        return ["action_outside_mask", *(["no_next_action"] if "transitions" in tables else [])]
+
+    @staticmethod
+    def describe(names: list[str]) -> str:
+        return f"{len(names):,} discrete: {listing(names, 8)}"
+
+    @staticmethod
+    def show(names: list[str], row: dict[str, Any]) -> str:
+        return names[row["action"]]
+
+    @cached_property
+    def _name_of_id(self) -> dict[str, str]:
+        """Logged integers are ids if `actions.names` lists words."""
+        names = self.options.names or []
+        is_by_id = self.layout.integer_actions and not any(map(spells_integer, names))
+        return {str(place): name for place, name in enumerate(names)} if is_by_id else {}
+
+    def _keys(self, names: pa.Array, vocabulary: Vocabulary) -> np.ndarray:
+        encoded = names.dictionary_encode()
+        keys = [vocabulary.key(self._name_of_id.get(name, name)) for name in encoded.dictionary.to_pylist()]
+        return np.array(keys, np.uint32).take(to_numpy(encoded.indices))
+
+    def _mask_keys(self, counts: Ints, name: str, vocabulary: Vocabulary) -> np.ndarray:
+        names = self.options.names or list(map(str, range(counts.max(initial=0))))
+        if (wrong := (counts != len(names)) & (counts > 0)).any():
+            raise CellError(
+                row := int(wrong.argmax()),
+                f'"{name}" is a mask of {counts[row]}, and there are {len(names)} actions.\n'
+                "Log one 0 or 1 for each action, in the order of actions.names.",
+            )
+        return np.array(list(map(vocabulary.key, names)), np.uint32).take(places(counts))
+
+    def _check_no_fractions(self, names: pa.Array, name: str) -> None:
+        """Refuse a continuous action that happened to be whole in each row sampled."""
+        options = self.options
+        is_guess = self.layout.integer_actions and options.kind == "auto" and not (options.names or options.masks)
+        if is_guess and matches(names.unique(), _FRACTION).any():
+            raise CellError(
+                row := int(matches(names, _FRACTION).argmax()),
+                f'"{name}" is {names[row]}, and the rows sampled have integers.\n'
+                "Set actions.kind: features if it is continuous, or else discrete.",
+            )
+
+    def _unknown(self, rows: EpisodeRows, tokens: list[Token]) -> Flags:
+        unknown, known = np.zeros(len(rows), bool), set(self.names or ())
+        is_unknown = np.array([self.names is not None and name not in known for name, _ in tokens], bool)
+        for name in ("action", "possible", "next_action", "possible_next") if is_unknown.any() else ():
+            if name in rows:
+                entries = unpack(rows.columns[name])[1]
+                found = rows_with(rows.columns[name], is_unknown[entries["key"]] & (entries["value"] != 0))[rows.index]
+                unknown |= found & self.names_next_action(rows, tokens) if name == "next_action" else found
+        return unknown
+
+
+def _chosen_keys(actions: pa.Array) -> np.ndarray:
+    """Return the key of each row's action, or 0 where it has none."""
+    counts, entries = unpack(actions)
+    keys = np.zeros(len(counts), np.uint32)
+    keys[counts > 0] = entries["key"]
+    return keys
+
+
+def _not_possible(rows: EpisodeRows) -> Flags:
+    if "possible" not in rows:
+        return np.zeros(len(rows), bool)
+    counts, options = unpack(rows.columns["possible"])
+    is_chosen = (options["key"] == _chosen_keys(rows.columns["action"]).repeat(counts)) & (options["value"] != 0)
+    return rows.has("action") & rows.has("possible") & (sums(is_chosen, counts).take(rows.index) == 0)

@@ -1,0 +1,61 @@
+"""Actions that are described by features, such as a continuous control or the properties of an item."""
+
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+
+from rlprep.errors import listing
+from rlprep.pipelines.actions.base import ActionSpace, Choices, FittedActions
+from rlprep.pipelines.decode.columns import Column, Columns
+from rlprep.pipelines.decode.features import FeatureDecoder
+from rlprep.pipelines.decode.vocabulary import Token
+from rlprep.pipelines.kernels.dense import show_features
+from rlprep.pipelines.kernels.rows import Arrays, EpisodeRows
+from rlprep.pipelines.kernels.segments import Flags, unlist
+from rlprep.transform.normalization import Feature
+from rlprep.transform.stored import Fit
+
+
+class FeatureActions(ActionSpace):
+    is_packed = has_features = keeps_last_next_action = True
+    nullable = ()
+
+    def decode(self, values: Column, name: str, untyped: bool, features: FeatureDecoder) -> pa.Array:
+        return features.cells(values, name, self.layout.features["action"])
+
+    def decode_chosen(self, columns: Columns, role: str, features: FeatureDecoder, taken: Collection[str]) -> pa.Array:
+        return features.role(columns, self.layout.features[role], taken)
+
+    def may_log_density(self, rows: EpisodeRows) -> Flags | bool:
+        return "possible" not in rows or unlist(rows.columns["possible"])[0].take(rows.index) == 0
+
+    def adopt(self, given: Fit, own_features: set[str], normalize: bool | str) -> Fit:
+        """ReAgent's parameters may describe the features of states and of actions in one list."""
+        moved = [each for each in given.state_features or () if each.name in own_features]
+        if given.action_features is not None or not moved:
+            return given
+        if normalize == "states":
+            moved = [replace(each, type=None, possible_values=None) for each in moved]
+        return Fit([each for each in given.state_features or () if each.name not in own_features], moved)
+
+    def is_settled_by(self, given: Fit) -> bool:
+        return bool(given.action_features)
+
+    def fit(self, tokens: list[Token], fit_features: Callable[[], list[Feature]]) -> Fit:
+        return Fit(action_features=fit_features())
+
+    def columns(self, choices: Choices, fitted: FittedActions) -> Arrays:
+        columns = fitted.features.columns(f"{choices.prefix}action", choices.action, choices.mdp_id)
+        if choices.possible is not None:
+            columns |= fitted.features.candidates(f"possible_{choices.prefix}actions", choices.possible, choices.mdp_id)
+        return columns
+
+    @staticmethod
+    def describe(names: list[str]) -> str:
+        return f"{len(names):,} features: {listing(names, 8)}"
+
+    @staticmethod
+    def show(names: list[str], row: dict[str, Any]) -> str:
+        return show_features(names, row, "action")

@@ -1,0 +1,24 @@
+"""Reading actions that are logged by name or by number, as discrete and open ones are."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rlprep.pipelines.actions.base import AS_LIST
+from rlprep.pipelines.decode import scalars
+from rlprep.pipelines.decode.columns import CellError, Column
+from rlprep.pipelines.kernels.segments import is_valid, to_numpy
+
+# How tools write a null among integers. "none" is more likely an action.
+NO_ACTION = ("NA", "N/A", "#N/A", "NULL", "null", "None", "NaN", "nan", "\\N")
+
+
+def action_names(values: Column, name: str, untyped: bool, are_integers: bool) -> pa.Array:
+    names = scalars.texts(values, name, untyped)
+    return scalars.nulled(names, to_numpy(pc.is_in(names, pa.array(NO_ACTION)))) if untyped and are_integers else names
+
+
+def possible_names(items: Column, name: str) -> pa.Array:
+    names = scalars.texts(items, name)
+    if names.null_count:
+        raise CellError(int(is_valid(names).argmin()), f'"{name}" lists an empty action.\n{AS_LIST}')
+    return names

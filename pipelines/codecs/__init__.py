@@ -1,0 +1,1 @@
+"""Byte formats, which know nothing of episodes."""

@@ -1,0 +1,1 @@
+"""Riegeli record files, in which envlogger stores its steps."""

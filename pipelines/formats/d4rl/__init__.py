@@ -1,0 +1,1 @@
+"""Flat arrays in HDF5, as D4RL and d3rlpy 1 write them."""

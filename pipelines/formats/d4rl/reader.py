@@ -1,0 +1,182 @@
+"""D4RL and d3rlpy 1: an HDF5 file of flat arrays, in which flags end the episodes."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from rlprep.errors import InputError, listing
+from rlprep.pipelines.codecs.damage import DamageError, entry, reading
+from rlprep.pipelines.formats.d4rl import d3rlpy
+from rlprep.pipelines.formats.hdf5 import datasets, open_hdf5, read_array, read_flags, read_leaf
+from rlprep.pipelines.sources.base import CHUNK_BYTES, File, Source
+from rlprep.pipelines.sources.episodic import FORMATS
+from rlprep.pipelines.sources.episodic.episode import Episode, step_metadata
+from rlprep.pipelines.sources.episodic.source import EpisodeSplit, id_prefixes, make_source, ranges
+from rlprep.pipelines.sources.episodic.trees import Path, Tree, cut, grow, leaves, reshaped
+from rlprep.schemas.spec import Spec
+
+_BROKEN_CHAIN = (
+    "In some rows next_observations differs from the next row's observation, though no flag is set. "
+    "An episode is truncated at each of them."
+)
+
+
+@dataclass(frozen=True)
+class _Run:
+    """Episodes that follow each other in a file."""
+
+    prefix: str
+    first: int
+    bounds: np.ndarray  # the row at which each starts, then the end
+    terminated: np.ndarray
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """How to read the rows of one file."""
+
+    by_row: tuple[Path, ...]  # the arrays that hold steps
+    is_discrete: bool | None  # None: the file does not say
+    has_closing_rows: bool
+
+
+def open_source(files: list[File], spec: Spec) -> Source | None:
+    prefix_of = id_prefixes(files)
+    runs, notices, is_found, are_whole = [], [], False, True
+    for file in (file for file in files if FORMATS["d4rl"][1].search(file.path)):
+        with open_hdf5(file.path) as opened, reading(file.path):
+            arrays = datasets(opened.id)
+            d3rlpy.refuse_version_2(file.path, arrays)
+            if not {"observations", "actions"} <= arrays.keys():
+                notices.append(f"{file.path} has no observations and actions, and is not read.")
+                continue
+            layout, bounds, terminated = _survey(file.path, arrays, spec, notices)
+            is_found, has_whole = True, layout.is_discrete is not False and _are_whole(arrays["actions"], layout)
+            are_whole &= has_whole or layout.is_discrete is not None
+        prefix = prefix_of(file.path)
+        for run, size in ranges((np.diff(bounds) * file.size / max(bounds[-1], 1)).tolist()):
+            own = _Run(prefix, run.start, bounds[run.start : run.stop + 1], terminated[run.start : run.stop])
+            runs.append((file, size, own, layout))
+    if not is_found:
+        return None
+    input_splits = []
+    for file, size, own, layout in runs:
+        if layout.is_discrete is None and are_whole and spec.actions.kind != "features":
+            layout = replace(layout, is_discrete=True)
+        input_splits.append(EpisodeSplit(file.path, size, partial(_episodes, file.path, own, layout)))
+    return make_source("d4rl", input_splits, spec, notices=notices)
+
+
+def _survey(
+    path: str, arrays: dict[str, Any], spec: Spec, notices: list[str]
+) -> tuple[_Layout, np.ndarray, np.ndarray]:
+    """Return a file's layout, the rows between its episodes, and whether each episode terminated."""
+    terminals = read_flags(arrays, "terminals")
+    rows = len(terminals)
+    for key in ("observations", "actions", "rewards", "timeouts", "next_observations"):
+        for name, dataset in leaves(arrays.get(key, {}), (key,)):
+            if dataset.shape[:1] != (rows,):
+                raise DamageError(f"{'/'.join(name)} has the shape {list(dataset.shape)}, for {rows:,} terminals")
+    dump, limit = d3rlpy.dump_of(path, arrays, terminals, spec), spec.episodes.time_limit
+    notices += dump.notices if dump else []
+    ends = (dump.ends if dump else terminals).copy()
+    if "timeouts" in arrays:
+        ends |= reshaped(read_flags(arrays, "timeouts"), rows)
+    elif limit is None and not dump:
+        raise InputError(
+            f"{path} has no timeouts, so nothing shows where an episode was cut short.\n"
+            "Set episodes.time_limit to the environment's most steps; with no limit, to more than the longest episode."
+        )
+    if limit is not None and (ends != terminals).any():
+        notices.append(f"{path} marks its time-outs, so episodes.time_limit is not used.")
+    elif limit is not None:
+        after_end = np.append(0, np.where(ends[:-1], np.arange(1, rows), 0))[:rows]
+        most_rows = limit + bool(dump and dump.has_closing_rows)
+        ends |= (np.arange(1, rows + 1) - np.maximum.accumulate(after_end)) % most_rows == 0
+    stops = np.flatnonzero(ends) + 1
+    if trailing := rows - stops.max(initial=0):
+        notices.append(f"{path} ends with {trailing:,} rows that no flag closes. They are one truncated episode.")
+        stops = np.append(stops, rows)
+
+    used = {"terminals", "timeouts", *(d3rlpy.KEYS if dump else ())}
+    others = {name: dataset for name, dataset in leaves(arrays) if name[0] not in used}
+    by_row = tuple(name for name, dataset in others.items() if dataset.shape[:1] == (rows,) and name[0] != "metadata")
+    if unread := ["/".join(name) for name in others if name not in by_row]:
+        notices.append(f"{len(unread):,} arrays in {path} do not hold steps, and are not read: {listing(unread, 5)}.")
+    layout = _Layout(by_row, dump.is_discrete, dump.has_closing_rows) if dump else _Layout(by_row, None, False)
+    return layout, np.append(0, stops), terminals[stops - 1]
+
+
+def _are_whole(actions: Any, layout: _Layout) -> bool:
+    """Return whether each action is one whole number, which a file that calls them discrete must bear out."""
+    is_whole = False
+    shapes = [(), (1,)] if layout.is_discrete else [()]
+    if not isinstance(actions, dict) and actions.shape[1:] in shapes and actions.dtype.kind in "iuf":
+        values = read_array(actions)
+        is_whole = bool(((values == np.round(values)) & (np.abs(values) < 2**31)).all())
+    if layout.is_discrete and not is_whole:
+        raise DamageError("discrete_action is set, but its actions are not whole numbers")
+    return is_whole
+
+
+def _episodes(path: str, run: _Run, layout: _Layout) -> Iterator[Episode]:
+    with open_hdf5(path) as file:
+        with reading(path):
+            by_row = {name: dataset for name, dataset in leaves(datasets(file.id)) if name in layout.by_row}
+        row_bytes = sum(dataset.dtype.itemsize * math.prod(dataset.shape[1:]) for dataset in by_row.values()) or 1
+        bounds, block, rows = run.bounds.tolist(), {}, range(0)
+        for at, (start, stop) in enumerate(pairwise(bounds)):
+            with reading(path, f"episode {run.first + at} at row {start:,}"):
+                if stop > rows.stop:
+                    rows = range(start, min(bounds[-1], max(stop, start + CHUNK_BYTES // row_bytes)))
+                    block = grow({name: read_leaf(dataset, rows) for name, dataset in by_row.items()})
+                    block["actions"] = _actions(entry(block, "actions"), layout.is_discrete)
+                    breaks = _breaks(block)
+                inner = np.flatnonzero(breaks[start - rows.start : stop - rows.start - 1]) + start + 1
+                share, episodes = (stop - bounds[0]) / (bounds[-1] - bounds[0]), []
+                for later, (begin, end) in enumerate(pairwise([start, *inner.tolist(), stop])):
+                    fields = cut(block, begin - rows.start, end - rows.start)
+                    name = f"{run.prefix}{run.first + at}" + (f"+{later}" if later else "")
+                    episodes.append(_episode(name, run.first + at, share, fields, end == stop and run.terminated[at]))
+                    episodes[-1].notices += [_BROKEN_CHAIN] * bool(later)
+            yield from map(d3rlpy.with_closing_row, episodes) if layout.has_closing_rows else episodes
+
+
+def _actions(stored: Tree, is_discrete: bool | None) -> Tree:
+    if is_discrete:
+        return stored.reshape(-1).astype(np.int64) if stored.dtype.kind == "f" else stored.reshape(-1)
+    is_integer = isinstance(stored, np.ndarray) and stored.dtype.kind in "biu"
+    return stored.astype(np.float32) if is_integer and is_discrete is False else stored
+
+
+def _breaks(block: dict[str, Tree]) -> np.ndarray:
+    """The rows whose next observation is not the observation of the row below."""
+    observations = dict(leaves(entry(block, "observations")))
+    breaks = np.zeros(len(next(iter(observations.values()))) - 1, bool)
+    followers = dict(leaves(block.get("next_observations", {})))
+    if followers and followers.keys() != observations.keys():
+        raise DamageError("next_observations does not have the parts of observations")
+    for name, following in followers.items():
+        logged, below = (reshaped(leaf, len(leaf), -1) for leaf in (following, observations[name]))
+        if following.shape != observations[name].shape:
+            raise DamageError("next_observations does not have the shape of observations")
+        logged, below = logged[:-1], below[1:]
+        unequal = np.flatnonzero((logged != below).any(axis=1))
+        breaks[unequal] |= ~np.isclose(logged[unequal], below[unequal], atol=1e-6, equal_nan=True).all(axis=1)
+    return breaks
+
+
+def _episode(name: str, number: int, share: float, fields: dict[str, Tree], terminated: bool) -> Episode:
+    observation, action = fields.pop("observations"), fields.pop("actions")
+    if "next_observations" in fields:
+        final = dict(leaves(fields.pop("next_observations")))
+        observation = grow({path: np.concatenate([leaf, final[path][-1:]]) for path, leaf in leaves(observation)})
+    steps: dict[str, Tree] = {"reward": reshaped(fields.pop("rewards"), -1)} if "rewards" in fields else {}
+    infos = fields.pop("infos") if isinstance(fields.get("infos"), dict) else {}
+    steps |= step_metadata({f"infos_{key}" if key in fields else key: tree for key, tree in infos.items()} | fields)
+    return Episode(name, number, share, observation, action, terminated, not terminated, steps)

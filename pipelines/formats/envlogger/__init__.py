@@ -1,0 +1,1 @@
+"""Logs written by DeepMind's envlogger."""

@@ -1,0 +1,86 @@
+"""Decodes the messages in which envlogger stores Python and NumPy values."""
+
+from collections.abc import Hashable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from rlprep.pipelines.codecs.damage import DamageError
+from rlprep.pipelines.codecs.protos import message_types, parse
+from rlprep.pipelines.sources.episodic.trees import reshaped
+
+_SCALAR = (-438,)  # the shape that marks a value with none
+_RECURRING_BYTES = 32  # step types, discounts and discrete actions are this short, and mostly the same
+
+_TYPES = message_types(
+    "envlogger",
+    Data={1: "Datum datum", 2: "Items list", 3: "Items tuple", 4: "Dict dict"},
+    Items={1: "repeated bytes items"},
+    Dict={1: "repeated Entry entries", 2: "Items pairs"},
+    Entry={1: "string key", 2: "bytes value"},
+    Datum={1: "bytes shape", 2: "Values values"},  # few shapes occur, so each is parsed once
+    Shape={2: "repeated Dimension dimensions"},
+    Dimension={1: "int64 size"},
+    Values={
+        1: "repeated float float32", 2: "repeated double float64", 3: "repeated int32 int32",
+        4: "repeated int64 int64", 5: "repeated uint32 uint32", 6: "repeated uint64 uint64", 7: "repeated bool bool",
+        8: "repeated string text", 9: "repeated bytes binary", 10: "repeated bytes integer",
+        11: "bytes i1", 12: "bytes i2", 13: "bytes u1", 14: "bytes u2", 15: "bytes f4",
+    },
+)  # fmt: skip
+_LISTED = {1: np.float32, 2: np.float64, 3: np.int32, 4: np.int64, 5: np.uint32, 6: np.uint64, 7: np.bool_}
+_PACKED = {number: np.dtype(f">{code}") for number, code in enumerate(("i1", "i2", "u1", "u2", "f4"), 11)}
+_PYTHON_SCALARS, _INTEGER = (2, 7, 8, 9), 10
+
+
+def decode_data(record: bytes) -> Any:
+    for field, content in parse(_TYPES["Data"], record).ListFields():
+        number = field.number
+        if number == 1:
+            return _datum(content)
+        if number == 4:
+            entries = sorted((entry.key, entry.value) for entry in content.entries)
+            return {key: _nested(value) for key, value in entries} | dict(map(_pair, content.pairs.items))
+        return (list if number == 2 else tuple)(map(_nested, content.items[:]))
+    return None
+
+
+def decode_datum(record: bytes) -> Any:
+    return _datum(parse(_TYPES["Datum"], record))
+
+
+def _nested(record: bytes) -> Any:
+    return _decode_recurring(record) if len(record) <= _RECURRING_BYTES else decode_data(record)
+
+
+def _pair(record: bytes) -> tuple[Any, Any]:
+    pair = _nested(record)
+    if not isinstance(pair, tuple | list) or len(pair) != 2 or not isinstance(pair[0], Hashable):
+        raise DamageError("an entry of a dict is not a key and a value")
+    return pair[0], pair[1]
+
+
+def _datum(datum: Any) -> Any:
+    shape = _shape(datum.shape)
+    for field, values in datum.values.ListFields():
+        number = field.number
+        if number in _PACKED:
+            if len(values) % _PACKED[number].itemsize:
+                raise DamageError("an array ends within a number")
+            array = np.frombuffer(values, _PACKED[number]).astype(_PACKED[number].type, copy=False)
+            return array[0] if shape == _SCALAR else reshaped(array, *shape)
+        if number == _INTEGER:
+            return int.from_bytes(values[0], "big", signed=True)
+        if shape == _SCALAR:
+            return values[0] if number in _PYTHON_SCALARS else _LISTED[number](values[0])
+        return reshaped(np.array(values[:], _LISTED.get(number, object)), *shape)
+    return None
+
+
+_decode_recurring = lru_cache(1024)(decode_data)
+
+
+@lru_cache(1024)
+def _shape(encoded: bytes) -> tuple[int, ...]:
+    return tuple(dimension.size for dimension in parse(_TYPES["Shape"], encoded).dimensions)

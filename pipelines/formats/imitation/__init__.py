@@ -1,0 +1,1 @@
+"""Trajectories of the imitation library."""

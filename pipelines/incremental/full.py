@@ -1,0 +1,67 @@
+"""What the driver asks about the dataset's other days. A full build has none, and replaces whatever is there."""
+
+from dataclasses import dataclass, field, replace
+from datetime import date
+
+import pyarrow as pa
+
+from rlprep.errors import InputError
+from rlprep.pipelines.decode.layout import Layout
+from rlprep.pipelines.stages.assemble.increment import Increment
+from rlprep.pipelines.stages.assemble.logs.base import LogKind
+from rlprep.pipelines.stages.stats import Stats
+from rlprep.schemas.manifest import Manifest, Run, Shard
+from rlprep.schemas.spec import Spec
+from rlprep.transform.stored import Fit
+
+
+@dataclass(frozen=True)
+class FullBuild:
+    spec: Spec
+    previous: Manifest | None  # the dataset's newest version
+    day: date | None = None
+    layout: Layout | None = None  # as other days have settled it
+    fit: Fit | None = None  # likewise
+    stored: list[Shard] = field(default_factory=list)  # the files that other days have left for this one
+
+    def done(self) -> Run | None:
+        """Return an earlier run that had the same spec and input, so that a backfill need not repeat it."""
+        return None
+
+    def allow_empty_input(self) -> None:
+        path = self.spec.input.path or "the data"
+        raise InputError(f"{path} holds no rows.\nGive a file, a folder or a glob of logs.")
+
+    def use_of_time(self, layout: Layout) -> tuple[bool, bool]:
+        """Return whether this kind of build reads timestamps, and whether each step needs one."""
+        return False, False
+
+    def step_columns(self) -> dict[str, pa.DataType]:
+        """Return the columns that the decoded steps need beyond those of the log."""
+        return {}
+
+    def increment(self, log: LogKind, window: int | None, leaves_a_fit: bool) -> Increment:
+        """Return what the tasks need to know. `leaves_a_fit` says that part of the transform depends on the data."""
+        return Increment()
+
+    def absent_notices(self, columns: dict[str, str], features: list[str], stats: Stats) -> list[str]:
+        """Judge what the spec names and no row has: `columns` by role, and notices about such `features`."""
+        for role, name in columns.items() if stats.steps.total() else ():
+            if not role.startswith("reward."):  # a term of the reward may be rare
+                raise InputError(f'the log has no column "{name}".\nCorrect columns.{role}, or set it to null.')
+        return features
+
+    def recorded(self, run: Run, stats: Stats) -> Run:
+        """Return the run with what later builds must know of it."""
+        if self.previous and self.previous.latest.day:
+            notice = f"this full build replaced a dataset of {len(self.previous.runs):,} days"
+            return replace(run, notices=[*run.notices, notice])
+        return run
+
+    def other_runs(self) -> list[Run]:
+        """Return the runs that stay part of the dataset."""
+        return []
+
+    def merged(self, manifest: Manifest) -> Manifest:
+        """Return the next version, given a manifest that describes this build alone."""
+        return manifest

@@ -1,0 +1,84 @@
+"""Refusing a day that would not make one dataset with the days already published."""
+
+from datetime import date
+from functools import reduce
+from operator import getitem
+from typing import Any
+
+from rlprep.errors import InputError, excerpt
+from rlprep.pipelines.incremental.days import DAY
+from rlprep.schemas.manifest import Manifest
+from rlprep.schemas.spec import Spec
+from rlprep.schemas.tables import decode_schema
+from rlprep.transform.values import fold
+
+# Days that differed in one of these would not be one dataset.
+_SHAPING = (
+    "seed", "returns", "splits", "features.names", "features.normalize", "features.types", "actions", "output.tables",
+    "episodes.joined", "episodes.continuing", "rewards.window", "rewards.default", "rewards.combine",
+)  # fmt: skip
+
+
+def check_dated(spec: Spec) -> None:
+    if spec.rewards.path and not spec.rewards.window:
+        raise InputError("--date needs to know how long to wait for a reward.\nSet rewards.window, such as 6h.")
+    if "ds" in map(fold, [*spec.columns.keep, *spec.columns.observations]):
+        raise InputError(
+            '--date adds the column "ds", the day of publication, and the spec keeps another of that name.\n'
+            "Remove it from the spec, or rename it in the log."
+        )
+    if spec.episodes.continuing and spec.episodes.max_steps:
+        raise InputError(
+            "--date publishes a continuing episode before its length is known.\nRemove episodes.max_steps."
+        )
+
+
+def check_no_gap(day: date, first: date, last: date) -> None:
+    if day > last + DAY:
+        raise InputError(f"{last + DAY} has not been built, and days go in order.\nRun with --date {last + DAY}..{day}")
+    if day < first - DAY:
+        raise InputError(
+            f"the dataset begins on {first}, so {day + DAY} would be skipped.\n"
+            f"Build --date {day}..{last} into a new folder."
+        )
+
+
+def check_same_shape(spec: Spec, manifest: Manifest) -> None:
+    earlier = Spec.model_validate(manifest.spec | {"input": {}})  # the first release stored filters now refused
+    before, now = _shape(earlier), _shape(spec)
+    if isinstance(earlier.columns.reward, dict) and isinstance(spec.columns.reward, dict):
+        for name in sorted(earlier.columns.reward.keys() & spec.columns.reward.keys()):
+            key = f"the weight of {name} in columns.reward"
+            before[key], now[key] = earlier.columns.reward[name], spec.columns.reward[name]
+    if difference := next(filter(None, (_difference(key, before[key], now[key]) for key in now)), None):
+        raise InputError(
+            f"{difference}, so the days would not be one dataset.\nSet it back, or build into a new folder."
+        )
+
+
+def _shape(spec: Spec) -> dict[str, Any]:
+    """Columns may be renamed from one day to the next, but what makes up the reward may not change."""
+    keys, reward, worth = spec.model_dump(mode="json"), spec.columns.reward, spec.rewards.columns.reward
+    return {
+        "the use of rewards.path": bool(spec.rewards.path),
+        "the weighting in columns.reward": sorted(reward.values()) if isinstance(reward, dict) else reward and [1.0],
+        "the number in rewards.columns.reward": worth if isinstance(worth, float) else None,
+        **{key: reduce(getitem, key.split("."), keys) for key in _SHAPING},
+    }
+
+
+def _difference(key: str, before: Any, now: Any) -> str | None:
+    if isinstance(before, dict) and before.keys() == now.keys():
+        return next(filter(None, (_difference(f"{key}.{part}", before[part], now[part]) for part in before)), None)
+    return None if before == now else f"{key} is {excerpt(now)}, and other days were built with {excerpt(before)}"
+
+
+def check_same_columns(manifest: Manifest, previous: Manifest) -> None:
+    for table, schema in manifest.schemas.items():
+        if changed := sorted(
+            {each.name for each in set(decode_schema(schema)) ^ set(decode_schema(previous.schemas[table]))}
+        ):
+            raise InputError(
+                f"this day's {table} would differ from the other days' in: {', '.join(changed)}.\n"
+                "Set the role that is new to null under columns, or build all days into a new folder."
+            )

@@ -1,0 +1,117 @@
+"""Choosing the action space, by the spec or else by the type of the logged actions."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rlprep.arrays import keep
+from rlprep.errors import InputError, listing
+from rlprep.pipelines.actions.base import AS_LIST
+from rlprep.pipelines.actions.names import NO_ACTION
+from rlprep.pipelines.decode import scalars
+from rlprep.pipelines.decode.columns import Column, Columns, holds_nested, is_text
+from rlprep.pipelines.decode.features import list_items
+from rlprep.pipelines.kernels.segments import owners
+from rlprep.pipelines.planning.infer.evidence import Evidence
+from rlprep.schemas.spec import listed
+
+
+def action_kind(log: Evidence) -> tuple[str, bool]:
+    """Return a key of `ACTION_SPACES`, and whether discrete or open actions are integers."""
+    actions, names = log.spec.actions, listed(log.spec.columns.action)
+    if not names:
+        raise InputError("columns.action is an empty list.\nName the column of the action.")
+    log.require("columns.action", names, globs=True)
+    if log.previous:
+        return log.previous.action_kind, log.previous.integer_actions
+    if actions.kind not in ("auto", "discrete", "features"):  # a registered space makes sense of the column by itself
+        return actions.kind, False
+    name = names[0]
+    is_discrete = actions.open or actions.masks or bool(actions.names) or actions.kind == "discrete"
+    if len(names) > 1 or log.is_glob(name) or log.holds_nested(name, text_is_a_name=is_discrete):
+        if is_discrete:
+            raise InputError(
+                f'the action "{listing(names)}" has several values in each row, and the spec calls it discrete.\n'
+                "Name a column of strings or integers in columns.action, or remove the keys under actions."
+            )
+        return "features", False
+    kinds = {"text"} if log.spec.columns.types.get(name) == "string" else _value_kinds(log, name)
+    is_whole = kinds == {"whole floats"} and not log.has_values(log.spec.columns.possible_actions or "")
+    is_float = is_whole or ("fractions" in kinds and "text" not in kinds)
+    if actions.kind == "features" or (is_float and not is_discrete):
+        if is_whole and actions.kind == "auto":
+            log.notices.append(f'"{name}" holds whole floats, read as continuous; for ids, set actions.kind: discrete')
+        return "features", False
+    return "open" if actions.open else "discrete", bool(kinds) and kinds <= {"integers", "whole floats"}
+
+
+def check_masks(log: Evidence, kind: str, roles: dict[str, str]) -> None:
+    """Masks read as lists would allow the actions 0 and 1, whatever they say."""
+    actions = log.spec.actions
+    if kind != "discrete":
+        return
+    if actions.masks and not actions.names and "text" in _value_kinds(log, roles["action"]):
+        raise InputError("actions.masks needs to know which place is which action.\nList them in actions.names.")
+    if "masks" in actions.model_fields_set:
+        return
+    for role in ("possible_actions", "possible_next_actions"):
+        if role in roles and _holds_masks(log, roles[role]):
+            raise InputError(
+                f'"{roles[role]}" looks like 0/1 masks, not lists of actions.\n'
+                "Set actions.masks: true, or false if they are lists."
+            )
+
+
+def looks_like_masks(column: Column, name: str) -> bool | None:
+    """None if these lists cannot be masks, and True if they cannot be lists of actions."""
+    counts, items, _ = list_items(column, name, AS_LIST)
+    if not len(items):
+        return False
+    if holds_nested(items) or is_text((array := scalars.scalars(items, name)).type):
+        return None
+    values = scalars.numbers(array, name).values
+    if not np.isin(values, (0, 1)).all() or len(set(counts[counts > 0].tolist())) > 1:
+        return None
+    return bool(pa.types.is_boolean(array.type) or np.bincount(owners(counts) * 2 + values.astype(int)).max() > 1)
+
+
+def _holds_masks(log: Evidence, name: str) -> bool:
+    found = log.sample.each(name, lambda column, _: looks_like_masks(column, name))
+    return None not in found and any(found)
+
+
+def _value_kinds(log: Evidence, name: str) -> set[str]:
+    """Some of: text, integers, whole floats and fractions."""
+    decimal = log.spec.input.decimal
+    return set(log.sample.each(name, lambda column, part: _value_kind(column, name, part.columns, decimal))) - {""}
+
+
+def _value_kind(column: Column, name: str, columns: Columns, decimal: str | None) -> str:
+    array = scalars.scalars(column, name)
+    if is_text(array.type):
+        return _spelled_kind(array, name, decimal) if columns.untyped else "text"
+    if not (pa.types.is_floating(array.type) or pa.types.is_decimal(array.type)):
+        return "integers" if pa.types.is_integer(array.type) else "text"
+    values = scalars.numbers(array, name).values
+    if (values[np.isfinite(values)] % 1).any():
+        return "fractions"
+    # pandas holds integers with gaps as floats.
+    has_gaps = array.null_count or np.isnan(values).any()
+    if isinstance(columns.rows, list):
+        was_integer = int in map(type, column) or np.isnan(values).sum() > array.null_count
+    else:
+        was_integer = (has_gaps and columns.rows.schema.pandas_metadata) or pa.types.is_decimal(array.type)
+    return "integers" if was_integer else "whole floats"
+
+
+def _spelled_kind(text: pa.Array, name: str, decimal: str | None) -> str:
+    text = pc.utf8_trim_whitespace(text)
+    filled = keep(text, pc.invert(pc.is_in(text, pa.array(["", *NO_ACTION]))))
+    if not len(filled):
+        return "text" if scalars.matches(text, "None").any() else ""
+    values = scalars.numbers(filled, name, decimal).values
+    if np.isnan(values).any() or scalars.matches(filled, r"^(?i:0\d|true|false)").any():
+        return "text"
+    if (values[np.isfinite(values)] % 1).any():
+        return "fractions"
+    return "whole floats" if len(filled) == len(text) and scalars.matches(text, r"[.,]0").any() else "integers"

@@ -1,0 +1,107 @@
+"""What inference goes by: the spec, the sample and the layout of earlier days."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+
+from rlprep.arrays import without_nulls
+from rlprep.errors import InputError, excerpt, listing
+from rlprep.pipelines.decode import scalars
+from rlprep.pipelines.decode.columns import Columns, holds_nested, is_glob
+from rlprep.pipelines.decode.layout import Layout
+from rlprep.pipelines.planning.sample import Sample
+from rlprep.schemas.spec import Spec, listed
+
+_IF_NULL = {
+    "columns.mdp_id": "for a bandit log",
+    "columns.sequence_number": "for a bandit log",
+    "columns.state_features": "if there are none",
+    "columns.reward": "for demonstrations",
+}
+
+
+def named_columns(spec: Spec) -> list[str]:
+    """Every column, path or glob that the spec could read."""
+    roles = spec.columns.model_dump(exclude={"types", "per_episode"})
+    names = [name for value in roles.values() for name in listed(value)]
+    following = [f"next_{name}" for name in spec.columns.observations]
+    return [*names, *following, *spec.input.where, *spec.expect, spec.splits.by]
+
+
+def missing_column(sample: Sample, name: str, key: str, otherwise: str = "") -> InputError:
+    input_split = sample.parts[0].input_split if sample.parts else None
+    # The sample holds only the columns that the spec names.
+    chunk = (
+        next((each for each in input_split.chunks(lambda _: True) if len(each.positions)), None)
+        if input_split
+        else None
+    )
+    names = Columns(chunk.rows, constants=input_split.constants).names if chunk and input_split else []
+    if (parent := name.rpartition(".")[0]) and sample.parts:
+        names = sample.parts[0].columns.matching(f"{parent}.*") or names
+    shown = [each if each.isprintable() and len(each) < 60 else excerpt(each) for each in names[:1000]]
+    guess = (get_close_matches(name, shown, 1) or ["COLUMN"])[0]
+    place = input_split.path if input_split else "the log"
+    return InputError(
+        f'{place} has no column "{name}". It has: {listing(shown + names[1000:], 30)}.\n'
+        f"Name the right one in the spec ({key}: {guess}){otherwise}, or run: rlprep init LOGS"
+    )
+
+
+@dataclass(frozen=True)
+class Evidence:
+    spec: Spec
+    sample: Sample
+    previous: Layout | None
+    notices: list[str] = field(default_factory=list)
+
+    @property
+    def has_no_header(self) -> bool:
+        """Rows of JSON, of which a later one may have a key that the sample lacks."""
+        return any(isinstance(part.columns.rows, list) for part in self.sample.parts)
+
+    def is_given(self, role: str) -> bool:
+        return role in self.spec.columns.model_fields_set
+
+    def is_left_out(self, role: str) -> bool:
+        """Neither the spec nor the log has this role."""
+        return not self.is_given(role) and not self.has(role)
+
+    def is_glob(self, name: str) -> bool:
+        """A column may be named "clicked?"."""
+        return is_glob(name) and not self.sample.has(name)
+
+    def has(self, name: str) -> bool:
+        was_read = self.previous is not None and name in self.previous.column_names()
+        return was_read or self.sample.has(name) or bool(self.matching(name))
+
+    def has_values(self, name: str) -> bool:
+        return bool(self.sample.each(name, lambda *_: True))
+
+    def holds_nested(self, name: str, text_is_a_name: bool = False) -> bool:
+        """Whether a column holds vectors or maps. Text such as (1, 2) is one, unless it is known to be a name."""
+        known = (each for kinds in self.previous.kinds.values() for each in kinds.text) if self.previous else ()
+        is_name = text_is_a_name or self.spec.columns.types.get(name) == "string" or name in known
+        return any(self.sample.each(name, lambda column, _: holds_nested(column, parse_text=not is_name)))
+
+    def matching(self, pattern: str) -> list[str]:
+        parts = self.sample.parts if self.is_glob(pattern) else ()
+        return list(dict.fromkeys(name for part in parts for name in part.columns.matching(pattern)))
+
+    def require(self, key: str, names: Iterable[str], globs: bool = False) -> None:
+        for name in names:
+            if self.sample.parts and not self.has(name):
+                otherwise = f", set it to null {_IF_NULL[key]}" if key in _IF_NULL else ""
+                raise missing_column(self.sample, name, key, otherwise)
+            if not globs and (matches := self.matching(name)):
+                raise InputError(f'{key} takes no glob, and "{name}" is one.\nName each column: {listing(matches)}.')
+
+    def wrong_type(self, name: str, expected: str, role: str) -> InputError:
+        path, values = self.sample.each(
+            name, lambda column, part: (part.input_split.path, scalars.scalars(column, name))
+        )[0]
+        shown = listing(map(excerpt, without_nulls(values).slice(0, 3).to_pylist()))
+        return InputError(
+            f'{path}: "{name}" holds {shown}, where {expected} belong.\n'
+            f"Name the right column in columns.{role}, or fix the log."
+        )

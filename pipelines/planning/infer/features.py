@@ -1,0 +1,140 @@
+"""Where features are logged, and in what shape."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import chain
+
+from rlprep.errors import InputError
+from rlprep.pipelines.decode import scalars
+from rlprep.pipelines.decode.columns import CellError, Column, as_map, holds_nested, is_glob, is_text, nested
+from rlprep.pipelines.decode.features import VECTORS
+from rlprep.pipelines.decode.layout import FeatureColumns, FeatureKinds
+from rlprep.pipelines.kernels.segments import is_list, unlist
+from rlprep.pipelines.planning.infer.evidence import Evidence, missing_column
+from rlprep.schemas.limits import MAX_NESTING
+from rlprep.schemas.spec import listed
+
+_AMOUNT = r"^\s*-?([$€£¥]\s?-?[\d.,]+|[\d.,]+\s?[%$€£¥])\s*$"
+
+
+def feature_columns(log: Evidence, roles: dict[str, str], actions_are_features: bool) -> dict[str, FeatureColumns]:
+    """By role: state_features, action and their next_ forms."""
+    columns, features = log.spec.columns, {}
+    if columns.state_features and not (columns.observations and log.is_left_out("state_features")):
+        log.require("columns.state_features", listed(columns.state_features), globs=True)
+        features["state_features"] = _own_columns(log, "state_features")
+        if log.spec.episodes.joined and "next_state_features" not in roles and log.sample.parts:
+            raise missing_column(log.sample, "next_state_features", "columns.next_state_features")
+    if actions_are_features:
+        features["action"] = _own_columns(log, "action")
+    following = {
+        f"next_{role}": _next_columns(log, role, features[role]) for role in features if f"next_{role}" in roles
+    }
+    return features | following
+
+
+def feature_kinds(log: Evidence, features: dict[str, FeatureColumns]) -> dict[str, FeatureKinds]:
+    """What is declared or known already. Decoding the sample adds the rest."""
+    spec, kinds = log.spec, {}
+    for space, role, prefix in (("state", "state_features", ""), ("action", "action", "action.")):
+        known = log.previous.kinds[space] if log.previous else FeatureKinds()
+        layout = features.get(role)
+        patterns = layout.columns if layout and layout.shape == "columns" else []
+        names = {name for pattern in patterns for name in log.matching(pattern) or [pattern]}
+        groups = set(filter(log.holds_nested, names))
+        sources = {name: name for name in names} if patterns or not layout else {layout.columns[0]: ""}
+        as_text = dict.fromkeys(_numbers_with_words(log, sources), False)
+        as_text |= dict.fromkeys(known.numeric, False) | dict.fromkeys(known.text, True)
+        as_text |= {name: kind == "string" for name, kind in spec.columns.types.items()}
+        if spec.features.normalize:
+            as_text |= {name.removeprefix(prefix): kind == "ENUM" for name, kind in spec.features.types.items()}
+        kinds[space] = FeatureKinds(
+            sorted(name for name, text in as_text.items() if text),
+            sorted(name for name, text in as_text.items() if not text),
+            sorted({*groups, *known.groups}),
+        )
+    return kinds
+
+
+def _numbers_with_words(log: Evidence, sources: dict[str, str]) -> list[str]:
+    """The features that are mostly numbers. A stray word among them is an error, not a reason for categories."""
+    votes: Counter[str] = Counter()
+    for part in log.sample.parts:
+        with part.located():
+            for source, name in sources.items():
+                column = part.columns.or_nulls(source)
+                if isinstance(column, list) or is_text(column.type):
+                    votes.update(_votes(log, name, column, part.columns.untyped))
+    return [name for name, count in votes.items() if count > 0]
+
+
+def _votes(log: Evidence, name: str, column: Column, untyped: bool, depth: int = 0) -> dict[str, int]:
+    """How many more numbers than words each feature has, of those that have any text."""
+    if holds_nested(column):
+        maps = [cell for cell in nested(column) if isinstance(cell, dict)]
+        if depth > MAX_NESTING or {str, dict}.isdisjoint(map(type, chain.from_iterable(map(dict.values, maps)))):
+            return {}
+        votes: dict[str, int] = {}
+        for key in {key for cell in maps for key, value in cell.items() if isinstance(value, str | dict)}:
+            cells = [cell.get(key) for cell in maps]
+            votes |= _votes(log, f"{name}.{key}" if name else str(key), cells, False, depth + 1)
+        return votes
+    if isinstance(column, list):
+        kinds = Counter(map(type, column))
+        return {name: kinds[int] + kinds[float]} if kinds[str] else {}  # JSON says which are numbers: words get no vote
+    chosen = log.spec.features.names
+    if not untyped or name in log.spec.columns.types or (chosen and name not in chosen):
+        return {}
+    if scalars.matches(column, r"^0\d+$").any():  # codes, such as 007
+        return {name: -len(column)}
+    parsed = scalars.numbers(column, name, log.spec.input.decimal)
+    if parsed.garbage.any() and (amounts := scalars.matches(column, _AMOUNT)).sum() * 2 > (~parsed.null).sum():
+        row = int(amounts.argmax())
+        raise CellError(
+            row,
+            f'the feature "{name}" is {scalars.cell(column, row)}, a number with a unit.\n'
+            f"Log the number alone, or read the feature as categories with columns.types: {{{name}: string}}.",
+        )
+    return {name: int((~parsed.null).sum() - 2 * parsed.garbage.sum())}
+
+
+def _own_columns(log: Evidence, role: str) -> FeatureColumns:
+    given = getattr(log.spec.columns, role)
+    names = listed(given)
+    if log.previous and (known := log.previous.features.get(role)) and known.columns == names:
+        return known
+    if not isinstance(given, str) or log.is_glob(given) or (log.has_values(given) and not log.holds_nested(given)):
+        return FeatureColumns("columns", names, names)
+    shapes = log.sample.each(given, lambda column, _: _shape(column))
+    shape, width = next(filter(None, shapes), ("columns" if shapes else "map", None))
+    return FeatureColumns(shape, names, names, width)
+
+
+def _next_columns(log: Evidence, role: str, base: FeatureColumns) -> FeatureColumns:
+    names = listed(getattr(log.spec.columns, f"next_{role}"))
+    if base.shape != "columns" and len(names) == 1 and not log.is_glob(names[0]):
+        return replace(base, columns=names)
+    is_one = len(names) == 1 and log.holds_nested(names[0])
+    if is_one and not (len(base.columns) == 1 and log.holds_nested(base.columns[0])):
+        return FeatureColumns("map", names, names)
+    if base.shape != "columns" or list(map(is_glob, names)) != list(map(is_glob, base.columns)):
+        raise InputError(
+            f"columns.next_{role} does not pair up with columns.{role}.\nGive as many columns, in the same order."
+        )
+    if len(names) > 1:
+        log.require(f"columns.next_{role}", names, globs=True)
+    return FeatureColumns("columns", names, base.columns)
+
+
+def _shape(column: Column) -> tuple[str, int | None] | None:
+    if not holds_nested(column):
+        return None
+    column = nested(column)
+    if isinstance(column, list):
+        first = next((cell for cell in column if isinstance(cell, (Mapping, *VECTORS)) and len(cell)), {})
+        return ("map", None) if isinstance(first, Mapping) else ("vector", len(first))
+    if not is_list(as_map(column).type):
+        return "map", None
+    counts = unlist(column)[0]
+    return ("vector", int(counts[(counts > 0).argmax()])) if counts.any() else None

@@ -1,0 +1,153 @@
+"""Putting together the job that an engine runs. Whatever varies between builds is chosen here, once."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from rlprep.errors import listing
+from rlprep.pipelines.decode.columns import wanted_by
+from rlprep.pipelines.decode.layout import Layout
+from rlprep.pipelines.incremental.full import FullBuild
+from rlprep.pipelines.planning.infer import Inference, named_columns
+from rlprep.pipelines.planning.reward_log import PlannedRewards, plan_rewards
+from rlprep.pipelines.planning.sample import Sample
+from rlprep.pipelines.planning.sizing import Volume, partitions_for, read_tasks
+from rlprep.pipelines.planning.step_log import PlannedSteps, plan_steps
+from rlprep.pipelines.publishing.commit import Publication
+from rlprep.pipelines.sources.base import Source
+from rlprep.pipelines.stages.assemble import EpisodeRules
+from rlprep.pipelines.stages.assemble.emit import Output
+from rlprep.pipelines.stages.assemble.faults import FaultRules
+from rlprep.pipelines.stages.assemble.logs.base import LogKind
+from rlprep.pipelines.stages.assemble.logs.episodes import BanditLog, ContinuingBanditLog, ContinuingLog, EpisodeLog
+from rlprep.pipelines.stages.assemble.logs.joined import JoinedLog
+from rlprep.pipelines.stages.assemble.repeats import RepeatRules
+from rlprep.pipelines.stages.assemble.splits import Splitter, split_names
+from rlprep.pipelines.stages.assemble.survey import Survey
+from rlprep.pipelines.stages.fit import FitRules
+from rlprep.pipelines.stages.gates import Gates
+from rlprep.pipelines.stages.job import Job, Origin, Work
+from rlprep.pipelines.stages.read import ReadRules, Task
+from rlprep.pipelines.stages.write import WriteRules
+from rlprep.pipelines.stages.write.dense import ColumnRules
+from rlprep.schemas.spec import Spec
+from rlprep.transform.stored import Fit
+
+
+@dataclass(frozen=True)
+class Plan:
+    work: Work
+    notices: list[str]
+
+
+def plan_build(build: FullBuild, source: Source, reward_source: Source | None, into: Publication, workers: int) -> Plan:
+    spec = build.spec
+    sample, unused = _sample(spec, source)
+    if sample.is_empty:
+        build.allow_empty_input()
+    inference = Inference(spec, sample, build.layout)
+    layout = inference.layout()
+    rewards = plan_rewards(spec, reward_source, layout)
+    own_splits = (
+        list(dict.fromkeys(["train", *source.splits])) if source.splits and not spec.splits.model_fields_set else None
+    )
+    steps = plan_steps(build, layout, sample, own_splits, rewards.joins_by_time)
+    episodes = _episode_rules(build, steps, rewards)
+
+    log, fixed, layout, tables = steps.log, steps.fixed, steps.log.layout, spec.output.tables
+    volume = Volume(steps.rows, steps.row_bytes, rewards.rows, build.stored)
+    shares = {
+        name: 1 if spec.splits.time or own_splits else spec.splits.fractions[name] for name in episodes.splitter.names
+    }
+    partitions = partitions_for(volume, spec.output, shares, log.packing.tokens, episodes.increment, workers)
+    reward_splits = reward_source.input_splits if reward_source else []
+    columns = ColumnRules(layout, log.actions, has_reward=bool(layout.reward or rewards.log))
+    to_fit = {"state": layout.has_state, "action": log.actions.has_features}
+    job = Job(
+        reading=ReadRules({each.name: each for each in (log, rewards.log) if each}, log.packing, into.folder),
+        episodes=episodes,
+        fitting=FitRules(spec.features, layout, log.packing, log.actions, fixed),
+        writing=WriteRules(columns, log.packing, tables[0], into.folder, into.directory, build.day),
+        gates=Gates(
+            spec.checks,
+            build.day,
+            bool(rewards.log),
+            "episodes" in tables,
+            any(to_fit[each] for each in to_fit.keys() - fixed.by_space),
+        ),
+        partitions=partitions,
+        origins=[Origin.of(input_split) for input_split in (*source.input_splits, *reward_splits)],
+    )
+    tasks = [] if source.frame is not None else read_tasks("steps", source.input_splits, 0, workers, partitions.growth)
+    tasks += read_tasks("rewards", reward_splits, len(source.input_splits), workers, partitions.growth)
+    tasks += [Task("steps", stored=[shard]) for shard in build.stored]
+
+    notices = [*source.notices, *(reward_source.notices if reward_source else ()), *inference.notices]
+    notices += [f"columns that are not used: {listing(unused, 12)}"] if unused else []
+    work = Work(job, tasks, int(max(volume.working_bytes, sample.size)), into.scratch, source.frame)
+    return Plan(work, list(dict.fromkeys([*notices, *_role_notices(spec, layout, source)])))
+
+
+def _episode_rules(build: FullBuild, steps: PlannedSteps, rewards: PlannedRewards) -> EpisodeRules:
+    spec, layout, actions, packing = build.spec, steps.log.layout, steps.log.actions, steps.log.packing
+    log, splits = _log_kind(spec, layout)(layout, spec.returns, actions), steps.log.splits or split_names(spec.splits)
+    return EpisodeRules(
+        schema=steps.log.schema,
+        packing=packing,
+        log=log,
+        increment=build.increment(log, rewards.rules.window, _leaves_a_fit(spec, steps)),
+        repeats=RepeatRules(spec.episodes.on_conflict == "latest", layout.number),
+        rewards=rewards.rules,
+        faults=FaultRules(
+            log, actions, needs_reward=bool(layout.reward and not rewards.log), needs_time=steps.needs_time
+        ),
+        splitter=Splitter(splits, spec.splits, spec.seed, spec.episodes.max_steps, log),
+        survey=Survey(actions, packing.feature_spaces if spec.features.normalize else (), spec.seed),
+        output=Output(list(spec.output.tables), splits, spec.seed, layout, actions, packing),
+    )
+
+
+def _log_kind(spec: Spec, layout: Layout) -> type[LogKind]:
+    if spec.episodes.joined:
+        return JoinedLog
+    if spec.episodes.continuing:
+        return ContinuingLog if layout.number else ContinuingBanditLog
+    return EpisodeLog if layout.number else BanditLog
+
+
+def _sample(spec: Spec, source: Source) -> tuple[Sample, list[str]]:
+    """Also list the columns that no role reads, since one may be an end flag or a propensity under another name."""
+    is_wanted, offered = wanted_by(named_columns(spec)), set()
+
+    def wanted(name: str) -> bool:
+        offered.add(name)
+        return is_wanted(name)
+
+    sample = Sample(source.input_splits, wanted, spec.input.where)
+    offered.update(
+        name for part in sample.parts for name in part.columns.names if name not in part.input_split.constants
+    )
+    return sample, [] if source.defaults else sorted(name for name in offered if not is_wanted(name))
+
+
+def _leaves_a_fit(spec: Spec, steps: PlannedSteps) -> bool:
+    """Whether the spec leaves any of the transform or the action ids to the data."""
+    features, layout = spec.features, steps.log.layout
+    given = steps.fixed if features.from_ else Fit()
+    is_listed = features.names and not features.normalize and not set(features.names) & set(layout.kinds["state"].text)
+    return not steps.log.actions.is_settled_by(given) or (layout.has_state and not (given.state_features or is_listed))
+
+
+def _role_notices(spec: Spec, layout: Layout, source: Source) -> Iterator[str]:
+    """Point out a key or a column that acts in a way which its writer may not have meant."""
+    if spec.episodes.time_limit and not source.defaults:
+        yield "episodes.time_limit has no effect on a log with ids; see columns.truncated"
+    if "discount" in layout.roles and "discount" not in spec.columns.model_fields_set:
+        yield (
+            'a column or folder named "discount" multiplies gamma; '
+            "set columns.discount to discount if that is right, and else to null"
+        )
+    gaps = [layout.roles[role] for role in ("time_diff", "reward_timeline") if role in layout.roles]
+    if gaps and layout.number_is_time:
+        yield f"the gaps in {listing(gaps)} are read as microseconds, since the sequence number is a time"
+    if "reward_timeline" in layout.roles and spec.rewards.path:
+        yield "episode_value comes from the timeline, so it leaves out the reward log"

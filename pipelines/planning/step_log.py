@@ -1,0 +1,115 @@
+"""Settling how the main log is decoded, by inferring its layout and then decoding the sample."""
+
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+
+from rlprep.errors import InputError
+from rlprep.pipelines.actions import action_space
+from rlprep.pipelines.actions.base import ActionSpace
+from rlprep.pipelines.decode.columns import Columns
+from rlprep.pipelines.decode.layout import FeatureKinds, Layout, Tokens, passed
+from rlprep.pipelines.decode.steps import StepDecoder
+from rlprep.pipelines.incremental.full import FullBuild
+from rlprep.pipelines.planning.infer import missing_column, named_columns
+from rlprep.pipelines.planning.sample import Sample
+from rlprep.pipelines.stages.packing import Packing
+from rlprep.pipelines.stages.read.logs import StepLog
+from rlprep.schemas.spec import Spec
+from rlprep.transform.serving import read_fit
+from rlprep.transform.stored import Fit
+from rlprep.transform.values import fold
+
+
+@dataclass(frozen=True)
+class PlannedSteps:
+    log: StepLog
+    fixed: Fit  # what an earlier day or `features.from` has settled
+    needs_time: bool  # a step without a timestamp cannot be placed
+    rows: float  # in the whole input, roughly
+    row_bytes: float  # once decoded
+
+
+def plan_steps(
+    build: FullBuild, layout: Layout, sample: Sample, splits: list[str] | None, joins_by_time: bool
+) -> PlannedSteps:
+    """`splits` are those that the source gives to its rows, if they are used."""
+    spec = build.spec
+    reads_time, needs_time = _use_of_time(build, layout, sample, joins_by_time)
+    fixed = build.fit or (read_fit(spec.features.from_) if spec.features.from_ else Fit())
+    layout = replace(layout, kinds=_kinds_in(fixed, layout))
+    actions = action_space(layout.action_kind)(spec.actions, layout, spec.actions.names or fixed.actions)
+    decoder = StepDecoder(spec, layout, actions, {"state": [], "action": []}, _known(spec, fixed), reads_time)
+    rows, size = _decode(decoder, sample, layout.roles.get("timestamp") if needs_time else None)
+
+    layout, tokens = replace(layout, kinds=decoder.kinds()), decoder.tokens
+    if not build.fit:
+        own_features = {name for name, _ in tokens["action"]} - {name for name, _ in tokens["state"]}
+        fixed = actions.adopt(fixed, own_features, spec.features.normalize)
+    extra = {"piece": pa.int32(), "position": pa.int64()} | ({"split": pa.int16()} if splits else {})
+    schema = pa.schema([*decoder.decode(Columns([])).schema, *(extra | build.step_columns()).items()])
+    actions, packing = replace(actions, layout=layout), _packing(spec, layout, actions, tokens, fixed)
+    actions.check_size(tokens["action"])
+    for space, own in tokens.items():
+        packing.check_size(space, own)
+    log = StepLog(spec, layout, named_columns(spec), spec.input.where, schema, actions, packing, reads_time, splits)
+    return PlannedSteps(log, fixed, needs_time, rows * sample.scale, size / rows if rows else 200)
+
+
+def _use_of_time(build: FullBuild, layout: Layout, sample: Sample, joins_by_time: bool) -> tuple[bool, bool]:
+    """Return whether timestamps are read, and whether each step needs one."""
+    spec, (day_reads, day_needs) = build.spec, build.use_of_time(layout)
+    needs = {"--date": day_needs, "splits.time": spec.splits.time, "the reward log": joins_by_time}
+    uses = needs | {"episodes.on_conflict: latest": spec.episodes.on_conflict == "latest"}
+    for user, is_used in uses.items():
+        if is_used and sample.parts and "timestamp" not in layout.roles and not layout.number_is_time:
+            name = spec.columns.timestamp or "timestamp"
+            raise missing_column(sample, name, "columns.timestamp", f", as {user} needs it")
+    return bool(any(uses.values()) or day_reads or spec.rewards.path), any(needs.values())
+
+
+def _decode(decoder: StepDecoder, sample: Sample, needed_time: str | None) -> tuple[int, int]:
+    """Return the sample's rows and decoded bytes."""
+    rows = size = 0
+    for part in sample.parts:
+        with part.located():
+            table = decoder.decode(part.columns)
+        if needed_time and table["time"].null_count == len(table) > 1:
+            raise InputError(
+                f'{part.input_split.path}: "{needed_time}" holds no time that can be read.\n'
+                "Log ISO 8601 times such as 2026-03-01T12:00:00Z, or seconds since 1970."
+            )
+        rows, size = rows + len(table), size + table.nbytes
+    return rows, size
+
+
+def _kinds_in(fixed: Fit, layout: Layout) -> dict[str, FeatureKinds]:
+    """A transform that is given decides which features are strings."""
+    kinds = dict(layout.kinds)
+    for space, features in fixed.by_space.items():
+        if features:
+            text = [each.name for each in features if each.categories is not None]
+            numeric = [each.name for each in features if each.categories is None]
+            kinds[space] = FeatureKinds(text, numeric, kinds[space].groups)
+    return kinds
+
+
+def _known(spec: Spec, fixed: Fit) -> dict[str, set[str] | None]:
+    listed = {"state": set(spec.features.names) if spec.features.names else None, "action": None}
+    return listed | {space: {each.name for each in features} for space, features in fixed.by_space.items()}
+
+
+def _packing(spec: Spec, layout: Layout, actions: ActionSpace, tokens: Tokens, fixed: Fit) -> Packing:
+    of_actions = ("action", "next_action", "possible", "possible_next") if actions.is_packed else ()
+    time = fold(layout.roles.get("timestamp", ""))
+    logged_times = (
+        each.name for each in layout.passed if fold(each.name) == time and not pa.types.is_nested(each.type)
+    )
+    return Packing(
+        spaces={"state": "state", "next_state": "state"} | dict.fromkeys(of_actions, "action"),
+        feature_spaces=("state", "action") if actions.has_features else ("state",),
+        tokens=tokens,
+        known=_known(spec, fixed),
+        fitted=tuple(fixed.by_space),
+        logged_time=next(map(passed, logged_times), None),
+    )

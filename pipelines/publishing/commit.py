@@ -1,0 +1,158 @@
+"""Publishing: a build writes to a folder of its own, and creating the next manifest makes that the dataset."""
+
+import logging
+import re
+import uuid
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from rlprep.errors import InputError, RlprepError, RunError, listing
+from rlprep.pipelines.publishing.clearing import ATTEMPT, FAILED, STAGING, attempt_lock, clear_killed, clear_old
+from rlprep.pipelines.publishing.mirror import refresh_mirror
+from rlprep.schemas.manifest import VERSIONS, Manifest, list_versions, manifest_path, read_manifest
+from rlprep.storage import Folder
+from rlprep.text import escape_controls
+from rlprep.writers import DRAFT
+
+_log = logging.getLogger("rlprep")
+_FAILED_REPORT = rf"report\.html|{DRAFT}"
+
+
+class Publication:
+    """One attempt at the next version: `begin`, write below `directory`, `commit`, and in any case `abandon`."""
+
+    def __init__(self, folder: Folder) -> None:
+        self.folder = folder
+        self.previous = read_manifest(folder) if list_versions(folder) else None
+        if self.previous is None:
+            _refuse_foreign(folder)
+        self.version = self.previous.version + 1 if self.previous else 1
+        self.build_id = uuid.uuid4().hex[:12]
+        self._attempt = f"{self.version:08d}-{self.build_id}"
+        self.directory = f"{VERSIONS}/{self._attempt}"
+        self.scratch = f"{STAGING}/{self._attempt}"
+        self._may_be_published = False
+        self._lock = ExitStack()
+        root = Path(folder.location)
+        self._new_folders = [each for each in (root, *root.parents) if folder.is_local and not each.exists()]
+
+    def begin(self) -> None:
+        if self.folder.is_local:
+            clear_killed(self.folder)
+            self._lock.enter_context(attempt_lock(self.folder, self._attempt))
+        else:
+            self.folder.write(f"{self.scratch}/started", b"")  # a refusal comes now, not after hours of work
+
+    def commit(self, manifest: Manifest, keep_versions: int) -> None:
+        """Raises only if nothing was published, or with a message that says otherwise."""
+        self._check_arrived(manifest)
+        if self._is_overtaken():  # a number that has been cleared is free again, so being free is not enough
+            raise self._lost()
+        self._create(manifest)
+        try:
+            self._check_number_was_new(manifest)
+            self.folder.sync([manifest_path(self.version)])
+            refresh_mirror(self.folder)
+        except BaseException as error:
+            if not self._may_be_published:
+                raise
+            self._warn("the copies for other tools may be stale", error)
+            if not isinstance(error, OSError | RlprepError):
+                raise
+        try:
+            clear_old(self.folder, keep_versions)
+        except OSError as error:
+            self._warn("old files were not cleared", error)
+
+    def check_race(self) -> None:
+        """To be called after a failure, whose true cause may be that a winner cleared this attempt's files."""
+        with suppress(OSError):
+            if not self._may_be_published and self._is_overtaken():
+                raise self._lost()
+
+    def abandon(self) -> None:
+        """Remove what this attempt wrote, unless it was published. What cannot go now goes with a later build."""
+        with suppress(OSError), self._lock:
+            self.folder.delete(self.scratch)
+            if not self._may_be_published:
+                self.folder.delete(self.directory)
+        with suppress(OSError):
+            if self.folder.is_local:
+                self.folder.delete(f"{self.scratch}.lock")
+            if not (self.previous or self._may_be_published) and self.folder.delete_if_empty(STAGING):
+                self.folder.delete_if_empty(VERSIONS)
+                for each in self._new_folders:
+                    each.rmdir()
+
+    def _check_arrived(self, manifest: Manifest) -> None:
+        found = self.folder.files(self.directory)
+        sizes = {shard.path: shard.bytes for shard in manifest.shards}
+        own = [path for path in sorted(manifest.paths()) if path.startswith(self.directory)]
+        if absent := [path for path in own if path not in found or found[path] != sizes.get(path, found[path])]:
+            raise RunError(
+                f"{self.folder.locate(absent[0])} was written, but is missing or incomplete, so nothing was published."
+                "\nGive an output that every machine of the build shares, and that nothing else clears."
+            )
+        self.folder.sync(own)
+
+    def _create(self, manifest: Manifest) -> None:
+        name, text = manifest_path(self.version), manifest.to_json()
+        self._may_be_published = True
+        try:
+            self.folder.create(name, text)
+        except FileExistsError:
+            self._may_be_published = False
+            raise self._lost() from None
+        except OSError as error:
+            # A store may still act on a request that it has not answered, so there the files must stay.
+            if self.folder.is_local and not self._holds(name, text):
+                self._may_be_published = False
+                raise
+            raise RunError(
+                f"the storage failed while version {self.version} was being published: {error}\n"
+                f"The dataset is whole, with or without that version. See which with: rlprep inspect {self.folder}"
+            ) from None
+
+    def _holds(self, name: str, text: bytes) -> bool:
+        """True also if the disk cannot tell."""
+        try:
+            return self.folder.read(name) == text
+        except OSError as error:
+            return not isinstance(error, FileNotFoundError)
+
+    def _check_number_was_new(self, manifest: Manifest) -> None:
+        """A build that stalls just before its commit may wake to find its number used, cleared and free again."""
+        if not self.folder.info(manifest.transform).is_file and list_versions(self.folder)[-1] > self.version:
+            self._may_be_published = False
+            self.folder.delete(manifest_path(self.version))
+            raise self._lost()
+
+    def _is_overtaken(self) -> bool:
+        return max(list_versions(self.folder), default=0) >= self.version
+
+    def _lost(self) -> RunError:
+        return RunError(
+            f"another build published to {self.folder} while this one ran, so this one published nothing.\n"
+            "Run it again if it is still needed."
+        )
+
+    def _warn(self, what: str, error: BaseException) -> None:
+        _log.warning(
+            "warning: version %d is published, but %s (%s).\n         The next build sees to that.",
+            self.version,
+            what,
+            escape_controls(str(error).partition("\n")[0]) or type(error).__name__,
+        )
+
+
+def _refuse_foreign(folder: Folder) -> None:
+    if folder.info().is_file:
+        raise InputError(f"the output {folder} is a file.\nGive a new or empty folder.")
+    harmless = (VERSIONS, STAGING, FAILED, "lost+found")
+    foreign = [name for name in folder.entries() if name not in harmless and not name.startswith(".")]
+    foreign += [name for name in folder.entries(VERSIONS) if not re.fullmatch(rf"{ATTEMPT}|\..*", name)]
+    foreign += [f"{FAILED}/{name}" for name in folder.entries(FAILED) if not re.fullmatch(_FAILED_REPORT, name)]
+    if foreign and not list_versions(folder):
+        raise InputError(
+            f"{folder} holds files that are not an rlprep dataset: {listing(foreign, 5)}.\nGive a new or empty folder."
+        )

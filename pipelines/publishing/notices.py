@@ -1,0 +1,108 @@
+"""What a user should know about a build that succeeded."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from rlprep.errors import counted, listing
+from rlprep.pipelines.decode.vocabulary import Token
+from rlprep.pipelines.incremental.full import FullBuild
+from rlprep.pipelines.publishing.value_notices import value_notices
+from rlprep.pipelines.stages.job import Job, JobResult
+from rlprep.pipelines.stages.stats import Stats
+from rlprep.schemas.spec import Spec
+from rlprep.transform.normalization import Feature
+from rlprep.transform.stored import Fit
+
+
+def notices_of(build: FullBuild, job: Job, result: JobResult) -> list[str]:
+    """This raises `InputError` if a full build's spec names a column that no row has."""
+    spec, stats, fit = build.spec, result.stats, result.fitted.fit
+    notices, never_present = sorted(stats.notices), []
+    for space, features in fit.by_space.items():
+        notices += _feature_notices(spec, stats.met(space), space, features, bool(job.fitting.packing.known[space]))
+        present = {name for name, _ in stats.met(space)}
+        if present and (never := [each.name for each in features if each.name not in present]):
+            never_present.append(f"{len(never):,} {space} features are never present: {listing(never, 8)}")
+    named = {role: name for role, name in job.fitting.layout.roles.items() if role in spec.columns.model_fields_set}
+    named |= {f"reward.{name}": name for name in spec.columns.reward} if isinstance(spec.columns.reward, dict) else {}
+    absent = {role: name for role, name in named.items() if role not in stats.roles_met}
+    notices += [*build.absent_notices(absent, never_present, stats), *job.episodes.increment.notices()]
+    return [*notices, *_type_notices(spec, fit), *_remarks(spec, stats), *value_notices(result)]
+
+
+def _type_notices(spec: Spec, fit: Fit) -> Iterator[str]:
+    names = {feature.name for feature in fit.state_features or ()}
+    names |= {prefix + feature.name for feature in fit.action_features or () for prefix in ("", "action.")}
+    if spec.features.types and not spec.features.normalize:
+        yield "features.types has no effect without features.normalize"
+    elif unknown := sorted(spec.features.types.keys() - names):
+        yield f"features.types names features that the dataset lacks: {listing(unknown, 5)}"
+
+
+def _remarks(spec: Spec, stats: Stats) -> Iterator[str]:
+    remarks = stats.remarks
+    if count := remarks.gapped_episodes:
+        yield (
+            f"input.where took rows from the middle of {counted(count, 'episode')}; the steps on either side of each "
+            "gap are linked as if they were neighbours, and the rewards between them are lost"
+        )
+    if count := remarks.null_like_ids:
+        yield (
+            f"{counted(count, 'row')} with an id such as NULL or None were read as episodes of that name; "
+            "leave the cell empty if the id is unknown"
+        )
+    if count := remarks.unpaid_steps:
+        yield (
+            f"{count:,} of {counted(stats.steps.total(), 'step')} have no row in the reward log, and get the default "
+            f"of {spec.rewards.default:g} from it (rewards.default)"
+        )
+    if count := remarks.stateless_steps:
+        yield f"{count:,} steps have no state features; all of theirs are absent"
+    if count := remarks.empty_final_states:
+        yield f"{count:,} truncated episodes end in a state with no feature; log null if it is not known"
+    if count := remarks.empty_actions:
+        yield f"{count:,} steps have an action with no feature; log null if there is none"
+    if count := remarks.broken_chains:
+        yield f"time_diff skips a row in {count:,} places; episode_value stops there"
+    if count := remarks.unusable_rewards:
+        yield f"{count:,} rows of the reward log are quarantined; their steps go without them"
+    if stats.reward_ledger.late > stats.reward_ledger.joined:
+        yield "more rewards are late than joined; check rewards.window, and both logs' time zones"
+    if count := remarks.contested_rewards:
+        yield (
+            f"{count:,} rewards went to the latest step before them, and could be an earlier one's; "
+            "to be exact, log the step's sequence_number with each"
+        )
+    if (count := remarks.flagged_twice) > stats.endings.truncated:
+        yield (
+            f"{count:,} episodes have both end flags and count as terminated; if they timed out, "
+            "set columns.terminated: null and episodes.unflagged: terminated"
+        )
+
+
+def _feature_notices(
+    spec: Spec, counts: Counter[Token], space: str, features: list[Feature], is_fixed: bool
+) -> list[str]:
+    categories = {feature.name: set(feature.categories or ()) for feature in features}
+    left_out: Counter[str] = Counter()
+    unseen: Counter[str] = Counter()
+    for (name, category), count in sorted(counts.items(), key=str):
+        if name not in categories:
+            left_out[name] += count
+        elif category is not None and category not in categories[name]:
+            unseen[name] += count
+    notices = []
+    if left_out:
+        why = "new, or not in the transform" if is_fixed else "not in train"
+        values = f"{left_out.total():,} values: {listing(left_out, 8)}"
+        notices.append(f"{len(left_out):,} {space} features are left out ({why}), with {values}")
+    if unseen:
+        notices.append(f"{unseen.total():,} values that train lacked give zeros, in: {listing(unseen, 8)}")
+    mixed = [name for name, own in categories.items() if len(own) > 2 and sum(map(_is_number, own)) * 2 > len(own)]
+    if mixed := [name for name in mixed if name not in spec.columns.types and name not in spec.features.types]:
+        notices.append(f"read as categories, though they look like numbers (see columns.types): {listing(mixed, 8)}")
+    return notices
+
+
+def _is_number(text: str) -> bool:
+    return text.removeprefix("-").replace(".", "", 1).isdigit()

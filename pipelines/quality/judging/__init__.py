@@ -1,0 +1,1 @@
+"""What concludes from the measures: verdicts, warnings and drift."""

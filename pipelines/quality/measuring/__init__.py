@@ -1,0 +1,1 @@
+"""What the tasks measure of the data, and how those measures merge."""

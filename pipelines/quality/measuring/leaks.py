@@ -1,0 +1,36 @@
+"""Finding features that equal the reward of their own step."""
+
+import numpy as np
+
+from rlprep.pipelines.quality.measuring.samples import StepSample
+from rlprep.pipelines.quality.measuring.tallies import StepTallies
+
+_SLACK, _FEWEST = 0.02, 5
+
+
+def leaking_features(tallies: StepTallies) -> set[tuple[str, str]]:
+    """By space and name. Only unusual rewards are evidence, or a feature that is always 0 would match a rare click."""
+    levels, counts = np.unique(tallies.sample.rewards, return_counts=True)
+    if not len(levels):
+        return set()
+    usual = levels[counts.argmax()]
+    everywhere, rewarded = _agreement(tallies.sample, usual), _agreement(tallies.rewarded, usual)
+    leaks = set()
+    for feature in everywhere.keys() | rewarded.keys():
+        (hits, misses), (paid_hits, paid_misses) = (each.get(feature, (0, 0)) for each in (everywhere, rewarded))
+        if max(hits, paid_hits) >= _FEWEST and misses <= _SLACK * hits and paid_misses <= _SLACK * paid_hits:
+            leaks.add(feature)
+    return leaks
+
+
+def _agreement(sample: StepSample, usual: float) -> dict[tuple[str, str], tuple[int, int]]:
+    """For each feature: the steps where it equals an unusual reward, and those where it differs from the reward."""
+    found, paid = {}, np.count_nonzero(sample.rewards)
+    for feature, (steps, values) in sample.numbers().items():
+        rewards = sample.rewards[steps]
+        is_equal = np.abs(values - rewards) <= 1e-5 * np.abs(rewards)
+        misses = int((~is_equal).sum())
+        if values.min() == values.max():  # a sparse flag says as much by its absence
+            misses += int(paid - np.count_nonzero(rewards))
+        found[feature] = int((is_equal & (rewards != usual)).sum()), misses
+    return found

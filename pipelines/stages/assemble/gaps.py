@@ -1,0 +1,28 @@
+"""Counting the episodes from whose middle `input.where` took a row, so that its neighbours were linked."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rlprep.arrays import keep
+from rlprep.pipelines.kernels.rows import EpisodeRows, arrays_of
+from rlprep.pipelines.kernels.segments import latest_before, to_numpy
+from rlprep.pipelines.stages.assemble.bucket import Bucket
+from rlprep.pipelines.stages.assemble.outcomes import Outcome, Outcomes
+from rlprep.pipelines.stages.counts import Remarks
+from rlprep.pipelines.stages.read.logs import FILTERED
+from rlprep.pipelines.stages.stats import Stats
+
+
+def count_gaps(bucket: Bucket, rows: EpisodeRows, outcomes: Outcomes) -> tuple[Stats, pa.Table]:
+    """Return the count, and the filtered rows that a later day must look at since the row before them is carried."""
+    if "filtered" not in bucket.tables:
+        return Stats(), FILTERED.empty_table()
+    ids, numbers = arrays_of(filtered := bucket.tables["filtered"]).values()
+    episode, number = to_numpy(pc.index_in(ids, bucket.ids), len(bucket.ids)), to_numpy(numbers)
+    before = latest_before(rows.episode, rows.number, episode, number)
+    before[np.append(rows.number, 0)[before] == number] = -1  # beside a step, and not between two
+    outcome = np.append(outcomes.outcome[rows.index], -1)[before]
+    is_gap = ~np.append(rows.episodes.last, True)[before] & np.isin(outcome, (Outcome.PUBLISHED, Outcome.NO_NEXT_STATE))
+    remarks = Remarks(gapped_episodes=len(np.unique(episode[is_gap])))
+    return Stats(remarks=remarks), keep(filtered, outcome == Outcome.CARRIED_OUT)

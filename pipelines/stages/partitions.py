@@ -1,0 +1,30 @@
+"""How many tasks each exchange feeds, and which key leads to which of them."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Target:
+    """A partition of the output, written as `count` shards whose keys begin at `first_key`."""
+
+    table: str  # transitions, episodes or quarantine, or a table that is kept for later days
+    split: str  # for a table that is not published, the kind of its rows, such as steps or rewards
+    first_key: int
+    count: int
+
+
+@dataclass(frozen=True)
+class Partitions:
+    buckets: int  # an episode's rows all go to one of these
+    targets: list[Target]
+    growth: float = 1.0  # how many times their usual size the tasks are
+
+    @property
+    def shards(self) -> int:
+        return sum(target.count for target in self.targets)
+
+    def target(self, table: str, split: str) -> Target:
+        return next(each for each in self.targets if (each.table, each.split) == (table, split))
+
+    def target_of(self, key: int) -> Target:
+        return next(each for each in self.targets if key < each.first_key + each.count)

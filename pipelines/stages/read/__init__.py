@@ -1,0 +1,175 @@
+"""The first stage decodes input splits of the input, and cuts the rows into blocks by episode."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from rlprep.arrays import keep, take
+from rlprep.errors import InputError
+from rlprep.pipelines.decode.columns import CellError, Columns, wanted_by
+from rlprep.pipelines.decode.layout import Tokens
+from rlprep.pipelines.kernels.hashing import hash_values, ranges
+from rlprep.pipelines.kernels.rows import EpisodeRows, arrays_of, conformed
+from rlprep.pipelines.kernels.segments import Flags
+from rlprep.pipelines.sources.base import InputSplit
+from rlprep.pipelines.stages import blocks
+from rlprep.pipelines.stages.blocks import Keyed
+from rlprep.pipelines.stages.counts import Ledger, RewardLedger
+from rlprep.pipelines.stages.digests import digests
+from rlprep.pipelines.stages.packing import Packing
+from rlprep.pipelines.stages.partitions import Partitions
+from rlprep.pipelines.stages.quarantine import rejects
+from rlprep.pipelines.stages.read.logged import LoggedRows
+from rlprep.pipelines.stages.read.logs import Log
+from rlprep.pipelines.stages.stats import STATS, Stats
+from rlprep.schemas.manifest import Shard
+from rlprep.storage import Folder
+
+_BUFFER_BYTES = 56 << 20
+_SMALL_BYTES = 2 << 20  # of files
+
+
+@dataclass(frozen=True)
+class ReadRules:
+    logs: dict[str, Log]  # by name
+    packing: Packing
+    folder: Folder  # the dataset's
+
+
+@dataclass(frozen=True)
+class Task:
+    """What one worker reads in one go."""
+
+    log: str  # steps or rewards
+    input_splits: Iterable[tuple[int, InputSplit]] = ()  # each with its number in `Job.origins`
+    stored: list[Shard] = field(default_factory=list)  # files that earlier days left for this one
+
+
+def read(rules: ReadRules, partitions: Partitions, task: Task) -> Iterator[Keyed]:
+    reader = _Reader(rules, partitions, rules.logs[task.log])
+    for number, input_split in task.input_splits:
+        yield from reader.input_split(number, input_split)
+    for shard in task.stored:
+        yield from reader.stored(shard)
+    yield from reader.finish()
+
+
+class _Reader:
+    def __init__(self, rules: ReadRules, partitions: Partitions, log: Log) -> None:
+        self._rules, self._partitions, self._log, self._decoder = rules, partitions, log, log.decoder()
+        self._stats = Stats()
+        self._read = self._filtered = self._quarantined = 0
+        self._waiting: list[tuple[int, LoggedRows]] = []  # to be decoded
+        self._buffer: list[pa.Table] = []  # to be cut into blocks
+        self._waiting_bytes = self._buffered = 0
+
+    def input_split(self, number: int, input_split: InputSplit) -> Iterator[Keyed]:
+        for chunk in input_split.chunks(wanted_by(self._log.columns)):
+            rows = LoggedRows.of(input_split, chunk, self._log.where)
+            self._read += len(chunk.positions) + len(chunk.unreadable)
+            self._stats.ledger += Ledger(read=chunk.filler, closing=chunk.filler)
+            self._stats.notices.update(chunk.notices)
+            if chunk.extent:
+                self._stats.extents[number] = chunk.extent
+            if filtered := len(chunk.positions) - len(rows.positions):
+                self._filtered += filtered
+                yield from self._cut("filtered", self._decoder.filtered(rows), {})
+            if chunk.unreadable:
+                positions, texts = zip(*chunk.unreadable, strict=True)
+                lines = {"piece": pa.array([number] * len(texts), pa.int32()), "position": positions, "text": texts}
+                yield self._reject(pa.table(lines), "unreadable")
+            if len(rows.positions):
+                if self._waiting and not _can_join(self._waiting[0][1], rows):
+                    yield from self._decode_waiting()
+                self._waiting.append((number, rows))
+                self._waiting_bytes += input_split.size
+                if self._waiting_bytes > _SMALL_BYTES or chunk.share < 1:
+                    yield from self._decode_waiting()
+
+    def stored(self, shard: Shard) -> Iterator[Keyed]:
+        folder, logs = self._rules.folder, self._rules.logs
+        data = folder.read(shard.path)
+        if xxhash.xxh3_128_hexdigest(data) != shard.checksum:
+            raise InputError(f"{folder.locate(shard.path)} is damaged.\nWrite it again with --date {shard.day}")
+        merged = blocks.merge(self._rules.packing, [data])
+        for kind, table in merged.tables.items():
+            steps, rewards = (len(table) * (kind == name) for name in ("steps", "rewards"))
+            self._stats.add(Stats(ledger=Ledger(carried_in=steps), reward_ledger=RewardLedger(carried_in=rewards)))
+            yield from self._cut(kind, conformed(table, logs[kind].schema) if kind in logs else table, merged.tokens)
+
+    def finish(self) -> Iterator[Keyed]:
+        yield from self._decode_waiting()
+        yield from self._flush()
+        yield STATS, self._stats.add(self._decoder.stats(self._read, self._filtered, self._quarantined)).to_bytes()
+
+    def _decode_waiting(self) -> Iterator[Keyed]:
+        """Small files are decoded together, since each decoding has a fixed cost."""
+        waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
+        if len(waiting) > 1:
+            with suppress(CellError):  # it is raised again below, where its file is known
+                yield from self._accept(*self._decoder.decode(_joined([rows for _, rows in waiting])), waiting)
+                return
+        for number, rows in waiting:
+            with rows.located():
+                decoded = self._decoder.decode(rows)
+            yield from self._accept(*decoded, [(number, rows)])
+
+    def _accept(self, table: pa.Table, bad: dict[str, Flags], parts: list[tuple[int, LoggedRows]]) -> Iterator[Keyed]:
+        numbers = np.repeat([number for number, _ in parts], [len(rows.positions) for _, rows in parts])
+        table = table.append_column("piece", pa.array(numbers, pa.int32()))
+        table = table.append_column("position", pa.array(np.concatenate([rows.positions for _, rows in parts])))
+        if (is_bad := np.logical_or.reduce(list(bad.values()))).any():
+            yield from (self._reject(keep(table, found), reason) for reason, found in bad.items() if found.any())
+            table = keep(table, ~is_bad)
+        self._buffer.append(conformed(table, self._log.schema))
+        self._buffered += table.get_total_buffer_size()
+        if self._buffered > _BUFFER_BYTES * self._partitions.growth:
+            yield from self._flush()
+
+    def _reject(self, table: pa.Table, reason: str) -> Keyed:
+        rejected, stats = rejects(arrays_of(table), np.arange(len(table)), reason, True, self._log.name)
+        self._quarantined += len(table)
+        self._stats.add(stats)
+        bucket = table["piece"][0].as_py() % self._partitions.buckets
+        return bucket, blocks.dump(rejected, blocks.label(self._rules.packing, f"rejected {self._log.name}"))
+
+    def _flush(self) -> Iterator[Keyed]:
+        if self._buffer:
+            table, self._buffer, self._buffered = pa.concat_tables(self._buffer).combine_chunks(), [], 0
+            yield from self._cut(self._log.name, table, self._decoder.tokens)
+
+    def _cut(self, kind: str, table: pa.Table, tokens: Tokens) -> Iterator[Keyed]:
+        packing, buckets, columns = self._rules.packing, self._partitions.buckets, arrays_of(table)
+        if not len(table):
+            return
+        if buckets == 1:
+            keys = np.zeros(len(table), np.int64)
+        elif columns["id"].null_count:
+            rows = EpisodeRows.each_alone(columns, np.arange(len(table)))
+            keys = ranges(digests(packing, rows, tokens, 0, with_time=True), buckets)
+        else:
+            keys = ranges(hash_values(columns["id"], 0), buckets)
+        yield from blocks.cut(
+            keys, partial(take, table), table.nbytes / len(table), blocks.label(packing, kind, tokens)
+        )
+
+
+def _can_join(one: LoggedRows, other: LoggedRows) -> bool:
+    """Chunks of CSV are never joined, since the spelling of numbers and dates is settled for each file."""
+    is_alike = (one.chunk.split, one.input_split.constants) == (other.chunk.split, other.input_split.constants)
+    return is_alike and not (one.chunk.untyped or other.chunk.untyped) and _schema_of(one) == _schema_of(other)
+
+
+def _schema_of(part: LoggedRows) -> list[pa.Field] | None:
+    return None if isinstance(part.columns.rows, list) else list(part.columns.rows.schema)
+
+
+def _joined(parts: list[LoggedRows]) -> LoggedRows:
+    each = [part.columns.rows for part in parts]
+    rows = [row for own in each for row in own] if isinstance(each[0], list) else pa.concat_tables(each)
+    return replace(parts[0], columns=Columns(rows, constants=parts[0].input_split.constants))

@@ -1,0 +1,128 @@
+"""Turning sparse rows into the columns of the published tables."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from rlprep.arrays import keep, take
+from rlprep.pipelines.actions.base import ActionSpace, Choices, FittedActions
+from rlprep.pipelines.decode.layout import Layout, Tokens, passed
+from rlprep.pipelines.kernels.dense import DenseFeatures
+from rlprep.pipelines.kernels.rows import Arrays
+from rlprep.pipelines.kernels.segments import Segments, is_list, lists, owners, to_numpy, unlist
+from rlprep.transform.stored import Fit
+
+_NULLABLE = ("action_probability", "episode_value")
+
+
+@dataclass(frozen=True)
+class ColumnRules:
+    layout: Layout
+    actions: ActionSpace
+    has_reward: bool  # demonstrations have no reward or value columns
+
+
+class Densifier:
+    def __init__(self, rules: ColumnRules, fit: Fit, tokens: Tokens) -> None:
+        self._rules = rules
+        self._state = DenseFeatures(fit.state_features or [], tokens["state"])
+        self._action = DenseFeatures(fit.action_features or [], tokens["action"])
+        self._raw = {
+            name: DenseFeatures([replace(each, type=None, possible_values=None) for each in features], tokens[space])
+            for name, space, features in (
+                ("state_features", "state", fit.state_features), ("action", "action", fit.action_features),
+            )
+            if features and any(each.type for each in features)
+        }  # fmt: skip
+        id_of = {name: place for place, name in enumerate(fit.actions or [])}
+        ids = np.array([id_of.get(name, -1) for name, _ in tokens["action"]], np.int64)
+        self._fitted = FittedActions(self._action, ids, len(id_of))
+
+    def row_bytes(self, rows: Arrays) -> np.ndarray:
+        """Estimate how large each row is once it is dense."""
+        count, action_bytes = len(rows["id"]), 5 * len(self._action.space.columns)
+        extra = sum(column.nbytes for name, column in rows.items() if "." in name) // max(count, 1)
+        copies = 2 if "next_action" in rows else 1
+        sizes = np.full(
+            count, 60 + extra + copies * (5 * len(self._state.space.columns) + self._fitted.count + action_bytes)
+        )
+        for name in ("possible", "possible_next"):
+            if name in rows and is_list(rows[name].type):
+                sizes += unlist(rows[name])[0] * (action_bytes or 16)
+        return sizes
+
+    def count_clamped(self, rows: Arrays) -> Counter[tuple[str, str]]:
+        """Count the values of states and chosen actions that normalization clamps."""
+        spaces = {space: own for space, own in (("state", self._state), ("action", self._action)) if space in rows}
+        return Counter(
+            {
+                (space, name): count
+                for space, own in spaces.items()
+                for name, count in own.count_clamped(rows[space]).items()
+            }
+        )
+
+    def transitions(self, rows: Arrays) -> pa.Table:
+        rules, terminated = self._rules, to_numpy(rows["terminated"])
+        columns = {"mdp_id": rows["id"], "sequence_number": rows["number"], "step_index": rows["step_index"]}
+        if "state" in rows:
+            columns |= self._state.columns("state_features", rows["state"], rows["id"])
+            columns |= self._state.columns("next_state_features", rows["next_state"], rows["id"])
+        following = Choices("next_", rows["next_action"], rows.get("possible_next"), terminated, rows["id"])
+        columns |= self._choices(rows) | rules.actions.columns(following, self._fitted)
+        columns["action_probability"] = _probabilities(rows)
+        values = (
+            ("reward", "discount", "episode_value", "episode_value_complete") if rules.has_reward else ("discount",)
+        )
+        columns |= {name: rows[name] for name in (*values, "step", "time_diff", "terminated", "truncated")}
+        columns["not_terminal"] = pa.array(~terminated)
+        required = columns.keys() - {*_NULLABLE, *rules.actions.nullable}
+        for name in rules.layout.passed.names:
+            columns[name] = rows[passed(name)]
+            if name in rules.layout.observations:
+                columns[f"next_{name}"] = rows[f"next.{name}"]
+        schema = pa.schema([pa.field(name, column.type, name not in required) for name, column in columns.items()])
+        return pa.Table.from_arrays(list(columns.values()), schema=schema)
+
+    def episodes(self, entries: Arrays) -> pa.Table:
+        """`entries` are whole episodes in order: their steps, each followed by its final state if it has one."""
+        rules, is_step = self._rules, ~to_numpy(entries["final"])
+        episodes = Segments(np.cumsum(to_numpy(entries["first"])))
+        lengths = episodes.count(is_step)[episodes.starts]
+        observed = {"state", *(passed(name) for name in rules.layout.observations)}
+        steps = {name: keep(column, is_step) for name, column in entries.items() if name not in observed}
+
+        states: Arrays = {name: entries[passed(name)] for name in rules.layout.observations}
+        own = {"sequence_number": steps["number"], **self._choices(steps), "action_probability": _probabilities(steps)}
+        if "state" in entries:
+            states = self._state.columns("state_features", entries["state"], entries["id"]) | states
+        for name, raw in self._raw.items():
+            side, packed = (states, entries["state"]) if name == "state_features" else (own, steps["action"])
+            side[f"raw_{name}"] = raw.columns(name, packed, entries["id"])[name]
+        if rules.has_reward:
+            own["reward"] = steps["reward"]
+        if "discount" in steps:
+            own["discount"] = steps["discount"].fill_null(1.0).cast(pa.float32())
+        own |= {
+            name: steps[passed(name)] for name in rules.layout.passed.names if name not in rules.layout.observations
+        }
+
+        terminated = to_numpy(entries["terminated"])[episodes.starts]
+        columns = {"mdp_id": take(entries["id"], episodes.starts), "length": lengths}
+        if rules.has_reward:
+            columns["total_reward"] = np.bincount(owners(lengths), to_numpy(steps["reward"]), len(lengths)).astype(
+                np.float64
+            )
+        columns |= {"terminated": terminated, "truncated": ~terminated, "has_final_state": episodes.lengths > lengths}
+        columns |= {name: lists(column, episodes.lengths) for name, column in states.items()}
+        return pa.table(columns | {name: lists(column, lengths) for name, column in own.items()})
+
+    def _choices(self, rows: Arrays) -> Arrays:
+        choices = Choices("", rows["action"], rows.get("possible"), np.zeros(len(rows["id"]), bool), rows["id"])
+        return self._rules.actions.columns(choices, self._fitted)
+
+
+def _probabilities(rows: Arrays) -> pa.Array:
+    return rows.get("probability", pa.nulls(len(rows["id"]))).cast(pa.float32())
