@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rlprep.pipelines.codecs.parquet import thrift
+from rlprep import thrift
 from rlprep.pipelines.codecs.parquet.pages import CODEC, LEVEL, PLAIN, RLE, Pages, is_plain_vector, vector_pages
-from rlprep.pipelines.codecs.parquet.thrift import I32, I64, LIST, STRUCT, Struct
 from rlprep.pipelines.kernels.segments import is_list
 from rlprep.schemas.tables import encode_schema
+from rlprep.thrift import I32, I64, LIST, STRUCT, Struct
 
 _MAGIC = b"PAR1"
 # Field numbers in parquet.thrift: of FileMetaData, RowGroup, ColumnChunk and ColumnMetaData.

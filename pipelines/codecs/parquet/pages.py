@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from rlprep.pipelines.codecs.parquet.thrift import I32, STRUCT, encode, varint
+from rlprep.thrift import I32, STRUCT, encode, varint
 
 CODEC, LEVEL = "zstd", -1  # on sparse floats, 40% faster than level 1 and 5% larger
 PLAIN, RLE = 0, 3
