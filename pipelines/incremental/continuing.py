@@ -1,4 +1,4 @@
-"""A day of episodes that never end, whose steps are published one by one as their values become final."""
+"""This module handles one day of episodes that never end, whose steps are published as their values become final."""
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +17,8 @@ from rlprep.schemas.spec import microseconds
 
 
 class ContinuingHistory(DayHistory):
+    """This history publishes an episode step by step, and carries only the steps that are not yet due."""
+
     carried_progress = ("through", "offset", "placed")  # since a slow episode outlasts its seen rows
 
     def __init__(self, bucket: Bucket, day: Day) -> None:
@@ -24,11 +26,11 @@ class ContinuingHistory(DayHistory):
         self.publishes_open_episodes = not day.holds
 
     def may_quarantine(self, rows: EpisodeRows) -> Flags:
-        """A bad row cannot wait for the end of its episode."""
+        """Mark the rows that may be quarantined today, since a bad row cannot wait for an end that never comes."""
         return self.episodes_due(rows) | (self.publishes_open_episodes & rows.episodes.any(rows.has("action")))
 
     def steps_due(self, linked: Linked) -> Flags:
-        """A step is due once the rows that fill its horizon and its n-step window are old enough."""
+        """Mark the steps that are due, because the rows that fill their horizon and n-step window are old enough."""
         day, steps, episodes, returns = self._day, linked.steps, linked.episodes, self._day.log.returns
         assert returns.horizon
         clock, tick = day.log.clock_of(steps)

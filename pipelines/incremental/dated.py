@@ -1,4 +1,4 @@
-"""A build of one day, which takes over from the day before and joins the days already published."""
+"""A dated build processes one day: it takes over the previous day's state, and adds to the days already published."""
 
 import json
 import uuid
@@ -29,13 +29,15 @@ from rlprep.transform.stored import parse_fit
 
 @dataclass(frozen=True)
 class DatedBuild(FullBuild):
+    """This is the driver's view of a build with `--date`, in which the dataset's other days stay as they are."""
+
     day: date = date.min
     files: tuple[File, ...] = ()  # the day's input
     has_published: bool = False  # on an earlier day, whereas `fit` may come from a later one
 
     @classmethod
     def open(cls, spec: Spec, previous: Manifest | None, day: date, folder: Folder, files: list[File]) -> "DatedBuild":
-        """Look up what the day takes over from the dataset in `folder`."""
+        """Return the build of this day, with the layout, transform and files that other days have left for it."""
         first = cls(spec, previous, day, files=tuple(files))
         if previous and previous.latest.day is None:
             raise InputError(f"{folder} was built without --date.\nBuild the days into a new folder.")
@@ -70,13 +72,13 @@ class DatedBuild(FullBuild):
         return run if run and run.inputs == self._input_digest() else None
 
     def allow_empty_input(self) -> None:
-        """The gates judge a day that has no rows."""
+        """Accept a day with no rows, which the `empty` gate judges later."""
 
     def use_of_time(self, layout: Layout) -> tuple[bool, bool]:
         return bool(layout.ids), bool(layout.number)
 
     def step_columns(self) -> dict[str, pa.DataType]:
-        """A carried row names its own file."""
+        """Return the columns in which a carried row keeps its source file and its episode's progress."""
         return {"file": pa.string(), "unit": pa.string()} | dict.fromkeys(self._history.carried_progress, pa.int64())
 
     def increment(self, log: LogKind, window: int | None, leaves_a_fit: bool) -> Increment:
@@ -96,12 +98,16 @@ class DatedBuild(FullBuild):
         )
 
     def absent_notices(self, columns: dict[str, str], features: list[str], stats: Stats) -> list[str]:
-        """On a single day, a column may be absent with no mistake in the spec."""
+        """Return a notice for each column that no row has, since on a single day that need not be a mistake."""
         absent = columns.items() if stats.ledger.read else ()
         return [f'no row has the column "{name}" (columns.{role.partition(".")[0]})' for role, name in absent]
 
     def recorded(self, run: Run, stats: Stats) -> Run:
-        """If a later day relied on seen rows that have changed, the state gets a mark that no day has taken over."""
+        """Return the run with digests of the state that it took over and handed on, which reveal stale days.
+
+        If a later day relied on seen rows that have now changed, the outgoing digest gets a random suffix, so that the
+        later day no longer matches it.
+        """
         before, carried = self._run_on(self.day - DAY), stats.ledger.carried_out + stats.reward_ledger.carried_out
         mark = f"+{uuid.uuid4().hex[:12]}" if stats.handover.misled_ids else ""
         return replace(
@@ -141,14 +147,14 @@ class DatedBuild(FullBuild):
         return next((run for run in self.previous.runs if run.day == str(day)), None) if self.previous else None
 
     def _input_digest(self) -> str:
-        """The digest changes with the spec, with a file, and with any rebuild of the day before."""
+        """Return a digest that changes with the spec, with any input file, and with any rebuild of the day before."""
         files, before = [(file.path, file.size, file.modified) for file in self.files], self._run_on(self.day - DAY)
         return xxhash.xxh3_128_hexdigest(
             json.dumps([stored_keys(self.spec), files, before and before.build_id]).encode()
         )
 
     def _with_notices(self, manifest: Manifest) -> Manifest:
-        """Say what this build means for the other days, in place of what earlier builds said of stale ones."""
+        """Add notices of what this build means for the other days, and drop earlier builds' notices of stale days."""
         stale, latest = stale_days(manifest), manifest.latest
         notices = [stale_message(stale)] if stale else []
         before, now = (each.inferred.get("unflagged") if each else None for each in (self.previous, manifest))

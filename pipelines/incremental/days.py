@@ -1,4 +1,4 @@
-"""Reading --date, and finding the days that were built on something which has changed since."""
+"""This module parses `--date`, and finds the stale days, which were built on state that has since changed."""
 
 from datetime import date, datetime, timedelta
 
@@ -12,7 +12,7 @@ _LONGEST_RANGE = 36_600
 
 
 def parse_days(given: str | date) -> list[date]:
-    """Read one day, or FIRST..LAST."""
+    """Return the days that a text such as 2026-03-01 or FIRST..LAST names."""
     text = str(given.date() if isinstance(given, datetime) else given)
     try:
         first, last = (date.fromisoformat(part.strip()) for part in (text.split("..", 1) * 2)[:2])
@@ -24,7 +24,7 @@ def parse_days(given: str | date) -> list[date]:
 
 
 def stale_days(manifest: Manifest) -> list[str]:
-    """Return the days from the first one that was built on what the day before no longer hands on."""
+    """Return the first day that took over other state than its previous day now hands on, and all later days."""
     runs = [run for run in manifest.runs if run.day]
     handed_on = NOTHING_HANDED_ON
     for place, run in enumerate(runs):

@@ -1,4 +1,4 @@
-"""What the driver asks about the dataset's other days. A full build has none, and replaces whatever is there."""
+"""This module defines what the driver asks about a dataset's other days, and answers it for a full build."""
 
 from dataclasses import dataclass, field, replace
 from datetime import date
@@ -17,11 +17,13 @@ from rlprep.transform.stored import Fit
 
 @dataclass(frozen=True)
 class FullBuild:
+    """A full build takes nothing over from earlier versions, and replaces whatever the dataset held."""
+
     spec: Spec
     previous: Manifest | None  # the dataset's newest version
     day: date | None = None
     layout: Layout | None = None  # as other days have settled it
-    fit: Fit | None = None  # likewise
+    fit: Fit | None = None  # as other days have fitted it
     stored: list[Shard] = field(default_factory=list)  # the files that other days have left for this one
 
     def done(self) -> Run | None:
@@ -41,27 +43,33 @@ class FullBuild:
         return {}
 
     def increment(self, log: LogKind, window: int | None, leaves_a_fit: bool) -> Increment:
-        """Return what the tasks need to know. `leaves_a_fit` says that part of the transform depends on the data."""
+        """Return the object that tells the tasks which rows are due today.
+
+        `window` is that of the reward log. `leaves_a_fit` says that part of the transform depends on the data.
+        """
         return Increment()
 
     def absent_notices(self, columns: dict[str, str], features: list[str], stats: Stats) -> list[str]:
-        """Judge what the spec names and no row has: `columns` by role, and notices about such `features`."""
+        """Raise `InputError` if the spec names a column that no row has, and else return the notices to show.
+
+        `columns` maps each role to such a column, and `features` holds the notices about features that no row has.
+        """
         for role, name in columns.items() if stats.steps.total() else ():
             if not role.startswith("reward."):  # a term of the reward may be rare
                 raise InputError(f'the log has no column "{name}".\nCorrect columns.{role}, or set it to null.')
         return features
 
     def recorded(self, run: Run, stats: Stats) -> Run:
-        """Return the run with what later builds must know of it."""
+        """Return the run as the manifest will store it, with a notice if it replaces a dataset of days."""
         if self.previous and self.previous.latest.day:
             notice = f"this full build replaced a dataset of {len(self.previous.runs):,} days"
             return replace(run, notices=[*run.notices, notice])
         return run
 
     def other_runs(self) -> list[Run]:
-        """Return the runs that stay part of the dataset."""
+        """Return the runs of earlier builds that stay part of the dataset."""
         return []
 
     def merged(self, manifest: Manifest) -> Manifest:
-        """Return the next version, given a manifest that describes this build alone."""
+        """Return the manifest of the next version, given a manifest that describes this build alone."""
         return manifest

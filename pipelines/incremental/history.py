@@ -1,4 +1,4 @@
-"""What one day takes over from the days before it, which episodes are due, and what it hands on to the next."""
+"""This module decides which rows a day has already seen, which episodes are due, and what the next day receives."""
 
 import math
 from collections.abc import Iterator
@@ -26,12 +26,14 @@ from rlprep.schemas.tables import REASONS
 
 
 def days_kept(options: Episodes) -> int:
-    """Return for how many days seen rows are kept."""
+    """Return the number of days for which seen rows are kept, rounded up."""
     return -(-microseconds(options.memory) // microseconds("1d"))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Day(Increment):
+    """This holds what the tasks of a dated build need to know about their day."""
+
     day: date = field(kw_only=False)
     kind: type["DayHistory"]
     log: LogKind
@@ -45,7 +47,7 @@ class Day(Increment):
         return self.kind(bucket, self)
 
     def second_try(self, stats: Stats) -> "Day | None":
-        """Rows of other splits cannot be published before a row of train has fixed the transform."""
+        """Return a day that carries every row, if this one has steps but none in `train` to fit the transform on."""
         lacks_train = stats.steps.total() > 0 and not stats.steps["train"]
         return replace(self, holds=True) if self.may_hold and lacks_train else None
 
@@ -58,12 +60,12 @@ class Day(Increment):
 
     @property
     def midnight(self) -> int:
-        """The end of the day, in UTC microseconds."""
+        """Return the end of the day, in UTC microseconds."""
         return ((self.day - date(1970, 1, 1)).days + 1) * microseconds("1d")
 
 
 class DayHistory(History):
-    """Episodes are published whole, on the day when nothing more can come for them."""
+    """This history publishes each episode whole, on the first day when no more rows or rewards can come for it."""
 
     carried_progress: ClassVar[tuple[str, ...]] = ()  # the fields of `Progress` that carried rows hold as columns
 
@@ -74,10 +76,10 @@ class DayHistory(History):
         self.fits_on_carried = not day.is_fitted
 
     def drop_seen(self, rows: EpisodeRows) -> tuple[EpisodeRows, Decided]:
-        """A row of what an earlier day has finished with is a duplicate if it was seen before, and else quarantined.
+        """Drop the rows of episodes that an earlier day finished: as duplicates if seen before, else to quarantine.
 
-        It is late, unless it lies among the quarantined rows of a continuing episode. Then it shares their reason,
-        since it would otherwise be linked to later steps across the gap that they left.
+        The reason is `late`, unless the row lies among the quarantined rows of a continuing episode. Then it shares
+        their reason, since it would otherwise be linked to later steps across the gap that they left.
         """
         is_past = rows.number <= self.through[rows.episode]
         is_closed = is_past | (rows.number <= self._progress.spoiled[rows.episode])
@@ -119,7 +121,7 @@ class DayHistory(History):
         return self._lacks_step(matches) & (matches.time >= self._day.midnight - patience)
 
     def hand_on(self, settled: Settled) -> tuple[list[SetAside], Stats]:
-        """Return the carried rows of each log, and today's entries of seen rows."""
+        """Return the tables that later days read, which are each log's carried rows and today's seen rows."""
         rows, outcome, matches = self._bucket.rows, settled.outcomes.outcome, settled.rewards.matches
         reached = self._reached(settled.distinct.where(outcome[settled.distinct.index] != Outcome.CARRIED_OUT), settled)
         carried = rows.where(outcome[rows.index] == Outcome.CARRIED_OUT)
@@ -144,7 +146,7 @@ class DayHistory(History):
         return (self.through[episode] == LOWEST) & ~np.isin(episode, matches.steps.episode)
 
     def _reached(self, finished: EpisodeRows, settled: Settled) -> dict[str, Ints]:
-        """Return, for each id, the fields of `Progress` as today's finished rows set them, and blank for the others."""
+        """For each id, return the fields of `Progress` that today's finished rows set, or blanks if it has none."""
         through = np.full(len(self._bucket.ids), LOWEST)
         through[finished.episode] = HIGHEST
         return {"through": through}

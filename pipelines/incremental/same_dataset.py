@@ -1,4 +1,4 @@
-"""Refusing a day that would not make one dataset with the days already published."""
+"""These checks refuse a day that would not form one consistent dataset with the days already published."""
 
 from datetime import date
 from functools import reduce
@@ -20,6 +20,7 @@ _SHAPING = (
 
 
 def check_dated(spec: Spec) -> None:
+    """Raise `InputError` if the spec cannot be built day by day."""
     if spec.rewards.path and not spec.rewards.window:
         raise InputError("--date needs to know how long to wait for a reward.\nSet rewards.window, such as 6h.")
     if "ds" in map(fold, [*spec.columns.keep, *spec.columns.observations]):
@@ -44,6 +45,7 @@ def check_no_gap(day: date, first: date, last: date) -> None:
 
 
 def check_same_shape(spec: Spec, manifest: Manifest) -> None:
+    """Raise `InputError` if the spec differs from that of the other days in a key that shapes the rows."""
     earlier = Spec.model_validate(manifest.spec | {"input": {}})  # the first release stored filters now refused
     before, now = _shape(earlier), _shape(spec)
     if isinstance(earlier.columns.reward, dict) and isinstance(spec.columns.reward, dict):
@@ -57,7 +59,7 @@ def check_same_shape(spec: Spec, manifest: Manifest) -> None:
 
 
 def _shape(spec: Spec) -> dict[str, Any]:
-    """Columns may be renamed from one day to the next, but what makes up the reward may not change."""
+    """Return the settings that all days must share. Columns may be renamed, but the reward's weights may not change."""
     keys, reward, worth = spec.model_dump(mode="json"), spec.columns.reward, spec.rewards.columns.reward
     return {
         "the use of rewards.path": bool(spec.rewards.path),

@@ -1,4 +1,4 @@
-"""The seen rows, by which a dated build tells a duplicate from a late row. Each day adds an entry for each id."""
+"""Seen rows let a dated build tell a duplicate from a late row. Each day stores one entry of them for each id."""
 
 from dataclasses import dataclass
 from functools import reduce
@@ -28,7 +28,7 @@ _ENTRIES = pa.schema(
 
 @dataclass(frozen=True)
 class Progress:
-    """How far each id in a bucket has come."""
+    """For each id in a bucket, this records how much of its episode earlier days have published or quarantined."""
 
     through: Ints  # a row numbered at or below this is late
     offset: Ints  # the steps so far, from which a continuing episode's step_index goes on
@@ -38,7 +38,7 @@ class Progress:
 
     @classmethod
     def of(cls, count: int, *sources: EpisodeRows) -> "Progress":
-        """Return the furthest that any of these entries or carried rows says."""
+        """For each of `count` ids, return the furthest progress that any of these entries or carried rows records."""
         progress = cls(*(np.full(count, blank) for blank in (LOWEST, 0, LOWEST, SOUND, LOWEST)))
         for name, own in vars(progress).items():
             fold, blank = np.minimum if name == "reason" else np.maximum, int(own[0]) if count else 0
@@ -52,7 +52,7 @@ class Progress:
 
 
 class SeenRows:
-    """The entries for a bucket's ids. There are entries of later days only if a day is being built again."""
+    """This holds the stored entries for a bucket's ids. Later days have entries only if a day is being rebuilt."""
 
     def __init__(self, bucket: Bucket, today: int) -> None:
         stored = arrays_of(bucket.tables[SEEN_TABLE] if SEEN_TABLE in bucket.tables else _ENTRIES.empty_table())
@@ -70,7 +70,7 @@ class SeenRows:
         return np.isin(fingerprints, to_numpy(self._past.where(is_asked[self._past.episode])["seen"].flatten()))
 
     def entries(self, reached: dict[str, Ints], episode: Ints, seen: Hashes) -> Arrays:
-        """Return today's entries. `reached` is blank for an id that did not move, so a late row prolongs nothing."""
+        """Return today's entries. An id that made no progress is blank in `reached`, so a late row renews nothing."""
         count = len(self._ids)
         return {
             "id": self._ids,
@@ -81,9 +81,10 @@ class SeenRows:
         }
 
     def count_misled(self, entries: Arrays, carried: Ints, days_kept: int) -> int:
-        """Count the ids whose next day was built on other progress than it would find now, as when both publish one.
+        """Count the ids for which a later day took over other progress than it would find after this rebuild.
 
-        Ids with carried steps are passed over, since the digest of the carried rows answers for them.
+        That happens, for example, when both days publish the same episode. Ids with carried steps are not counted,
+        since the digest of the carried rows already covers them.
         """
         if not len(self._later):
             return 0

@@ -1,4 +1,4 @@
-"""The dataset card: a README whose header tells Hugging Face where the shards are."""
+"""This module writes the dataset card, a README whose header tells Hugging Face where the shards are."""
 
 import re
 
@@ -88,5 +88,5 @@ def _line(value: object) -> str:
 
 
 def _plain(text: str) -> str:
-    """So that Markdown shows it as it is."""
+    """Escape a text so that Markdown shows it as it was written."""
     return re.sub(r"([\\`*\[\]<>|#&]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", escape_controls(text))

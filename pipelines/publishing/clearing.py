@@ -1,7 +1,7 @@
-"""Clearing old versions and dead attempts, and never what a live build or a kept version needs.
+"""This module deletes old versions and failed attempts, but nothing that a running build or a kept version needs.
 
-An attempt's folders are named for the version that it wants to be. Once that version exists, every other attempt at
-it has lost, so its folders can go without asking whether its build still runs.
+An attempt is one build's try at publishing, and its folders are named for the version that it would become. Once that
+version exists, every other attempt at it has lost, so its folders can go even if its build still runs.
 """
 
 import re
@@ -20,12 +20,12 @@ ATTEMPT = r"\d{8}-[0-9a-f]+"
 
 
 def attempt_lock(folder: Folder, attempt: str) -> BaseFileLock:
-    """On a disk, a build takes this before it makes a folder. The system releases it when the build dies."""
+    """Return the lock that a build on a local disk holds while it runs. The system releases it if the build dies."""
     return FileLock(folder.path(f"{STAGING}/{attempt}.lock"), timeout=0, thread_local=False)
 
 
 def clear_killed(folder: Folder) -> None:
-    """Killed builds may have filled the disk, and then no version would ever come to clear them."""
+    """Delete the folders of killed builds, which could otherwise fill the disk before any build publishes again."""
     names = {name for parent in (VERSIONS, STAGING) for name in folder.entries(parent) if re.fullmatch(ATTEMPT, name)}
     newest = max(list_versions(folder), default=0)
     for attempt in sorted(name for name in names if int(name[:8]) > newest):
@@ -38,6 +38,7 @@ def clear_killed(folder: Folder) -> None:
 
 
 def clear_old(folder: Folder, keep_versions: int) -> None:
+    """Delete all but the newest versions, along with the folders that no kept version names."""
     versions = list_versions(folder)
     old, kept = versions[:-keep_versions], versions[-keep_versions:]
     try:

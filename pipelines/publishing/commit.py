@@ -1,4 +1,4 @@
-"""Publishing: a build writes to a folder of its own, and creating the next manifest makes that the dataset."""
+"""A build writes to a folder of its own, and publishes it by creating the next numbered manifest."""
 
 import logging
 import re
@@ -19,7 +19,10 @@ _FAILED_REPORT = rf"report\.html|{DRAFT}"
 
 
 class Publication:
-    """One attempt at the next version: `begin`, write below `directory`, `commit`, and in any case `abandon`."""
+    """This is one build's attempt to publish the next version.
+
+    Call `begin`, write the files below `directory`, and call `commit`. Call `abandon` at the end in any case.
+    """
 
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
@@ -44,7 +47,7 @@ class Publication:
             self.folder.write(f"{self.scratch}/started", b"")  # a refusal comes now, not after hours of work
 
     def commit(self, manifest: Manifest, keep_versions: int) -> None:
-        """Raises only if nothing was published, or with a message that says otherwise."""
+        """Publish the manifest. An error means that nothing was published, unless its message says otherwise."""
         self._check_arrived(manifest)
         if self._is_overtaken():  # a number that has been cleared is free again, so being free is not enough
             raise self._lost()
@@ -65,13 +68,13 @@ class Publication:
             self._warn("old files were not cleared", error)
 
     def check_race(self) -> None:
-        """To be called after a failure, whose true cause may be that a winner cleared this attempt's files."""
+        """After a failure, raise `RunError` if another build has published, since it may have deleted our files."""
         with suppress(OSError):
             if not self._may_be_published and self._is_overtaken():
                 raise self._lost()
 
     def abandon(self) -> None:
-        """Remove what this attempt wrote, unless it was published. What cannot go now goes with a later build."""
+        """Delete what this attempt wrote, unless it was published. A later build deletes whatever is left."""
         with suppress(OSError), self._lock:
             self.folder.delete(self.scratch)
             if not self._may_be_published:
@@ -114,14 +117,14 @@ class Publication:
             ) from None
 
     def _holds(self, name: str, text: bytes) -> bool:
-        """True also if the disk cannot tell."""
+        """Return whether the file holds this text. If the disk cannot tell, assume that it does."""
         try:
             return self.folder.read(name) == text
         except OSError as error:
             return not isinstance(error, FileNotFoundError)
 
     def _check_number_was_new(self, manifest: Manifest) -> None:
-        """A build that stalls just before its commit may wake to find its number used, cleared and free again."""
+        """Withdraw the manifest if this build stalled while its version number was used, cleared and freed again."""
         if not self.folder.info(manifest.transform).is_file and list_versions(self.folder)[-1] > self.version:
             self._may_be_published = False
             self.folder.delete(manifest_path(self.version))

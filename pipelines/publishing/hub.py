@@ -1,4 +1,4 @@
-"""Uploading a dataset's newest version to the Hugging Face Hub, in one commit that replaces the version before."""
+"""This module uploads a dataset's newest version to the Hugging Face Hub, in one commit that replaces the last."""
 
 import re
 from collections.abc import Iterator
@@ -82,7 +82,10 @@ def _notices(repository: "_Repository", public: bool, removed: list[str]) -> lis
 
 
 def _refuse_foreign(repository: "_Repository", replaced: list[str]) -> None:
-    """Files under rlprep's names are rlprep's only if the card says so. A card with only a licence in it may go."""
+    """Raise `InputError` if the push would replace files that rlprep did not upload.
+
+    The card's tag shows whose files they are. A card that holds only a licence may be replaced.
+    """
     card = (repository.read(_CARD) or b"").decode(errors="replace")
     parts = re.fullmatch(r"(?s)\s*---\r?\n(.*?)\n---(.*)", card)
     try:
@@ -124,7 +127,7 @@ def _checked(folder: Folder, shard: Shard, scratch: Path) -> Path:
 
 
 class _Repository:
-    """A dataset repository as it was at one commit. One that does not exist is created by the first commit."""
+    """This is a dataset repository on the Hub, as it was at one commit. The first commit creates it if need be."""
 
     def __init__(self, hub: Any, name: str, public: bool, scratch: Path) -> None:
         self._hub, self._api, self._scratch, self._public = hub, hub.HfApi(), scratch, public
@@ -153,7 +156,7 @@ class _Repository:
         return Path(path).read_bytes()
 
     def commit(self, added: dict[str, bytes | Path], removed: list[str], message: str) -> None:
-        """The Hub refuses it if another commit came first, whose shards this one would not remove."""
+        """Add and remove these files in one commit, which the Hub refuses if another commit came first."""
         with self._request():
             if self._head is None:
                 self._api.create_repo(**self._where, private=not self._public)

@@ -1,4 +1,4 @@
-"""The manifest of the next version, which names this build's files and holds its counts."""
+"""This module makes the manifest of the next version, which names a build's files and holds its counts."""
 
 from collections import Counter
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""The newest version's files, under the plain names that other tools read."""
+"""The mirror is a copy of the newest version's files, under the plain names that other tools read."""
 
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -16,14 +16,14 @@ _ATTEMPTS = 3
 
 
 def mirror_name(shard: Shard) -> str:
-    """It holds the build's id, so a file of that name and size is the right one."""
+    """Return a shard's path in the mirror. It includes the build's id, so its name and size identify the shard."""
     _, directory, *_, file = shard.path.split("/")
     day = f"ds={shard.day}/" if shard.day else ""
     return f"{shard.table}/split={shard.split}/{day}{file.removesuffix('.parquet')}-{directory[9:]}.parquet"
 
 
 def mirror_differences(folder: Folder, manifest: Manifest) -> tuple[list[str], dict[str, Shard], dict[str, bytes]]:
-    """The files to remove, the shards to add, and the small files to rewrite."""
+    """Return the files to remove, the shards to add and the small files to rewrite, so that the mirror matches."""
     wanted = {mirror_name(shard): shard for shard in manifest.shards if shard.table in TABLES}
     found = {
         name: size
@@ -42,7 +42,7 @@ def mirror_differences(folder: Folder, manifest: Manifest) -> tuple[list[str], d
 
 
 def refresh_mirror(folder: Folder) -> None:
-    """Again and again until it matches the newest manifest, which another build may have replaced meanwhile."""
+    """Update the mirror until it matches the newest manifest, which another build may replace meanwhile."""
     mirrored, failures = None, 0
     while (newest := list_versions(folder)[-1]) != mirrored:
         try:

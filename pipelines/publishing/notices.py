@@ -1,4 +1,4 @@
-"""What a user should know about a build that succeeded."""
+"""Notices tell the user what is worth knowing about a build that succeeded."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from rlprep.transform.stored import Fit
 
 
 def notices_of(build: FullBuild, job: Job, result: JobResult) -> list[str]:
-    """This raises `InputError` if a full build's spec names a column that no row has."""
+    """Return the build's notices, or raise `InputError` if a full build's spec names a column that no row has."""
     spec, stats, fit = build.spec, result.stats, result.fitted.fit
     notices, never_present = sorted(stats.notices), []
     for space, features in fit.by_space.items():

@@ -1,4 +1,4 @@
-"""Notices about feature values and names that reach the dataset in a form that their writer may not expect."""
+"""These notices name the feature values and names that reach the dataset in a form that may surprise their author."""
 
 import re
 import unicodedata
@@ -56,7 +56,7 @@ def _look_alikes(counts: Counter[Token], what: str) -> Iterator[str]:
 
 
 def _skeleton(text: str) -> str:
-    """What is left of a name without its case, its spaces, its invisible characters and its way of encoding accents."""
+    """Return a name without its case, spaces and invisible characters, and with one encoding for its accents."""
     folded = unicodedata.normalize("NFKD", text).casefold()
     return "".join(char for char in folded if unicodedata.category(char) not in ("Zs", "Cc", "Cf"))
 
