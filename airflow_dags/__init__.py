@@ -1,4 +1,4 @@
-"""DAGs for Airflow 3 that build a dataset every night and train on it. docs/nightly.md is the guide."""
+"""These DAGs for Airflow 3 build a dataset every night and train on it. docs/nightly.md is the guide."""
 
 from rlprep.airflow_dags.nightly import Nightly, nightly
 

@@ -1,4 +1,4 @@
-"""What tasks need to know of the logs and the dataset. Imported only when a task runs."""
+"""This module tells the tasks what they need to know of the logs and the dataset. Only a running task imports it."""
 
 from datetime import date, timedelta
 from typing import Any
@@ -25,7 +25,7 @@ class Dataset:
         self.folder = Folder(self._spec.output.path)
 
     def awaited(self, day: date, ready: str | None) -> str | None:
-        """What of the day's logs is not there yet."""
+        """Return a message that names a log or marker file of this day that is still missing, or None."""
         marker = [absolute(ready)] if ready else []
         try:
             Search(day=day).find([*listed(self._spec.input.path), *listed(self._spec.rewards.path), *marker])
@@ -34,12 +34,12 @@ class Dataset:
         return None
 
     def check_turn(self, day: date, first_day: date) -> None:
-        """A build takes any day as an empty dataset's first, so it cannot tell that the true first day failed."""
+        """Fail if the previous day is not built. The build cannot tell, since an empty dataset accepts any day."""
         before = day - timedelta(days=1)
         runs = read_manifest(self.folder).runs if list_versions(self.folder) else []
         if day > first_day and str(before) not in [run.day for run in runs]:
             raise AirflowFailException(
-                f"{before} has not been built, and days go in order.\nMend that day, then clear its run and this one."
+                f"{before} has not been built, and days go in order.\nFix that day, then clear its run and this one."
             )
 
     def counts(self, day: date) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The factory. It reads no file and imports no engine, since Airflow parses DAG files all the time."""
+"""This module makes the DAGs. It reads no file and imports no engine, since Airflow parses DAG files all the time."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence

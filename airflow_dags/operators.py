@@ -1,4 +1,4 @@
-"""The tasks. None has a template field or starts a shell, so a path reaches a command just as it was written."""
+"""These operators are the DAGs' tasks. None uses a template or a shell, so a path reaches a command as written."""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -31,7 +31,7 @@ def open_dataset(spec: str) -> "Dataset":
 
 
 def build_day(task: Any, context: Context, run: Callable[[list[str]], object]) -> dict[str, Any]:
-    """On any engine: run the build with the day's arguments, and give its counts for XCom."""
+    """Call `run` with the command-line arguments that build this run's day, and return the day's counts for XCom."""
     day, dataset = day_of(context), open_dataset(task.spec)
     dataset.check_turn(day, task.first_day)
     run([task.spec, "--date", str(day), *task.arguments])
@@ -109,7 +109,7 @@ class Train(BaseOperator):
         self.train = train
 
     def execute(self, context: Context) -> Any:
-        """On the version announced last: one that is newer may not have been checked."""
+        """Train on the version that was announced last, since a newer one may not have been checked yet."""
         events = context["inlet_events"][self.inlets[0]]
         if not len(events):
             raise AirflowFailException("No day has been built and checked yet.")

@@ -1,7 +1,6 @@
-"""The build through spark-submit. Apart from the other tasks, since only it needs the Spark provider."""
+"""This operator builds a day through spark-submit. It has its own module because it needs the Spark provider."""
 
-import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from datetime import date
 from importlib.resources import files
 from typing import Any
@@ -11,6 +10,7 @@ from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowException, AirflowFailException
 
 from rlprep.airflow_dags.operators import FINAL, build_day
+from rlprep.airflow_dags.spark_hook import WatchedSubmission
 
 
 class SparkBuild(SparkSubmitOperator):
@@ -25,22 +25,10 @@ class SparkBuild(SparkSubmitOperator):
 
     def _submit(self, words: list[str], context: Context) -> None:
         self.application, self.application_args = str(files("rlprep.jobs") / "spark_main.py"), words
-        self._hook = hook = self._get_hook()
-        if hook._connection["deploy_mode"] != "cluster":
-            hook._conf.setdefault("spark.pyspark.driver.python", sys.executable)
-        # spark-submit also exits 1 when Spark itself fails, which is worth a retry. rlprep's message tells them apart.
-        messages, log_lines = [], hook._process_spark_submit_log
-
-        def watched(lines: Iterable[str]) -> Iterator[str]:
-            for line in lines:
-                if line.startswith("error: "):
-                    messages.append(line.strip())
-                yield line
-
-        hook._process_spark_submit_log = lambda lines: log_lines(watched(lines))
+        submission = WatchedSubmission(self)
         try:
             super().execute(context)
         except AirflowException:
-            if messages and (why := FINAL.get(hook._submit_sp.returncode)):
-                raise AirflowFailException(f"{why}. {messages[-1]}") from None
+            if submission.error and (why := FINAL.get(submission.exit_status)):
+                raise AirflowFailException(f"{why}. {submission.error}") from None
             raise

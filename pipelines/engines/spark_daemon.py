@@ -1,6 +1,7 @@
-"""Starts the Python workers of a local Spark from the installed pyspark.
+"""This program starts the Python workers of rlprep's local Spark, with pyspark and rlprep already imported.
 
-Spark puts archives first on their path. Each worker would compile pyspark from those, and each task list them again.
+Spark puts its zip archives first on the workers' path. Each worker would compile pyspark from them, and each task would
+list them again, so this program uses the installed pyspark instead.
 """
 
 import gc

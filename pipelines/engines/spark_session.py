@@ -1,4 +1,4 @@
-"""Finding the Spark that the caller has, or starting one on this machine."""
+"""This module finds the Spark that the caller has started, or starts one on this machine."""
 
 import os
 import shutil
@@ -15,6 +15,7 @@ from pyspark.errors import PySparkRuntimeError
 from pyspark.java_gateway import launch_gateway
 
 from rlprep.errors import InputError, RunError
+from rlprep.pipelines.engines.spark_internals import has_jvm, running_context, using_jvm
 from rlprep.pipelines.engines.worker import SETTINGS
 
 _JAVA_REMEDY = "Install Java 17 or later (on Debian: apt install default-jre-headless), or set JAVA_HOME."
@@ -36,14 +37,15 @@ _LOCAL = {
 
 
 def is_given() -> bool:
-    """The caller has started Spark, or spark-submit has started the caller."""
-    return SparkContext._active_spark_context is not None or "PYSPARK_GATEWAY_PORT" in os.environ
+    """Return whether the caller has started Spark, or spark-submit has started the caller."""
+    return running_context() is not None or "PYSPARK_GATEWAY_PORT" in os.environ
 
 
 @contextmanager
 def given_context() -> Iterator[SparkContext]:
-    if SparkContext._active_spark_context:
-        yield SparkContext._active_spark_context
+    """Yield the caller's context, or a new one with spark-submit's settings, which is stopped afterwards."""
+    if running := running_context():
+        yield running
         return
     with _new_context() as context:
         yield context
@@ -51,7 +53,7 @@ def given_context() -> Iterator[SparkContext]:
 
 @contextmanager
 def local_context(workers: int, attempts: int = 1) -> Iterator[SparkContext]:
-    """On loopback only, and with the JVM's log kept off the terminal."""
+    """Yield a local Spark that listens on loopback only, and keeps the JVM's log off the terminal."""
     settings = _LOCAL | {
         "spark.master": f"local[{workers},{attempts}]",
         "spark.driver.memory": f"{768 + 256 * workers}m",
@@ -64,8 +66,8 @@ def local_context(workers: int, attempts: int = 1) -> Iterator[SparkContext]:
 
 @contextmanager
 def _jvm(conf: SparkConf) -> Iterator[None]:
-    """It ends with the build, or else these settings would reach a session that the caller starts later."""
-    if SparkContext._gateway:  # left by a session that the caller stopped
+    """Start a JVM that ends with the build, so that its settings cannot reach the caller's later sessions."""
+    if has_jvm():  # A session that the caller has stopped leaves its JVM behind.
         yield
         return
     java = Path(os.environ["JAVA_HOME"], "bin", "java") if os.environ.get("JAVA_HOME") else "java"
@@ -77,17 +79,12 @@ def _jvm(conf: SparkConf) -> Iterator[None]:
         except PySparkRuntimeError:
             log.seek(0)
             raise RunError(f"Spark did not start: {' '.join(log.read(400).split())}\n{_JAVA_REMEDY}") from None
-    SparkContext._gateway, SparkContext._jvm = gateway, gateway.jvm
-    try:
+    with using_jvm(gateway):
         yield
-    finally:
-        SparkContext._gateway = SparkContext._jvm = None
-        gateway.close()
-        gateway.proc.communicate()  # closes its stdin, which tells it to end
 
 
 def _new_context(conf: SparkConf | None = None) -> SparkContext:
-    """A new context takes over Ctrl-C for good, and warns about pandas, which the tasks do not use."""
+    """Create a context, without letting it take over Ctrl-C or warn about pandas, which the tasks do not use."""
     handler = signal.getsignal(signal.SIGINT)
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
         context = SparkContext(conf=conf)

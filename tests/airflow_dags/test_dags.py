@@ -89,7 +89,8 @@ def test_three_days_of_which_the_last_is_bad(project, engine):
     assert {key: n for key, n in ledger.items() if n} == {"read": 3, "carried_in": 1, "published": 3, "carried_out": 1}
     assert f"Ledger of {DAYS[1]}: {ledger}" in said
     assert "bad_reward" in said
-    assert ("spark-submit --master" in said) == (engine == "spark")
+    of_spark = ("spark-submit --master", f"spark.pyspark.driver.python={sys.executable}", "gate failed. error: ")
+    assert [words in said for words in of_spark] == [engine == "spark"] * 3
 
 
 def test_a_day_on_beam(project):
