@@ -20,7 +20,7 @@ from rlprep.jobs.commands.inspect import inspect
 from rlprep.jobs.commands.push import push
 from rlprep.jobs.commands.report import report
 from rlprep.jobs.terminal import tell
-from rlprep.pipelines.quality.expectations.validation import skip_backends
+from rlprep.pipelines.quality.expectations.light_import import skip_backends
 from rlprep.text import escape_controls
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)

@@ -1,4 +1,4 @@
-"""A build from end to end: it opens the input, plans, runs the job, judges the result and publishes it."""
+"""This module runs a whole build: it opens the input, plans, runs the job, judges the result and publishes it."""
 
 import datetime
 from collections.abc import Iterator
@@ -17,7 +17,8 @@ from rlprep.pipelines.publishing.commit import Publication
 from rlprep.pipelines.publishing.manifests import next_manifest, run_of
 from rlprep.pipelines.publishing.mirror import refresh_mirror
 from rlprep.pipelines.publishing.notices import notices_of
-from rlprep.pipelines.quality import open_reviewer
+from rlprep.pipelines.quality import prepare_checks
+from rlprep.pipelines.quality.reviewer import open_reviewer
 from rlprep.pipelines.sources.base import File
 from rlprep.pipelines.sources.changes import Watch
 from rlprep.pipelines.sources.logs import Logs
@@ -30,7 +31,7 @@ from rlprep.storage import Folder
 
 @dataclass(frozen=True)
 class BuildResult:
-    """What a build published. For a range of days, the counts are those of the last."""
+    """This describes what a build published. For a range of days, the counts are those of the last day."""
 
     path: str
     version: int
@@ -82,6 +83,7 @@ def build_each(
         raise InputError("data holds the rows of one day, and date is a range.\nCall build for each day.")
     if hasattr(data, "sparkSession") and engine == "local":
         engine = "spark"  # the local engine would have to collect the frame
+    prepare_checks(spec)
     runner = open_engine(engine, workers) if isinstance(engine, str) else engine
     try:
         for day in chosen:
@@ -141,7 +143,7 @@ def _kind_of_build(spec: Spec, day: datetime.date | None, publication: Publicati
 
 
 def _run(engine: Engine, work: Work, progress: Progress) -> tuple[Job, JobResult]:
-    """Run the job, and once more if the increment asks for it and no gate has failed."""
+    """Run the job. A dated build with no `train` step to fit on runs it once more, to carry all of its rows."""
     job, result = work.job, engine.run(work, progress)
     increment = job.episodes.increment.second_try(result.stats)
     if increment is None or any(verdict.failure for verdict in result.fitted.verdicts):

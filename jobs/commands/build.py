@@ -28,22 +28,26 @@ def build_and_report(
     workers: int | None = None,
     data: Any = None,
 ) -> None:
-    """`engine` is a name or an `Engine`."""
+    """Build what the command line describes, and print each day's summary. `engine` is a name or an `Engine`."""
     import time
+
+    from rlprep.pipelines.planning.specs import load_spec, parse_override
+    from rlprep.pipelines.quality import prepare_checks
+
+    paths = {"input.path": logs[0] if logs and len(logs) == 1 else logs, "output.path": output}
+    loaded = load_spec(
+        spec, [*map(parse_override, overrides or ()), *((key, path) for key, path in paths.items() if path)]
+    )
+    prepare_checks(loaded)  # This comes before the slow imports, during which the other cores would be idle.
 
     from rlprep.jobs.progress import show_progress
     from rlprep.jobs.summary import summary
     from rlprep.pipelines.build import build_each
     from rlprep.pipelines.engines.worker import spare_pandas
-    from rlprep.pipelines.planning.specs import load_spec, parse_override
     from rlprep.schemas.manifest import list_versions
     from rlprep.storage import Folder
 
     spare_pandas()
-    paths = {"input.path": logs[0] if logs and len(logs) == 1 else logs, "output.path": output}
-    loaded = load_spec(
-        spec, [*map(parse_override, overrides or ()), *((key, path) for key, path in paths.items() if path)]
-    )
     started = time.monotonic()
     newest = max(list_versions(Folder(loaded.output.path)), default=0) if date and loaded.output.path else 0
     with show_progress() as progress:

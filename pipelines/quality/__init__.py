@@ -1,13 +1,14 @@
-"""The quality checks: what the tasks measure, what judges the measures, and the report that shows them."""
+"""This package measures the data in the tasks, judges those measures, and shows them in a report."""
 
-from pkgutil import resolve_name
+from typing import TYPE_CHECKING
 
-from rlprep.pipelines.incremental.full import FullBuild
-from rlprep.pipelines.publishing.commit import Publication
-from rlprep.pipelines.quality.reviewer import Reviewer
+if TYPE_CHECKING:
+    from rlprep.schemas.spec import Spec
 
 
-def open_reviewer(build: FullBuild, publication: Publication) -> Reviewer:
-    """A build with its checks off imports none of them."""
-    kind = resolve_name("rlprep.pipelines.quality.review:FullReviewer") if build.spec.checks.enabled else Reviewer
-    return kind(build, publication)
+def prepare_checks(spec: "Spec") -> None:
+    """If the checks are on, start importing Great Expectations in another process, so that it is ready in time."""
+    if spec.checks.enabled:
+        from rlprep.pipelines.quality.expectations.suite_process import SUITE_PROCESS
+
+        SUITE_PROCESS.start()

@@ -1,4 +1,4 @@
-"""`rlprep check`: read a published dataset back, and hold it against its manifest and the invariants."""
+"""`rlprep check` reads a published dataset back, and holds it against its manifest and the invariants."""
 
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
@@ -12,10 +12,11 @@ from rlprep.errors import InputError, listing
 from rlprep.pipelines.actions import action_space
 from rlprep.pipelines.incremental.days import parse_days, stale_days, stale_message
 from rlprep.pipelines.publishing.mirror import mirror_differences, mirror_name
+from rlprep.pipelines.quality.expectations.suite_process import SUITE_PROCESS
 from rlprep.pipelines.quality.findings import Findings
 from rlprep.pipelines.quality.judging.verdicts import judge
 from rlprep.pipelines.quality.measures import read_measures
-from rlprep.pipelines.quality.measuring.rows import RowChecks, row_invariants, schema_differences
+from rlprep.pipelines.quality.measuring.rows import RowChecks, schema_differences
 from rlprep.pipelines.stages.gates import Verdict
 from rlprep.schemas.manifest import Manifest, Run, Shard, list_versions
 from rlprep.schemas.tables import RESERVED, TABLES, decode_schema
@@ -25,7 +26,7 @@ _THREADS = min(pa.cpu_count(), 8)  # each holds one shard
 
 
 def runs_on(folder: Folder, manifest: Manifest, date: str | None) -> list[Run]:
-    """The runs of a day or of FIRST..LAST, or all of them."""
+    """Return the runs of one day or of FIRST..LAST, or all runs if no date is given."""
     if date is None:
         return manifest.runs
     runs, days = {run.day: run for run in manifest.runs}, list(map(str, parse_days(date)))
@@ -38,7 +39,8 @@ def runs_on(folder: Folder, manifest: Manifest, date: str | None) -> list[Run]:
 
 
 def audit(folder: Folder, manifest: Manifest, runs: list[Run]) -> list[Verdict]:
-    """The verdicts on these runs: all of the manifest's, or one day's."""
+    """Check the files of these runs, and return a verdict for each invariant."""
+    SUITE_PROCESS.start()
     days, findings = {run.day for run in runs}, Findings()
     shards = [shard for shard in manifest.shards if shard.day in days]
     with ThreadPoolExecutor(_THREADS) as pool:
@@ -52,19 +54,14 @@ def audit(folder: Folder, manifest: Manifest, runs: list[Run]) -> list[Verdict]:
     if stale := stale_days(manifest):
         findings.note("stale_days", len(days.intersection(stale)), [stale_message(stale)])
 
-    checks = [
-        "missing_file",
-        "checksum",
-        "schema",
-        "row_count",
-        *row_invariants(action_space(manifest.action_kind), manifest.schemas),
-    ]
-    verdicts = judge([*checks, "mirror", *(["stale_days"] if manifest.latest.day else [])], findings)
+    further = ["missing_file", "checksum", "mirror", *(["stale_days"] if manifest.latest.day else [])]
+    n_step = manifest.spec["returns"]["n_step"]
+    verdicts = judge(findings, action_space(manifest.action_kind), manifest.schemas, n_step, runs, further)
     return verdicts + _from_the_build(folder, runs[-1], verdicts)
 
 
 def _from_the_build(folder: Folder, run: Run, verdicts: list[Verdict]) -> list[Verdict]:
-    """What spans rows, and the user's suite, was judged before the commit. It holds while the files are the same."""
+    """Return the verdicts that only the build could reach, which still hold if no file has changed since."""
     if any(verdict.failure for verdict in verdicts):
         return []
     try:
@@ -106,7 +103,7 @@ def _check_rows(file: pq.ParquetFile, schema: pa.Schema, shard: Shard, findings:
 
 @cache
 def _as_read(encoded: str) -> pa.Schema:
-    """Parquet gives back some types, such as times in seconds, in another form."""
+    """Return a stored schema as Parquet reads it back, since some types, such as times in seconds, change form."""
     sink = pa.BufferOutputStream()
     pq.ParquetWriter(sink, decode_schema(encoded)).close()
     return pq.read_schema(pa.BufferReader(sink.getvalue()))

@@ -1,4 +1,4 @@
-"""What a build measured, as it is stored for `check`, `report` and the next build's drift."""
+"""These classes store what a build measured, for `check`, for `report` and for the next build's test of drift."""
 
 from dataclasses import dataclass, field
 from functools import cache
@@ -15,7 +15,7 @@ from rlprep.storage import Folder
 
 @dataclass(frozen=True)
 class Histogram:
-    """Equal bins from `low` to `high`. With `whole`, each bin is one integer."""
+    """This counts values in equal bins from `low` to `high`. With `whole`, each bin is one integer."""
 
     low: float
     high: float
@@ -25,7 +25,7 @@ class Histogram:
 
 @dataclass(frozen=True)
 class Distribution:
-    """A sample of some numbers."""
+    """This summarizes a sample of some numbers."""
 
     size: int
     points: list[float]  # evenly spaced quantiles
@@ -34,7 +34,7 @@ class Distribution:
 
 @dataclass(frozen=True)
 class Quantity:
-    """Exact over all rows, but for `sample`."""
+    """This describes one quantity, such as the reward. All fields but `sample` are exact over all rows."""
 
     count: int
     low: float
@@ -50,7 +50,7 @@ class FeatureMeasures:
     name: str
     type: str | None
     presence: float  # over all rows
-    categories: dict[str, int]  # likewise
+    categories: dict[str, int]  # over all rows too
     raw: Distribution | None
     normalized: Histogram | None
 
@@ -61,7 +61,7 @@ class FeatureMeasures:
 
 @dataclass(frozen=True)
 class Weights:
-    """Of the steps with a propensity and a choice. A weight is 1 / (propensity * possible actions)."""
+    """This describes the importance weights, 1 / (propensity * possible actions), of the steps that had a choice."""
 
     count: int
     mean: float
@@ -71,6 +71,8 @@ class Weights:
 
 @dataclass(frozen=True)
 class Shift:
+    """This says how far one measure has moved since an earlier build."""
+
     what: str
     how: str
     distance: float  # from 0, the same, to 1, nothing in common
@@ -103,7 +105,7 @@ def _reader() -> TypeAdapter[Measures]:
 
 
 def read_measures(folder: Folder, run: Run) -> Measures | None:
-    """None if the build had its checks disabled."""
+    """Return the measures that a run stored, or None if its checks were disabled."""
     if "measures" not in run.files:
         return None
     try:

@@ -1,4 +1,4 @@
-"""Judging what the tasks have measured, and saving the measures and the report with the dataset."""
+"""This module judges what the tasks have measured, and saves the measures and the report with the dataset."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -16,10 +16,10 @@ from rlprep.pipelines.quality.judging.verdicts import judge
 from rlprep.pipelines.quality.judging.warnings import Evidence, warnings_of
 from rlprep.pipelines.quality.measures import Measures, read_measures
 from rlprep.pipelines.quality.measuring.observer import Measuring
-from rlprep.pipelines.quality.measuring.rows import row_invariants, schema_differences
+from rlprep.pipelines.quality.measuring.rows import schema_differences
 from rlprep.pipelines.quality.measuring.summarize import summarize
 from rlprep.pipelines.quality.measuring.tallies import tallies_of
-from rlprep.pipelines.quality.report import render_report
+from rlprep.pipelines.quality.report import load_template, render_report
 from rlprep.pipelines.quality.reviewer import Reviewer
 from rlprep.pipelines.stages.gates import Verdict, refuse_if_failed
 from rlprep.pipelines.stages.job import Job, JobResult
@@ -30,9 +30,12 @@ _MOST_SHIFTS = 200
 
 
 class FullReviewer(Reviewer):
+    """This reviewer runs the suites, raises the warnings and writes the report, as a build does by default."""
+
     def __init__(self, build: FullBuild, publication: Publication) -> None:
         super().__init__(build, publication)
         self._suite = UserSuite.read(build.spec.checks.suite) if build.spec.checks.suite else None
+        load_template()  # A small build compiles it now, while the suite's process is still starting.
 
     def watching(self, job: Job) -> Job:
         rules, suite = (
@@ -50,9 +53,7 @@ class FullReviewer(Reviewer):
         if not result.fitted.halted:
             findings, output = _findings(job.schemas(result.fitted.fit), result), job.episodes.output
             recurrence = ["discount_recurrence"] * (job.writing.columns.has_reward and job.episodes.log.has_recurrence)
-            verdicts += judge(
-                [*row_invariants(type(output.actions), output.tables), *recurrence, "schema", "row_count"], findings
-            )
+            verdicts += judge(findings, type(output.actions), output.tables, spec.returns.n_step, [run], recurrence)
             for rule, verdict in self._suite.judge(findings) if self._suite else ():
                 if not rule.is_advice:
                     verdicts.append(verdict)

@@ -1,4 +1,6 @@
-"""A build's last step before the commit. With the checks off, it only refuses a build that has failed a gate."""
+"""A reviewer decides whether a finished build may be published."""
+
+from pkgutil import resolve_name
 
 from rlprep.pipelines.incremental.full import FullBuild
 from rlprep.pipelines.publishing.commit import Publication
@@ -8,6 +10,8 @@ from rlprep.schemas.manifest import Run
 
 
 class Reviewer:
+    """This reviewer serves a build with its checks off, and applies only the gates that always hold."""
+
     def __init__(self, build: FullBuild, publication: Publication) -> None:
         self._build, self._publication = build, publication
 
@@ -19,3 +23,9 @@ class Reviewer:
         """Return the run with its warnings and files, or raise `GateError` if it may not be published."""
         refuse_if_failed(result.fitted.verdicts)
         return run
+
+
+def open_reviewer(build: FullBuild, publication: Publication) -> Reviewer:
+    """Return the reviewer that the spec asks for. A build with its checks off imports none of them."""
+    kind = resolve_name("rlprep.pipelines.quality.review:FullReviewer") if build.spec.checks.enabled else Reviewer
+    return kind(build, publication)

@@ -70,6 +70,9 @@ EDITS = {
     "no_next_action": lambda table: with_cell(
         with_cell(table, "not_terminal", True, 5), "possible_next_actions_mask", [False] * 3, 5
     ),
+    "discount_range": lambda table: with_cell(table, "discount", 1.5, 5),
+    "propensity_range": lambda table: with_cell(table, "action_probability", 0, 5),
+    "step_range": lambda table: with_cell(table, "step", 2, 5),
     "repeated_key": lambda table: table.take([*range(len(table) - 1), 5]),
 }
 
@@ -94,6 +97,7 @@ def test_a_dropped_column_and_dropped_rows(built):
     pq.write_table(pq.ParquetFile(shard_of(built)).read().drop_columns("action").slice(1), shard_of(built))
     found = failures(built.path)
     assert "action is missing" in found["schema"]
+    assert f"steps in transitions is 0, not {len(LOG)}" in found["ledger"]
     assert f"has {len(LOG) - 1} rows, not {len(LOG)}" in found["row_count"]
 
 

@@ -1,6 +1,7 @@
 """No log can break most invariants, so these tests plant the fault in a stage, as a bug would."""
 
 import json
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -10,11 +11,10 @@ import pyarrow as pa
 import pytest
 
 from rlprep.errors import GateError
-from rlprep.pipelines.quality.expectations.validation import failed_invariants, great_expectations
+from rlprep.pipelines.quality.expectations.validation import great_expectations
 from rlprep.pipelines.quality.measuring.rows import RowChecks
 from rlprep.pipelines.stages.assemble.logs.base import LogKind
 from rlprep.pipelines.stages.write.dense import Densifier
-from rlprep.schemas.suite import INVARIANTS, expectation_suite
 from tests.quality.logs import changed, checked, healthy, measures_of, warned
 from tests.support import build, step
 
@@ -33,7 +33,8 @@ def going_on(table):
 
 
 def with_first_key_twice(table):
-    return table.take([0, 0, *range(2, len(table))])
+    twice = table.take([0, 0, *range(2, len(table))])
+    return with_cell(twice, "length", table["length"][1].as_py(), 1) if "length" in table.column_names else twice
 
 
 BUGS = [
@@ -65,11 +66,64 @@ BUGS = [
 
 @pytest.mark.parametrize(("table", "check", "bug"), BUGS)
 def test_a_broken_invariant_stops_the_build(tmp_path, monkeypatch, table, check, bug):
-    sound = getattr(Densifier, table)
-    monkeypatch.setattr(Densifier, table, lambda *args: bug(dense) if len(dense := sound(*args)) else dense)
+    plant(monkeypatch, table, bug)
     with pytest.raises(GateError, match=rf"1 quality gate failed.*\n{check}: .* fails for 1 (row|file)\.\n  \S"):
         checked(tmp_path, LOG, output={"tables": table})
     assert [path.name for path in tmp_path.rglob("*") if path.is_file()] == ["report.html"]
+
+
+def at_an_end(table):
+    return table["terminated"].to_pylist().index(True)
+
+
+def last(value):
+    return lambda old: [*old[:-1], value]
+
+
+OUT_OF_RANGE = [
+    ("transitions", "discount", 1.5, going_on, "discount_range", "The highest discount is 1.5"),
+    ("transitions", "discount", -0.5, going_on, "discount_range", "The lowest discount is -0.5"),
+    ("transitions", "discount", 0.5, at_an_end, "discount_range", "The highest discount at a termination is 0.5"),
+    ("transitions", "discount", -1, at_an_end, "discount_range", "The lowest discount at a termination is -1"),
+    ("transitions", "action_probability", 0, going_on, "propensity_range", "The lowest action_probability is 0"),
+    ("transitions", "action_probability", 2, going_on, "propensity_range", "The highest action_probability is 2"),
+    ("transitions", "step", 0, going_on, "step_range", "The lowest step is 0"),
+    ("transitions", "step", 2, at_an_end, "step_range", "The highest step is 2"),
+    ("transitions", "step_index", -1, going_on, "step_range", "The lowest step_index is -1"),
+    ("episodes", "length", 0, lambda _: 3, "step_range", "The lowest length is 0"),
+    ("episodes", "action_probability", last(2), lambda _: 3, "propensity_range", "The highest action_probability is 2"),
+]
+
+
+def plant(monkeypatch, table, bug):
+    sound = getattr(Densifier, table)
+    monkeypatch.setattr(Densifier, table, lambda *args: bug(dense) if len(dense := sound(*args)) else dense)
+
+
+@pytest.mark.parametrize(("table", "column", "value", "row_of", "check", "words"), OUT_OF_RANGE)
+def test_a_value_out_of_range_stops_the_build(tmp_path, monkeypatch, table, column, value, row_of, check, words):
+    spoiled = []
+
+    def bug(dense):
+        spoiled.append(dense["mdp_id"][row_of(dense)].as_py())
+        return with_cell(dense, column, value, row_of(dense))
+
+    plant(monkeypatch, table, bug)
+    with pytest.raises(GateError) as failure:
+        checked(tmp_path, LOG, output={"tables": table})
+    assert re.search(rf"\n{check}: .*{words}\.\n  episode '{spoiled[0]}'", str(failure.value))
+
+
+@pytest.mark.parametrize("table", ["transitions", "episodes"])
+def test_a_lost_row_disagrees_with_the_ledger(tmp_path, monkeypatch, table):
+    plant(monkeypatch, table, lambda dense: dense.take(list(range(1, len(dense)))))
+    with pytest.raises(GateError, match=rf"\nledger: .* The number of steps in {table} is \d+, not {len(LOG)}\."):
+        checked(tmp_path, LOG, output={"tables": table})
+
+
+def test_large_values_pass_though_their_sum_is_infinite(tmp_path):
+    rows = [step(name, 0, reward=3e38, state={"x": 3e38}) for name in "abc"]
+    assert checked(tmp_path, rows).result.ledger["published"] == 3
 
 
 def test_a_wrong_value_breaks_the_recurrence(tmp_path, monkeypatch):
@@ -115,13 +169,6 @@ def test_disabled_checks_leave_no_report(tmp_path):
         build(tmp_path, changed(LOG, reward=None), checks={"max_quarantined": 0, "enabled": False})
     assert not warned(build(tmp_path, changed(LOG, reward=0.0), checks={"enabled": False}))
     assert not list(tmp_path.rglob("*.html"))
-
-
-def test_the_suite_takes_no_missing_measure_for_a_pass():
-    assert failed_invariants((("not_finite", None), ("schema", 0), ("mirror", 2))) == {"not_finite", "mirror"}
-    with great_expectations() as gx:
-        assert isinstance(suite := expectation_suite(), gx.ExpectationSuite)
-        assert [each.column for each in suite.expectations] == list(INVARIANTS)
 
 
 def test_our_context_is_private_and_sends_no_analytics():

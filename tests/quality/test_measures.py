@@ -34,6 +34,14 @@ def test_the_measures_of_a_log_counted_by_hand(tmp_path):
     assert [(row["reason"], row["mdp_id"]) for row in found.quarantined] == [("bad_reward", "bad")]
 
 
+@pytest.mark.parametrize("lowest", [0, 2**63])
+@pytest.mark.parametrize("count", [3999, 4500, 4501, 100_000])
+def test_a_sample_holds_the_smallest_hashes_however_they_are_spread(lowest, count):
+    hashes = np.random.default_rng(0).integers(lowest, 2**64, count, np.uint64)
+    values = np.arange(count, dtype=float)
+    assert Spread.of(values, hashes).values.tolist() == np.argsort(hashes)[:4000].tolist()
+
+
 def test_masks_count_only_what_they_allow(tmp_path):
     rows = changed(LOG, possible_actions=lambda row: [int(each in ("left", row["action"])) for each in ACTIONS])
     taken = Counter(row["action"] for row in rows)

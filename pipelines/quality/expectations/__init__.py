@@ -1,1 +1,1 @@
-"""Everything that runs Great Expectations."""
+"""This package holds all the code that runs Great Expectations."""

@@ -1,7 +1,6 @@
-"""`checks.suite`: the user's own expectations, counted on each shard and judged on the whole."""
+"""This module runs the user's own expectations (`checks.suite`) on each shard, and judges the sum of the results."""
 
 import json
-import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +10,7 @@ import pyarrow as pa
 from rlprep.arrays import take
 from rlprep.errors import InputError, counted, excerpt, listing
 from rlprep.pipelines.kernels.segments import to_numpy
-from rlprep.pipelines.quality.expectations.validation import batch_of, great_expectations, skip_backends
+from rlprep.pipelines.quality.expectations.validation import great_expectations, problem_of
 from rlprep.pipelines.quality.findings import MOST_EXAMPLES, Findings, name_row
 from rlprep.pipelines.stages.gates import Verdict
 from rlprep.schemas.limits import MAX_SPEC_BYTES
@@ -36,6 +35,8 @@ _ACROSS_ROWS = (
 
 @dataclass(frozen=True)
 class Rule:
+    """A rule is one expectation of the user's suite, along with the columns that it reads."""
+
     key: str  # tells two expectations of one kind and column apart
     kind: str
     columns: list[str]
@@ -81,7 +82,7 @@ class UserSuite:
         return SharedSuite(folder, f"{directory}/{_FILE}", self._origin)
 
     def judge(self, findings: Findings) -> list[tuple[Rule, Verdict]]:
-        """`mostly` applies to the whole dataset."""
+        """Return each rule's verdict. Its `mostly` applies to the whole dataset, and not to each shard."""
         verdicts = []
         for rule in self.rules:
             broken, judged = findings.broken[rule.key], findings.judged[rule.key]
@@ -98,18 +99,18 @@ class UserSuite:
 
 @dataclass(frozen=True)
 class SharedSuite:
+    """This tells a task where to find the build's copy of the user's suite."""
+
     folder: Folder
     path: str
     origin: str
 
     def load(self) -> UserSuite:
-        if "great_expectations" not in sys.modules:  # the driver has loaded it, so this is a worker
-            skip_backends()
         return UserSuite(self.folder.read(self.path), self.origin)
 
 
 def _rule(gx: Any, key: str, entry: dict[str, Any], origin: str) -> Rule:
-    """One by one, since a suite would drop what it cannot load and only log that."""
+    """Load one expectation. Loading the suite as a whole would drop any that cannot be loaded, and only log that."""
     kind = entry["type"]
     try:
         given = {name: entry[name] for name in ("type", "kwargs", "severity") if name in entry}
@@ -134,7 +135,10 @@ def _rule(gx: Any, key: str, entry: dict[str, Any], origin: str) -> Rule:
 
 
 class ShardSuite:
-    """Gathers the columns that the rules name from one shard. `state_features.NAME` is that feature, or null."""
+    """This gathers the columns that the rules name from one shard, and then runs the rules on them.
+
+    A name such as `state_features.NAME` stands for that one feature, which is null where it is absent.
+    """
 
     def __init__(self, suite: UserSuite, fit: Fit) -> None:
         self._rules, self._parts = suite.rules, list[pa.Table]()
@@ -166,9 +170,10 @@ class ShardSuite:
     def finish(self) -> Findings:
         table, findings = pa.concat_tables(self._parts), Findings()
         with great_expectations() as gx:
+            source = gx.data_context.project_manager.get_current_project().data_sources.pandas_default
             for of_the_schema in (False, True):
                 if rules := [rule for rule in self._rules if _needs_no_rows(rule, self._schema) == of_the_schema]:
-                    batch = batch_of(gx, (self._schema.empty_table() if of_the_schema else table).to_pandas())
+                    batch = source.read_dataframe((self._schema.empty_table() if of_the_schema else table).to_pandas())
                     for rule in rules:
                         _count(rule, batch.validate(_as_stored(rule, table.schema)), table, findings)
         return findings
@@ -183,7 +188,7 @@ class ShardSuite:
 
 
 def _needs_no_rows(rule: Rule, schema: pa.Schema) -> bool:
-    """pandas would turn integers or flags with nulls among them into another type."""
+    """Return whether a rule is judged on the schema, as it must be where nulls would change a type in pandas."""
     if rule.kind in _OF_THE_TYPE and rule.columns[0] in schema.names:
         kind = schema.field(rule.columns[0]).type
         return bool(pa.types.is_integer(kind) or pa.types.is_boolean(kind))
@@ -191,7 +196,7 @@ def _needs_no_rows(rule: Rule, schema: pa.Schema) -> bool:
 
 
 def _as_stored(rule: Rule, schema: pa.Schema) -> Any:
-    """With its numbers rounded as the column's were, so that a logged 0.1 is at most 0.1."""
+    """Return the expectation with its numbers rounded like a float32 column, so that a logged 0.1 is at most 0.1."""
     if rule.kind in _OF_THE_SCHEMA or any(schema.field(name).type != pa.float32() for name in rule.columns):
         return rule.expectation
 
@@ -205,12 +210,11 @@ def _as_stored(rule: Rule, schema: pa.Schema) -> Any:
 
 
 def _count(rule: Rule, outcome: Any, table: pa.Table, findings: Findings) -> None:
-    for problem in (outcome.exception_info, *outcome.exception_info.values()):
-        if hasattr(problem, "get") and problem.get("raised_exception"):
-            raise InputError(
-                f"checks.suite: {rule.title} cannot be run: {' '.join(str(problem['exception_message']).split())}\n"
-                "Correct the expectation, so that it suits the column's type."
-            )
+    if problem := problem_of(outcome):
+        raise InputError(
+            f"checks.suite: {rule.title} cannot be run: {problem}\n"
+            "Correct the expectation, so that it suits the column's type."
+        )
     result = outcome.result
     if result.get("unexpected_count") is None:  # it judged the column as a whole, as by its type
         findings.judged[rule.key] += len(table)

@@ -1,1 +1,1 @@
-"""What concludes from the measures: verdicts, warnings and drift."""
+"""This package turns a build's measures into verdicts, warnings and estimates of drift."""

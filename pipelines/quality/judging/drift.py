@@ -1,4 +1,4 @@
-"""How far a build's data lies from that of earlier builds."""
+"""This module measures how far a build's data has drifted from that of earlier builds."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -14,7 +14,7 @@ _DRAWS = 3  # an episode's actions and rewards count as this many independent on
 
 
 def shifts(now: Measures, baselines: list[Measures], has_lengths: bool) -> list[Shift]:
-    """Each measure against the baseline that is most like it, so that a weekend is not drift. The furthest first."""
+    """Return each measure's shift from the baseline most like it, so that a weekend is no drift, largest first."""
     nearest: dict[tuple[str, str], Shift] = {}
     for before in baselines:
         for shift in _compare(now, before, has_lengths) if now.steps and before.steps else ():
@@ -58,7 +58,7 @@ def _noise(size: float, other_size: float) -> float:
 
 
 def _of_numbers(what: str, now: Distribution, before: Distribution, draws: tuple[int, int]) -> Shift:
-    """Kolmogorov and Smirnov's distance: the widest gap between the cumulative shares."""
+    """Return the Kolmogorov-Smirnov distance, which is the widest gap between two cumulative distributions."""
     points = [*now.points, *before.points]
     ours, theirs = (np.searchsorted(each.points, points, "right") / len(each.points) for each in (now, before))
     noise = _noise(min(now.size, draws[0]), min(before.size, draws[1]))
@@ -66,7 +66,7 @@ def _of_numbers(what: str, now: Distribution, before: Distribution, draws: tuple
 
 
 def _of_shares(what: str, now: Mapping[str, int], before: Mapping[str, int], draws: tuple[int, int]) -> Shift:
-    """Total variation: the share that would have to move. By chance alone it grows with the number of kinds."""
+    """Return the total variation distance. Its limit grows with the number of categories, as chance would."""
     kinds, total, total_before = sorted({*now, *before}), sum(now.values()), sum(before.values())
     distance = sum(abs(now.get(kind, 0) / total - before.get(kind, 0) / total_before) for kind in kinds) / 2
     noise = _noise(min(total, draws[0]), min(total_before, draws[1]))
@@ -74,7 +74,7 @@ def _of_shares(what: str, now: Mapping[str, int], before: Mapping[str, int], dra
 
 
 def _of_means(what: str, now: Quantity, before: Quantity, draws: tuple[int, int]) -> Iterator[Shift]:
-    """Rare rewards can all but vanish and hardly move the distribution. This sees it where they have one sign."""
+    """Yield the relative change of a mean, which shows rare rewards vanishing. The values must have one sign."""
     scale = max(abs(now.mean), abs(before.mean))
     if scale and not min(now.low, before.low) < 0 < max(now.high, before.high):
         error = math.sqrt(now.deviation**2 / draws[0] + before.deviation**2 / draws[1])

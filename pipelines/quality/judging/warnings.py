@@ -1,4 +1,4 @@
-"""Signs that sound data will train a bad policy. Each says what it means for training, and what to do."""
+"""These warnings flag valid data that would train a bad policy. Each explains the effect and gives a remedy."""
 
 import math
 from collections.abc import Callable
@@ -156,7 +156,7 @@ def _drift(evidence: Evidence) -> str | None:
 
 
 def _carry_growth(evidence: Evidence) -> str | None:
-    """Carried rows pile up at first in any case, until the first episodes have waited their time."""
+    """Warn if the carried rows keep growing after the first episodes have had time to fall due."""
     spec, runs = evidence.spec, evidence.runs
     waits = (spec.episodes.idle_timeout, spec.episodes.grace, spec.rewards.window)
     waiting_days = math.ceil(max(microseconds(each or "0s") for each in waits) / microseconds("1d"))

@@ -1,1 +1,1 @@
-"""What the tasks measure of the data, and how those measures merge."""
+"""This package holds what the tasks measure of the data, and merges the measures of all tasks."""

@@ -1,4 +1,4 @@
-"""Finding features that equal the reward of their own step."""
+"""This module finds the features that leak the reward, by being equal to the reward of their own step."""
 
 import numpy as np
 
@@ -9,7 +9,11 @@ _SLACK, _FEWEST = 0.02, 5
 
 
 def leaking_features(tallies: StepTallies) -> set[tuple[str, str]]:
-    """By space and name. Only unusual rewards are evidence, or a feature that is always 0 would match a rare click."""
+    """Return the space and name of each feature that equals the reward.
+
+    Only rewards other than the most common one count as evidence, or a feature that is always 0 would match a log of
+    rare clicks.
+    """
     levels, counts = np.unique(tallies.sample.rewards, return_counts=True)
     if not len(levels):
         return set()
@@ -24,7 +28,7 @@ def leaking_features(tallies: StepTallies) -> set[tuple[str, str]]:
 
 
 def _agreement(sample: StepSample, usual: float) -> dict[tuple[str, str], tuple[int, int]]:
-    """For each feature: the steps where it equals an unusual reward, and those where it differs from the reward."""
+    """For each feature, count the steps where it equals an unusual reward, and those where it is not the reward."""
     found, paid = {}, np.count_nonzero(sample.rewards)
     for feature, (steps, values) in sample.numbers().items():
         rewards = sample.rewards[steps]

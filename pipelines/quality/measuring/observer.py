@@ -1,4 +1,4 @@
-"""The observer that measures steps while they are assembled, and shards while they are written."""
+"""This observer measures steps while they are assembled, and shards while they are written."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -38,7 +38,7 @@ class Measuring(Observer):
         return tallies
 
     def watch_shard(self, fit: Fit, table: str) -> ShardWatch:
-        """The user's suite describes the transitions table, unless only episodes are written."""
+        """Return the checks of one shard. The user's suite runs on transitions, or else on episodes."""
         is_described = table == "transitions" or "transitions" not in self.output.tables
         return _Watch(RowChecks(table), ShardSuite(self.suite.load(), fit) if self.suite and is_described else None)
 

@@ -1,23 +1,20 @@
-"""The invariants of a shard's rows. A build checks the rows that it writes, and `check` those that it reads back."""
+"""This module measures a shard's rows for the invariants, as a build writes them and as `check` reads them."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from rlprep.arrays import sorted_by, take
-from rlprep.pipelines.actions.base import ActionSpace
 from rlprep.pipelines.kernels.segments import Flags, Ints, is_list, owners, to_numpy, unlist
 from rlprep.pipelines.quality.findings import MOST_EXAMPLES, Findings, name_row
+from rlprep.schemas.suite import TERMINAL_DISCOUNT, column_ranges
 from rlprep.schemas.tables import RESERVED
 
 Arrays = dict[str, pa.Array]
 
-
-def row_invariants(actions: type[ActionSpace], tables: Collection[str]) -> list[str]:
-    """Name the invariants that `RowChecks` can find broken in such a dataset."""
-    return ["not_finite", *actions.invariants(tables), "repeated_key"]
+_RANGED = tuple(column_ranges(1, has_densities=False))
 
 
 def schema_differences(found: pa.Schema, expected: pa.Schema) -> list[str]:
@@ -33,10 +30,10 @@ def schema_differences(found: pa.Schema, expected: pa.Schema) -> list[str]:
 
 
 class RowChecks:
-    """Takes one shard, a row group at a time."""
+    """This checks one shard, a row group at a time."""
 
     def __init__(self, table: str) -> None:
-        self._is_episodes = table == "episodes"
+        self._table, self._is_episodes = table, table == "episodes"
         self._findings = Findings()
         self._keys: list[pa.Table] = []
 
@@ -46,7 +43,7 @@ class RowChecks:
             self._add({name: batch[name] for name in batch.schema.names if name in RESERVED})
 
     def finish(self, is_shuffled: bool) -> Findings:
-        """The shuffle orders rows by a hash of their key, so it puts equal keys side by side in one shard."""
+        """Return the findings. Shuffled rows need no sort, since ordering by hash puts equal keys side by side."""
         if self._keys:
             keys = pa.concat_tables(self._keys)
             keys = keys if is_shuffled else sorted_by(keys, *keys.column_names)
@@ -61,7 +58,11 @@ class RowChecks:
         keys = pa.table({"id": columns["mdp_id"], "number": numbers})
         self._keys.append(keys)
         self._findings.judged["rows"] += len(keys)
+        self._findings.steps[self._table] += (
+            (pc.sum(columns["length"]).as_py() or 0) if self._is_episodes else len(keys)
+        )
 
+        self._measure_ranges(keys, columns)
         floats = {name: rows for name, column in columns.items() if len(rows := _not_finite(column))}
         if floats:
             rows = np.unique(np.concatenate(list(floats.values())))
@@ -74,6 +75,17 @@ class RowChecks:
             allowed = to_numpy(take(masks, unsure).flatten(), False).reshape(len(unsure), masks.type.list_size)
             self._note("no_next_action", keys, unsure[~allowed.any(axis=1)], None)
 
+    def _measure_ranges(self, keys: pa.Table, columns: Arrays) -> None:
+        """Record the minimum and maximum of each column that has a range. Nulls and NaN play no part in them."""
+        if "discount" in columns and not self._is_episodes:
+            columns = columns | {TERMINAL_DISCOUNT: pc.if_else(columns["terminated"], columns["discount"], None)}
+        for name in filter(columns.__contains__, _RANGED):
+            *lists, values = _levels(columns[name])
+            extremes = pc.min_max(values).values()
+            if min(places := [pc.index(values, each).as_py() for each in extremes]) >= 0:
+                names = [self._name(keys, row) for row in _rows_of(lists, np.array(places)).tolist()]
+                self._findings.widen(name, *zip((each.as_py() for each in extremes), names, strict=True))
+
     def _check_actions(self, keys: pa.Table, actions: pa.Array, masks: pa.Array) -> None:
         if self._is_episodes:
             counts, steps = unlist(actions)
@@ -85,28 +97,37 @@ class RowChecks:
 
     def _note(self, check: str, keys: pa.Table, rows: Ints, detail: Callable[[int], str] | None) -> None:
         examples = [
-            name_row(keys["id"][row].as_py(), None if self._is_episodes else keys["number"][row].as_py())
-            + (f": {detail(row)}" if detail else "")
-            for row in rows[:MOST_EXAMPLES].tolist()
+            self._name(keys, row) + (f": {detail(row)}" if detail else "") for row in rows[:MOST_EXAMPLES].tolist()
         ]
         self._findings.note(check, len(rows), examples)
 
+    def _name(self, keys: pa.Table, row: int) -> str:
+        return name_row(keys["id"][row].as_py(), None if self._is_episodes else keys["number"][row].as_py())
 
+
+def _levels(column: pa.Array) -> list[pa.Array]:
+    """Return a column and then the items of its lists, level by level, down to the plain values."""
+    return [column, *_levels(column.flatten())] if is_list(column.type) else [column]
+
+
+def _rows_of(lists: list[pa.Array], places: Ints) -> Ints:
+    """Return the row that holds each of these places among the plain values of nested lists."""
+    for level in reversed(lists):
+        places = np.searchsorted(np.cumsum(unlist(level)[0]), places, "right")
+    return places
+
+
+@np.errstate(over="ignore", invalid="ignore")
 def _not_finite(column: pa.Array) -> Ints:
-    """The rows that hold NaN or an infinity, at any depth."""
-    levels = [column]
-    while is_list(levels[-1].type):
-        levels.append(levels[-1].flatten())
-    values = levels.pop()
-    if not pa.types.is_floating(values.type) or (is_finite := np.isfinite(to_numpy(values, 0))).all():
+    """Return the rows that hold NaN or an infinity, at any depth. A finite sum shows in one pass that none does."""
+    *lists, values = _levels(column)
+    if not pa.types.is_floating(values.type) or np.isfinite((numbers := to_numpy(values, 0)).sum()):
         return np.zeros(0, np.int64)
-    rows = np.flatnonzero(~is_finite)
-    for level in reversed(levels):
-        rows = np.unique(owners(unlist(level)[0])[rows])
-    return rows
+    return np.unique(_rows_of(lists, np.flatnonzero(~np.isfinite(numbers))))
 
 
 def _allows(masks: pa.Array, actions: Ints) -> Flags:
+    """Mark the rows whose mask allows their action."""
     width, bits = masks.type.list_size, masks.flatten()
     if len(bits) != width * len(actions) or not width:
         return np.zeros(len(actions), bool)

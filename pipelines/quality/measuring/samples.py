@@ -1,4 +1,4 @@
-"""Samples of the smallest hashes. They merge exactly in any order, so every engine draws the same ones."""
+"""Each sample keeps the items with the smallest hashes, so samples merge in any order and all engines agree."""
 
 from dataclasses import dataclass, field
 
@@ -14,18 +14,21 @@ from rlprep.pipelines.kernels.segments import Floats, Hashes, Ints, owners
 Label = tuple[str, str, str | None]  # a space, a feature, and its category if it is a string
 
 _DRAWS = 4000
+_LARGEST = float(np.finfo(np.float32).max)
 _ENTRIES, _STEP_COST = 500_000, 50  # a sample holds 5,000 steps with up to 50 features, or 480 with 1,000
 
 
 def _smallest(hashes: Hashes, most: int) -> Ints:
-    """Their places, in order of hash."""
-    chosen = np.argpartition(hashes, most)[:most] if len(hashes) > most else np.arange(len(hashes))
-    return chosen[np.argsort(hashes[chosen])]
+    """Return the places of the smallest hashes, in order of hash."""
+    # Hashes are spread evenly, so one comparison nearly always leaves just enough of them to sort.
+    share = (1.1 * most + 100) / max(len(hashes), 1)
+    chosen = np.flatnonzero(hashes < np.uint64(share * 2**64)) if share < 1 else np.zeros(0, np.int64)
+    return np.argsort(hashes)[:most] if len(chosen) < most else chosen[np.argsort(hashes[chosen])[:most]]
 
 
 @dataclass(frozen=True)
 class Spread:
-    """Exact totals of some numbers, and a sample of them."""
+    """This holds exact totals of some numbers, and a sample of them."""
 
     count: int = 0
     low: float = np.inf
@@ -37,13 +40,14 @@ class Spread:
 
     @classmethod
     def of(cls, values: Floats, hashes: Hashes) -> "Spread":
-        """What float32 cannot hold is left out: it is null, or it fails a gate of its own."""
-        if not (is_finite := np.abs(values) <= np.finfo(np.float32).max).all():
-            values, hashes = values[is_finite], hashes[is_finite]
+        """Measure these values, without those that float32 cannot hold, which are null or fail a gate of their own."""
         if not len(values):
             return cls()
-        totals, drawn = (values.min(), values.max(), values.sum(), (values * values).sum()), _smallest(hashes, _DRAWS)
-        low, high, total, squares = map(float, totals)
+        low, high = float(values.min()), float(values.max())
+        if not -_LARGEST <= low <= high <= _LARGEST:
+            is_finite = np.abs(values) <= _LARGEST
+            return cls.of(values[is_finite], hashes[is_finite])
+        total, squares, drawn = float(values.sum()), float((values * values).sum()), _smallest(hashes, _DRAWS)
         return cls(len(values), low, high, total, squares, hashes[drawn], values[drawn])
 
     def merged(self, other: "Spread") -> "Spread":
@@ -62,7 +66,7 @@ class Spread:
 
 @dataclass(frozen=True)
 class StepSample:
-    """Whole steps, with their features as logged. The last three arrays have one item for each feature of each step."""
+    """This samples whole steps, with their logged features. The last three arrays have one item for each value."""
 
     hashes: Hashes = field(default_factory=lambda: np.zeros(0, np.uint64))
     rewards: Floats = field(default_factory=lambda: np.zeros(0, np.float64))
@@ -75,7 +79,7 @@ class StepSample:
     def of(
         cls, hashes: Hashes, rewards: Floats, index: Ints, packed: dict[str, pa.Array], tokens: Tokens, most: int
     ) -> "StepSample":
-        """`index` gives each step's place in the `packed` column of each space."""
+        """Sample up to `most` steps. `index` gives each step's row in the `packed` column of each feature space."""
         drawn = _smallest(hashes, most)
         labels: list[Label] = []
         parts = [(np.zeros(0, np.int32), np.zeros(0, np.int32), np.zeros(0, np.float32))]
@@ -102,7 +106,7 @@ class StepSample:
         )._cut(most)
 
     def numbers(self) -> dict[tuple[str, str], tuple[NDArray[np.int32], NDArray[np.float32]]]:
-        """For each numeric feature, by space and name: the steps that have it, and its values there."""
+        """For each numeric feature, by space and name, return the steps that have it and its values there."""
         order = np.argsort(self.label, kind="stable")
         groups = np.split(order, np.cumsum(np.bincount(self.label, minlength=len(self.labels))))
         return {
@@ -112,7 +116,7 @@ class StepSample:
         }
 
     def _cut(self, most: int) -> "StepSample":
-        """The step that crosses the budget stays, so that no later one can take its place in a merge."""
+        """Trim the sample to its budget. The step that crosses the budget stays, so merges agree in any order."""
         if len(self.hashes) <= most and len(self.step) + len(self.hashes) * _STEP_COST <= _ENTRIES:
             return self
         order = _smallest(self.hashes, most)

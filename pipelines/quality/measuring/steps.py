@@ -1,4 +1,4 @@
-"""Measuring a bucket's steps, while each episode still lies in one piece."""
+"""This module measures a bucket's steps before the shuffle, while each episode's steps still lie together."""
 
 import numpy as np
 
@@ -45,7 +45,7 @@ def measure_steps(assembled: Steps, tokens: Tokens, output: Output, has_reward: 
 
 
 def _count_options(steps: EpisodeRows, tokens: Tokens, tallies: StepTallies) -> Ints:
-    """How many actions each step lists as possible; 0 if it has no list."""
+    """Return how many actions each step lists as possible, or 0 if it has no list, and tally those actions."""
     column = steps.columns.get("possible")
     if column is None:
         options = np.zeros(len(steps), np.int64)
@@ -66,7 +66,7 @@ def _count_options(steps: EpisodeRows, tokens: Tokens, tallies: StepTallies) -> 
 
 
 def _measure_propensities(steps: EpisodeRows, options: Ints, hashes: Hashes, tallies: StepTallies) -> None:
-    """A weight is a uniform policy's probability over the logged one.
+    """Tally the propensities and the weights, which are a uniform policy's probability over the logged one.
 
     A step with no list allows every action. Their number is not known yet, so its weight is 1/p for now.
     """

@@ -1,4 +1,4 @@
-"""From the tasks' merged statistics to a build's measures."""
+"""This module turns the merged statistics of the tasks into the measures that a build stores."""
 
 import math
 from collections import Counter, defaultdict
@@ -46,7 +46,7 @@ def summarize(stats: Stats, fitted: Fitted) -> Measures:
 
 
 def _rounded(value: float) -> float:
-    """Sums differ in their last bits with the order of the tasks."""
+    """Round away the last digits of a sum, which depend on the order of the tasks."""
     return float(f"{value:.7g}")
 
 
@@ -71,7 +71,7 @@ def _histogram(values: Floats) -> Histogram:
 
 
 def _weights(tallies: StepTallies, actions: int) -> Weights | None:
-    """Only discrete actions are counted without a list, and a single one leaves no choice."""
+    """Summarize the weights. Steps with no list of possible actions count only if there are several discrete ones."""
     scales = {"listed": 1} | ({"unlisted": actions} if actions > 1 else {})
     spreads = [(tallies.spreads[f"{name} weight"], scale) for name, scale in scales.items()]
     count = sum(spread.count for spread, _ in spreads)

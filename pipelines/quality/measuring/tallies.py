@@ -1,4 +1,4 @@
-"""What the assemble tasks measure of the steps that they publish."""
+"""Tallies hold what the assemble tasks measure of the steps that they publish."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field

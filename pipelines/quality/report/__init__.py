@@ -1,4 +1,4 @@
-"""The report: one HTML page, with no script and nothing to fetch."""
+"""This package renders the quality report as one HTML page, with no script and nothing to fetch."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -14,7 +14,7 @@ _MOST_ROWS = 2000  # of features, and of actions
 _MOST_DAYS = 60
 _MOST_LETTERS = 80
 _GAP, _LEAST = 0.08, 2.5  # of a bar's width; of the height of 100, so that a rare value still shows
-_FATES = {
+_OUTCOMES = {
     "published": "became a transition",
     "closing": "gave an episode's final state",
     "duplicate": "repeated another row",
@@ -31,12 +31,12 @@ _FATES = {
 def render_report(
     folder: Folder, spec: dict[str, Any], version: int, run: Run, runs: list[Run], measures: Measures | None
 ) -> bytes:
-    """`runs` are the dataset's days. `measures` is None if the checks were disabled."""
+    """Return the page of one run. `runs` are the dataset's days, and `measures` is None if the checks were off."""
     flags = _feature_flags(measures) if measures else {}
     features: list[FeatureMeasures] = measures.features if measures else []
     actions = list(measures.actions.items()) if measures else []
     window = spec["rewards"]["window"]
-    page = _template().render(
+    page = load_template().render(
         name=str(folder).rpartition("/")[2],
         spec=spec,
         version=version,
@@ -62,7 +62,7 @@ def _feature_flags(measures: Measures) -> dict[str, str]:
 
 
 def _delays(counts: list[int], window: float | None) -> list[tuple[str, int, bool]]:
-    """For each span of time: its name, its rewards, and whether all of it lies past the window."""
+    """For each span of delay, return its name, its number of rewards, and whether it lies wholly past the window."""
     first = next((bits for bits, count in enumerate(counts) if count), 0)
     return [
         (
@@ -80,7 +80,7 @@ def _duration(seconds: float) -> str:
 
 
 def _bars(counts: Sequence[int]) -> str:
-    """An SVG path in a box that is 100 high, and one unit wide for each count."""
+    """Return the SVG path of a bar chart, in a box that is 100 high and one unit wide for each count."""
     top = max(counts)
     return "".join(
         f"M{place + _GAP:g} 100v-{max(100 * count / top, _LEAST):.3g}h{1 - 2 * _GAP:g}V100z"
@@ -94,25 +94,25 @@ def _number(value: float) -> str:
 
 
 def _percent(share: float) -> str:
-    """Neither 0 nor 100 unless it is exactly that."""
+    """Format a share, which shows as 0% or 100% only if it is exactly that."""
     if 0 < share < 0.001 or 0.999 < share < 1:
         return "<0.1%" if share < 0.5 else ">99.9%"
     return f"{100 * share:.1f}".removesuffix(".0") + "%"
 
 
 def _text(value: object, most: int = _MOST_LETTERS) -> str:
-    """A name from the data, short, and without the controls that would hide or reorder what stands around it."""
+    """Shorten a name from the data, and escape the control characters that could hide or reorder the text near it."""
     text = "".join(char if char.isprintable() or char == "\n" else repr(char)[1:-1] for char in str(value))
     return text if len(text) <= most else f"{text[: most // 2]}…{text[-most // 2 :]}"
 
 
 @cache
-def _template() -> Any:
-    import jinja2  # not needed where the checks are disabled
+def load_template() -> Any:
+    import jinja2  # A build with its checks off does not need it.
 
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters |= {"bars": _bars, "number": _number, "percent": _percent, "text": _text, "n": "{:,}".format}
     style, page = (files(__package__).joinpath(name).read_text("utf-8") for name in ("report.css", "report.jinja"))
-    return environment.from_string(page, {"style": style, "fates": _FATES, "ledger_in": LEDGER_IN})
+    return environment.from_string(page, {"style": style, "outcomes": _OUTCOMES, "ledger_in": LEDGER_IN})
