@@ -47,17 +47,22 @@ def timed(start: Callable[[], Iterable[int]]) -> Figures:
     return {"rows": rows, "seconds": wall, "cpu_seconds": cpu, "rows_per_second": rows / wall, "peak_mb": peak / 1e6}
 
 
+def in_own_process(run: Callable[..., Figures], *arguments: object) -> Figures:
+    with ProcessPoolExecutor(1, get_context("spawn")) as process:
+        return process.submit(run, *arguments).result()
+
+
 def loader(dataset: str) -> Figures:
     return timed(lambda: (len(batch) for batch in load(dataset).batches(BATCH_SIZE, shuffle=True)))
 
 
 def decode(dataset: str) -> Figures:
-    """Into Arrow on all cores, with no shuffle and no NumPy."""
+    """Time pyarrow as it reads the shards on all cores, with no shuffling and no conversion to NumPy."""
     return timed(lambda: (pq.ParquetFile(shard).read().num_rows for shard in shards(dataset)))
 
 
 def hugging_face(dataset: str) -> Figures:
-    """Its conversion to Arrow files, its shuffle and its first batch are not timed."""
+    """Time shuffled batches from Hugging Face, leaving out its conversion, its shuffle and its first batch."""
     os.environ["HF_HUB_OFFLINE"] = "1"
     import datasets
 
@@ -70,17 +75,13 @@ def hugging_face(dataset: str) -> Figures:
 
 
 def measure(dataset: str | os.PathLike[str], repeats: int = 3) -> dict[str, Figures]:
-    """Each contender's fastest run, and under `summary` how they compare."""
-
-    def run(contender: Callable[[str], Figures]) -> Figures:
-        with ProcessPoolExecutor(1, get_context("spawn")) as process:
-            return process.submit(contender, os.fspath(dataset)).result()
-
-    turns = [(run(loader), run(decode)) for _ in range(repeats)]
+    """Return each contender's fastest run, and under `summary` how they compare."""
+    path = os.fspath(dataset)
+    turns = [(in_own_process(loader, path), in_own_process(decode, path)) for _ in range(repeats)]
     ours, floor = (min(runs, key=lambda figures: figures["seconds"]) for runs in zip(*turns, strict=True))
     if ours["rows"] != floor["rows"]:
         raise RuntimeError(f"the loader gave {ours['rows']} of {floor['rows']} rows")
-    theirs = run(hugging_face)
+    theirs = in_own_process(hugging_face, path)
     imports = [float(subprocess.check_output([sys.executable, "-c", IMPORT_TIMER])) for _ in range(repeats)]
     summary = {
         "rate_over_hugging_face": ours["rows_per_second"] / theirs["rows_per_second"],

@@ -96,18 +96,10 @@ def episode_text(manifest: Manifest, facts: Row) -> str:
             "",
             *_table(manifest, rows),
         ]
-        if (
-            "episode_value" in last
-            and "reward_timeline" not in last
-            and returns["n_step"] == 1
-            and not returns["horizon"]
-        ):
+        has_plain_values = "reward_timeline" not in last and returns["n_step"] == 1 and not returns["horizon"]
+        if "episode_value" in last and has_plain_values:
             lines += ["", "Each value is the reward plus the discount times the next value."]
-            if (
-                last["truncated"]
-                and last["next_action"] not in (-1, None)
-                and any(last.get("next_action_presence", [True]))
-            ):
+            if last["truncated"] and last["episode_value"] not in (None, last["reward"]):
                 lines += ["The last value also counts one more step, which has no next state and so makes no row."]
         if any(line.endswith("...") for line in lines):
             lines += ["Add --json to see every feature."]

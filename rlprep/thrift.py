@@ -1,4 +1,4 @@
-"""As much of Thrift's compact protocol as Parquet's footers and page headers use."""
+"""This module encodes and decodes as much of Thrift's compact protocol as Parquet's footers and page headers use."""
 
 import io
 from typing import Any

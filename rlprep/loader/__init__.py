@@ -1,4 +1,4 @@
-"""Read a published dataset for training, with only NumPy and PyArrow."""
+"""The loader reads a published dataset for training, with only NumPy and PyArrow."""
 
 from rlprep.loader.batch import Batch
 from rlprep.loader.dataset import load

@@ -1,15 +1,15 @@
-"""The forms in which actions and their candidates reach a model."""
+"""This module puts actions and their candidates into the form that a model asks for, such as one-hot or padded."""
 
 from dataclasses import dataclass
 from typing import Any, Literal, NoReturn, TypedDict
 
 import numpy as np
+import pyarrow as pa
 
 from rlprep.errors import InputError
 from rlprep.loader.batch import Batch
 from rlprep.loader.columns import Columns, Ragged, as_lists, finish, length_mask, pad
 from rlprep.loader.order import whole_number
-from rlprep.schemas.manifest import Manifest
 
 _CANDIDATES = ("possible_actions", "possible_next_actions")
 
@@ -22,7 +22,7 @@ class ActionOptions(TypedDict, total=False):
 
 
 class FlatBatch(Batch):
-    """Its candidates lie end to end, so its columns do not share their first axis."""
+    """The candidates of all rows lie end to end in this batch, so its columns do not share their first axis."""
 
     def __len__(self) -> int:
         return len(next(self[key] for name in _CANDIDATES if (key := f"{name}_lengths") in self))
@@ -33,7 +33,7 @@ class FlatBatch(Batch):
 
 @dataclass(frozen=True)
 class ActionForm:
-    """Called on taken rows, it gives the batch."""
+    """This holds the user's options for actions. Calling it with the columns of some rows returns their batch."""
 
     one_hot: int  # the number of actions; 0: leave the ids
     candidates: str
@@ -43,30 +43,35 @@ class ActionForm:
     @classmethod
     def choose(
         cls,
-        manifest: Manifest,
+        schema: pa.Schema,
+        action_count: int,
         names: list[str],
         one_hot_action: bool = False,
         candidates: str | None = None,
         width: int | None = None,
         next_pairs: bool = False,
     ) -> "ActionForm":
-        kind = manifest.action_kind
-        form = candidates or ("lists" if kind == "open" and width is None else "padded")
+        """Check the user's options against the stored `schema` and the `names` of the columns that will be read.
+
+        The columns alone decide: ids come with a mask of the possible actions, and features with their presence.
+        """
+        has_ids, has_features = ("possible_actions_mask" in schema.names), ("action_presence" in schema.names)
+        form = candidates or ("padded" if has_features or width is not None else "lists")
         if form not in ("padded", "flat", "lists"):
             raise InputError(f'candidates is {form!r}.\nChoose "padded", "flat" or "lists".')
-        if one_hot_action and kind != "discrete":
-            raise InputError(f"one_hot_action needs discrete actions, and these are {kind!r}.\nLeave it out.")
+        if one_hot_action and not has_ids:
+            raise InputError("one_hot_action needs discrete actions, and these have no ids.\nLeave it out.")
         if (candidates or width is not None) and not set(_CANDIDATES) & set(names):
             raise InputError("candidates and width need the column possible_actions.\nInclude it, or leave them out.")
         if width is not None and form != "padded":
             raise InputError(f"candidates={form!r} has no width.\nLeave one of the two out.")
-        if next_pairs and not (kind == "features" and {"next_state_features", "possible_next_actions"} <= set(names)):
+        if next_pairs and not (has_features and {"next_state_features", "possible_next_actions"} <= set(names)):
             raise InputError(
                 "next_pairs needs feature actions, next_state_features and possible_next_actions.\n"
                 "Include those columns, or leave it out."
             )
         width = None if width is None else whole_number("width", width, 1)
-        return cls(len(manifest.actions) if one_hot_action else 0, form, width, next_pairs)
+        return cls(action_count if one_hot_action else 0, form, width, next_pairs)
 
     def __call__(self, columns: Columns) -> Batch:
         shaped: dict[str, Any] = {}
@@ -85,6 +90,7 @@ class ActionForm:
         return (FlatBatch if self.candidates == "flat" else Batch)._of(shaped)
 
     def _shape(self, name: str, column: Ragged) -> dict[str, Any]:
+        """Return a column of candidates as lists, end to end with their lengths, or padded with their mask."""
         values, lengths = finish(column.values), column.lengths
         if self.candidates == "lists":
             return {name: as_lists(values, lengths, column.is_null)}

@@ -1,4 +1,4 @@
-"""Named arrays that share their first axis."""
+"""This module defines `Batch`, a dict of named arrays that share their first axis."""
 
 import sys
 import textwrap
@@ -13,10 +13,10 @@ from rlprep.loader.keys import tianshou_keys
 
 
 class Batch(dict[str, Any]):
-    """Columns by key or attribute, and rows by any NumPy index.
+    """A batch gives its columns by key or attribute, and its rows by any NumPy index.
 
-    As with a data frame, `len` counts rows and iterating gives the keys. It is a dict so that tianshou and
-    torch's DataLoader take it as it is.
+    As with a data frame, `len` counts rows and iterating gives the keys. It is a dict so that tianshou and torch's
+    DataLoader take it as it is.
     """
 
     def __init__(self, data: Mapping[str, Any] | Sequence[Mapping[str, Any]] = (), /, **columns: Any) -> None:
@@ -27,7 +27,7 @@ class Batch(dict[str, Any]):
 
     @classmethod
     def _of(cls, columns: Mapping[str, Any]) -> Self:
-        """Values are taken as they are."""
+        """Make a batch of these values as they are, without converting lists or dicts."""
         batch = cls.__new__(cls)
         dict.update(batch, columns)
         return batch
@@ -95,12 +95,12 @@ class Batch(dict[str, Any]):
             self[key] = value
 
     def copy(self) -> Self:
-        """A new batch over the same arrays."""
+        """Return a new batch that shares this one's arrays."""
         return self._of({key: value.copy() if isinstance(value, Batch) else value for key, value in self.items()})
 
     @staticmethod
     def cat(batches: Iterable[Mapping[str, Any]]) -> "Batch":
-        """The rows of several batches with the same keys, in order."""
+        """Join the rows of several batches that have the same keys, in order."""
         if isinstance(batches, Mapping):
             raise InputError("cat takes a list of batches.\nWrite Batch.cat([first, second]), or first.append(second).")
         parts = [part if isinstance(part, Batch) else Batch(part) for part in batches if part]
@@ -114,7 +114,7 @@ class Batch(dict[str, Any]):
         self.update(Batch.cat([self, other]))
 
     def split(self, size: int, shuffle: bool = True, seed: int | None = None) -> Iterator["Batch"]:
-        """Every row once, `size` at a time. The last batch may be smaller."""
+        """Yield every row once, in batches of `size` rows. The last batch may be smaller."""
         if size < 1:
             raise InputError(f"cannot split into batches of {size} rows.\nGive a size of at least 1.")
         order = np.random.default_rng(seed).permutation(len(self)) if shuffle else np.arange(len(self))
@@ -149,7 +149,7 @@ class Batch(dict[str, Any]):
         return self._convert(lambda value: value.numpy(force=True) if _is_tensor(value) else value)
 
     def to_tianshou(self) -> "Batch":
-        """These transitions under tianshou's keys. The columns that it has no key for are in `info`."""
+        """Return these transitions under tianshou's keys. The columns that it has no key for are in `info`."""
         return Batch(tianshou_keys(self))
 
     def _convert(self, convert: Callable[[Any], Any]) -> Self:
@@ -159,7 +159,7 @@ class Batch(dict[str, Any]):
 
 
 def objects(items: Sequence[Any] | np.ndarray) -> np.ndarray:
-    """One entry for each item, where `np.array` would look inside them."""
+    """Return an array with one object for each item, even for items that `np.array` would unpack."""
     return np.fromiter(items, object, len(items))
 
 

@@ -1,4 +1,4 @@
-"""The iterator over batches, which reads ahead and can resume."""
+"""This module iterates over batches. The iterator reads ahead, and can save its position and resume from it."""
 
 import hashlib
 import itertools
@@ -21,8 +21,8 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
-    """What batches are made of. Here, a table's rows."""
+class TableRows:
+    """This tells the iterator what to make batches of: a table's rows, or in a subclass, parts of those rows."""
 
     table: Table
     names: list[str]
@@ -30,20 +30,23 @@ class Rows:
 
     @cached_property
     def counts(self) -> np.ndarray:
-        """By row group."""
+        """Return how many rows each row group contributes to an epoch."""
         return np.diff(self.table.edges)
 
     def picker(self, pool: Columns) -> Picker:
+        """Return a function that copies rows, given their numbers, out of a pool of decoded row groups."""
         return partial(take, pool)
 
     def identity(self) -> dict[str, Any]:
-        """All that the order depends on."""
+        """Return a fingerprint of the data, so that a position saved on other data is refused."""
         layout = [(group.shard.checksum, group.number, group.rows) for group in self.table.groups]
         return {"data": hashlib.sha256(repr(layout).encode()).hexdigest()[:16]}
 
 
 class Batches(Iterator[Batch]):
-    def __init__(self, rows: Rows, order: Order) -> None:
+    """This iterator gives one rank's batches, for one or more epochs."""
+
+    def __init__(self, rows: TableRows, order: Order) -> None:
         self._rows, self._order = rows, order
         total = int(rows.counts.sum())
         self._edges = order.batch_edges(total)
@@ -56,7 +59,7 @@ class Batches(Iterator[Batch]):
         self._stream: Iterator[Batch] | None = None
 
     def __len__(self) -> int:
-        """Batches from start to end, including those already given."""
+        """Return the number of batches from start to end, including those already given."""
         if self._order.epochs is None:
             raise TypeError("batches that repeat without end have no length")
         return (len(self._edges) - 1) * self._order.epochs
@@ -72,7 +75,7 @@ class Batches(Iterator[Batch]):
         return batch
 
     def state_dict(self) -> dict[str, Any]:
-        """The position, as a few plain values that fit JSON."""
+        """Return the iterator's position, as a few plain values that fit JSON."""
         return {"batches": self._done, "version": self._rows.table.version, **self._settings}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -91,7 +94,8 @@ class Batches(Iterator[Batch]):
         return {**self._rows.identity(), **order}
 
 
-def _stream(rows: Rows, order: Order, edges: np.ndarray, done: int) -> Iterator[Batch]:
+def _stream(rows: TableRows, order: Order, edges: np.ndarray, done: int) -> Iterator[Batch]:
+    """Yield the batches that follow the first `done`. `edges` says where each batch of an epoch starts and ends."""
     if len(edges) == 1:
         return
     first_epoch, first_batch = divmod(done, len(edges) - 1)
@@ -122,7 +126,7 @@ def _stream(rows: Rows, order: Order, edges: np.ndarray, done: int) -> Iterator[
 
 
 def _read_ahead(items: Iterator[T]) -> Iterator[T]:
-    """Makes each item in a thread while the one before it is in use."""
+    """Yield the same items, making each in a thread while the one before it is in use."""
     executor = ThreadPoolExecutor(1, "rlprep-ahead")
     try:
         coming = executor.submit(next, items, None)

@@ -1,4 +1,4 @@
-"""One split of one version of a dataset."""
+"""This module opens one split of one version of a dataset."""
 
 import os
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ import pyarrow as pa
 from rlprep.errors import InputError, listing, require
 from rlprep.loader.actions import ActionForm, ActionOptions
 from rlprep.loader.batch import Batch
-from rlprep.loader.batches import Batches, Rows
+from rlprep.loader.batches import Batches, TableRows
 from rlprep.loader.days import Days, choose_days
 from rlprep.loader.episodes import Episodes
 from rlprep.loader.order import Order, OrderOptions, draw, whole_number
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 class BatchOptions(OrderOptions, ActionOptions, total=False):
-    """docs/loader.md describes each."""
+    """These are the options of `Dataset.batches`, which docs/loader.md describes."""
 
     columns: Sequence[str] | None
     limit: int | None
@@ -45,6 +45,8 @@ def load(
 
 
 class Dataset:
+    """A dataset gives one split's transitions and episodes. `rlprep.load` opens it."""
+
     def __init__(self, folder: Folder, manifest: Manifest, split: str, days: list[str | None]) -> None:
         self._folder, self._manifest, self._split, self._days = folder, manifest, split, days
         self._tables: dict[tuple[str, frozenset[str | None]], Table] = {}
@@ -53,7 +55,7 @@ class Dataset:
         return f"<{self._folder}, version {self.version}, split {self._split}: {len(self):,} transitions>"
 
     def __len__(self) -> int:
-        """Transitions, whichever tables were written."""
+        """Return the number of transitions, whichever tables were written."""
         return sum(run.transitions.get(self._split, 0) for run in self._manifest.runs if run.day in self._days)
 
     @property
@@ -62,31 +64,32 @@ class Dataset:
 
     @property
     def features(self) -> list[str]:
-        """The names of the columns of `state_features`."""
+        """Return the names of the columns of `state_features`."""
         return list(self._manifest.features)
 
     @property
     def actions(self) -> list[str]:
-        """Discrete actions in id order, or the names of the columns of a feature action."""
+        """Return the discrete actions in id order, or the names of the columns of a feature action."""
         return list(self._manifest.actions)
 
     @cached_property
     def transform(self) -> "FeatureTransform":
-        """The one that made this version's `state_features`. DIR/features.json follows the newest version."""
+        """Return the transform that made this version's `state_features`. DIR/features.json has the newest one."""
         from rlprep.transform import FeatureTransform
 
         return FeatureTransform.load(self._folder.locate(self._manifest.transform))
 
     def batches(self, batch_size: int, **options: Unpack[BatchOptions]) -> Batches:
-        """Every transition once per epoch across all ranks, in an order fixed by `seed` and `epoch`.
+        """Iterate over the transitions, each once per epoch across all ranks, in an order fixed by `seed` and `epoch`.
 
-        Order: shuffle=True, seed=0, epoch=0, repeat=1, rank=0, world_size=1, drop_last=False, even=False.
-        Selection: columns, limit, days. Actions: one_hot_action, candidates, width, next_pairs.
+        The order follows shuffle=True, seed=0, epoch=0, repeat=1, rank=0, world_size=1, drop_last=False and even=False.
+        `columns`, `limit` and `days` select what is read. `one_hot_action`, `candidates`, `width` and `next_pairs`
+        shape the actions.
         """
         return Batches(*self._plan(batch_size, dict(options)))
 
     def torch(self, batch_size: int, **options: Unpack[BatchOptions]) -> "TorchDataset":
-        """`batches` as tensors, for `DataLoader(batch_size=None)`. The rank defaults to this process's own."""
+        """Return `batches` as tensors, for `DataLoader(batch_size=None)`. The rank defaults to this process's own."""
         require("torch", "torch")
         from rlprep.loader.torch_dataset import TorchDataset
 
@@ -95,24 +98,25 @@ class Dataset:
     def sample(
         self, n: int, seed: int | None = None, *, columns: Sequence[str] | None = None, **form: Unpack[ActionOptions]
     ) -> Batch:
-        """`n` transitions, drawn with replacement."""
+        """Return one batch of `n` transitions, drawn with replacement."""
         table = self._table("transitions")
         names = table.names(columns)
-        return ActionForm.choose(self._manifest, names, **form)(table.take(draw(n, seed, len(table)), names))
+        present = ActionForm.choose(table.schema, len(self.actions), names, **form)
+        return present(table.take(draw(n, seed, len(table)), names))
 
     def episodes(self, *, limit: int | None = None, days: Days | None = None, trust: bool = False) -> Episodes:
-        """With `trust`, infos are restored in full, which runs whatever code they name."""
+        """Return the episodes. With `trust`, infos are restored in full, which runs whatever code they name."""
         return Episodes(self._table("episodes", days, limit), self._manifest, trust)
 
     def to_arrow(self, columns: Sequence[str] | None = None) -> pa.Table:
-        """The transitions in memory, in stored order."""
+        """Read all transitions into an Arrow table, in stored order."""
         return self._table("transitions").to_arrow(columns)
 
     def to_hf(self, columns: Sequence[str] | None = None) -> Any:
-        """The transitions as a Hugging Face `Dataset` in memory, in stored order."""
+        """Read all transitions into a Hugging Face `Dataset` in memory, in stored order."""
         return self._table("transitions").to_hf(columns)
 
-    def _plan(self, batch_size: int, options: dict[str, Any]) -> tuple[Rows, Order]:
+    def _plan(self, batch_size: int, options: dict[str, Any]) -> tuple[TableRows, Order]:
         if unknown := sorted(options.keys() - BatchOptions.__optional_keys__):
             known = listing(sorted(BatchOptions.__optional_keys__))
             raise TypeError(f"there is no option {unknown[0]!r}.\nChoose among: {known}.")
@@ -120,7 +124,7 @@ class Dataset:
         table = self._table("transitions", options.get("days"), options.get("limit"))
         names = table.names(options.get("columns"))
         form = {key: options[key] for key in options.keys() & ActionOptions.__optional_keys__}
-        return Rows(table, names, ActionForm.choose(self._manifest, names, **form)), order
+        return TableRows(table, names, ActionForm.choose(table.schema, len(self.actions), names, **form)), order
 
     def _table(self, name: str, days: Days | None = None, limit: int | None = None) -> Table:
         if name not in self._manifest.schemas:

@@ -1,4 +1,4 @@
-"""A choice among the days of a dataset that was built with --date."""
+"""This module chooses among the days of a dataset that was built with --date."""
 
 from datetime import date
 from typing import TypeAlias
@@ -9,7 +9,10 @@ Days: TypeAlias = str | date | tuple[str | date | None, str | date | None]
 
 
 def choose_days(days: Days, built: list[str | None]) -> list[str | None]:
-    """One day, "FIRST..LAST" or (first, last). Both ends count, and either may be left open."""
+    """Return the built days that `days` names: one day, "FIRST..LAST" or (first, last).
+
+    Both ends count, and either may be left open.
+    """
     ends = days if isinstance(days, tuple) else str(days).split("..") if ".." in str(days) else (days, days)
     try:
         first, last = (date.fromisoformat(str(end)).isoformat() if end else None for end in ends)

@@ -1,4 +1,4 @@
-"""The episodes table: one episode at a time, or in batches."""
+"""This module reads the episodes table, one episode at a time or in batches."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -8,7 +8,7 @@ import numpy as np
 
 from rlprep.loader.actions import ActionForm
 from rlprep.loader.batch import Batch
-from rlprep.loader.batches import Batches, Rows
+from rlprep.loader.batches import Batches, TableRows
 from rlprep.loader.columns import Columns, take
 from rlprep.loader.order import Order, OrderOptions, draw, whole_number
 from rlprep.loader.steps import StepForm
@@ -21,7 +21,7 @@ _MASKS = {"step_mask", "state_mask"}
 
 
 class Episodes(Sequence[Trajectory]):
-    """Episodes in stored order, read when they are asked for."""
+    """This sequence has the episodes in stored order, and reads each when it is asked for."""
 
     def __init__(self, table: Table, manifest: Manifest, trust: bool) -> None:
         self._table, self._manifest, self._trust = table, manifest, trust
@@ -57,7 +57,7 @@ class Episodes(Sequence[Trajectory]):
 
     @cached_property
     def dataset(self) -> Any:
-        """These episodes as a Hugging Face `Dataset` in memory, with the stored columns."""
+        """Read these episodes into a Hugging Face `Dataset` in memory, with the stored columns."""
         return self._table.to_hf()
 
     def batches(
@@ -69,9 +69,9 @@ class Episodes(Sequence[Trajectory]):
         one_hot_action: bool = False,
         **order: Unpack[OrderOptions],
     ) -> Batches:
-        """Whole episodes, each column with one entry for each, or padded to the longest with `step_mask`."""
+        """Iterate over whole episodes. Each column has an entry for each, or is `padded` to the longest."""
         names, form = self._form(columns, padded, one_hot_action)
-        return Batches(Rows(self._table, names, form), Order(batch_size, **order))
+        return Batches(TableRows(self._table, names, form), Order(batch_size, **order))
 
     def sample(
         self,
@@ -82,7 +82,7 @@ class Episodes(Sequence[Trajectory]):
         columns: Sequence[str] | None = None,
         one_hot_action: bool = False,
     ) -> Batch:
-        """`n` whole episodes, drawn with replacement."""
+        """Return one batch of `n` whole episodes, drawn with replacement."""
         names, form = self._form(columns, padded, one_hot_action)
         return form(self._table.take(draw(n, seed, len(self)), names))
 
@@ -97,7 +97,7 @@ class Episodes(Sequence[Trajectory]):
         one_hot_action: bool = False,
         **order: Unpack[OrderOptions],
     ) -> Batches:
-        """Runs of `length` steps within one episode. One that the end cuts short is padded, unless `drop_short`."""
+        """Iterate over runs of `length` steps. One that its episode's end cuts short is padded, or dropped."""
         length, stride = whole_number("length", length, 1), whole_number("stride", stride, 1)
         if columns is None:
             columns = [name for name in self._table.schema.names if name != "total_reward"]
@@ -110,11 +110,13 @@ class Episodes(Sequence[Trajectory]):
         self, columns: Sequence[str] | None, padded: bool, one_hot_action: bool, steps: int | None = None
     ) -> tuple[list[str], StepForm]:
         names = list(dict.fromkeys([*self._table.names(columns), "length"]))
-        form = StepForm(ActionForm.choose(self._manifest, names, one_hot_action), self._states, padded, steps)
+        actions = ActionForm.choose(self._table.schema, len(self._manifest.actions), names, one_hot_action)
+        form = StepForm(actions, self._states, padded, steps)
         form.check(names, _MASKS if padded else set())
         return names, form
 
     def _read(self, row: int, names: list[str]) -> Columns:
+        """Read one episode, and keep its row group, which probably holds the next one that is asked for."""
         if self._table.is_small:
             return self._table.take(np.array([row]), names)
         number = int(np.searchsorted(self._table.edges, row, side="right")) - 1

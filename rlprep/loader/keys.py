@@ -1,4 +1,4 @@
-"""From stored column names to those that RL libraries use."""
+"""This module maps the stored column names to those that RL libraries use."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,7 +8,7 @@ from rlprep.schemas.tables import RESERVED
 
 
 def observed(observations: Sequence[str], columns: Mapping[str, Any]) -> list[str]:
-    """The columns that make up `obs`. Where a source stored `observation`, the state features only repeat it."""
+    """Name the columns that make up `obs`. Where a source stored `observation`, the state features only repeat it."""
     if "observation" in observations:
         return ["observation"]
     return [name for name in ("state_features", *observations) if name in columns]

@@ -1,7 +1,7 @@
-"""Which rows make which batch: arithmetic on counts, with no reading.
+"""This module works out which rows make which batch, from row counts alone and without reading any data.
 
-An epoch is one order of all rows, fixed by the seed and the epoch's number. Each rank takes one stretch of it,
-and each of a rank's workers takes a run of that stretch's batches.
+An epoch is one order of all rows, fixed by the seed and the epoch's number. Each rank takes one stretch of it, and each
+of a rank's workers takes a run of that stretch's batches.
 """
 
 from collections.abc import Iterator
@@ -28,6 +28,8 @@ class OrderOptions(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Order:
+    """These settings fix the order of the rows, and which of them one worker of one rank gets."""
+
     batch_size: int
     shuffle: bool = True
     seed: int = 0
@@ -53,7 +55,7 @@ class Order:
         return None if self.repeat is True else int(self.repeat) or 1
 
     def batch_edges(self, total: int) -> np.ndarray:
-        """Where in an epoch of `total` rows this worker's batches start, and where its last one ends."""
+        """Return where in an epoch of `total` rows this worker's batches start, and where its last one ends."""
         size, ranks = self.batch_size, self.world_size
         if self.drop_last:
             total -= total % (size * ranks)
@@ -74,7 +76,10 @@ class Order:
     def stretch(
         self, table: tables.Table, counts: np.ndarray, epoch: int, start: int, stop: int
     ) -> Iterator[tuple[list[int], np.ndarray]]:
-        """Part of an epoch, pool by pool: the groups to read, and the rows to take from them. Group i has counts[i]."""
+        """Yield the rows from `start` to `stop` of an epoch, as the row groups of each pool and the rows to take.
+
+        Row group i contributes counts[i] rows.
+        """
         edge = 0
         for number, pool in enumerate(self._pools(table, epoch)):
             count = int(counts[pool].sum())
@@ -84,7 +89,7 @@ class Order:
             edge += count
 
     def _pools(self, table: tables.Table, epoch: int) -> list[list[int]]:
-        """Row groups from anywhere in the table, in pools of about equal size."""
+        """Deal the row groups into pools of about equal size. Rows are shuffled only within their pool."""
         count = len(table.groups)
         if table.is_small:
             return [list(range(count))]
@@ -96,12 +101,12 @@ class Order:
 
 
 def generator(seed: int, *purpose: int) -> np.random.RandomState:
-    """NumPy promises the same draws in every release only for RandomState, and saved positions rely on that."""
+    """Return a seeded RandomState. NumPy keeps only its draws the same in every release, as saved positions need."""
     return np.random.RandomState(np.random.PCG64(np.random.SeedSequence(seed, spawn_key=purpose)))
 
 
 def draw(count: int, seed: int | None, total: int) -> np.ndarray:
-    """`count` row numbers, with replacement."""
+    """Draw `count` row numbers below `total`, with replacement."""
     if not total:
         raise InputError("there is nothing to sample from.\nChoose a split, or days, with rows.")
     return np.random.default_rng(seed).integers(total, size=whole_number("n", count, 1))

@@ -1,4 +1,4 @@
-"""This process's place in distributed training. Importing this imports torch."""
+"""This module finds the process's rank in distributed training. Importing it imports torch."""
 
 import os
 from typing import NamedTuple

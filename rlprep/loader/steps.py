@@ -1,4 +1,4 @@
-"""The forms in which the steps of several episodes make one batch."""
+"""This module puts the steps of several episodes into one batch, as lists or padded."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from rlprep.loader.columns import Columns, Ragged, as_lists, finish, length_mask
 
 @dataclass(frozen=True)
 class StepForm:
-    """Called on taken episodes, it gives the batch."""
+    """This holds the user's options for episodes. Calling it with the columns of some episodes returns their batch."""
 
     actions: ActionForm
     states: frozenset[str]  # the columns that also hold the state after the last step
@@ -18,6 +18,7 @@ class StepForm:
     steps: int | None = None  # to pad to; None: the batch's longest
 
     def check(self, names: list[str], added: set[str]) -> None:
+        """Refuse a stored column that has the name of one that the batches add."""
         if taken := sorted(added.intersection(names)):
             raise InputError(
                 f"the logged column {taken[0]!r} has the name of one that these batches add.\n"

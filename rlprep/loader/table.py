@@ -1,40 +1,46 @@
-"""Some rows of a published table, read one Parquet row group at a time."""
+"""This module reads a published table one Parquet row group at a time, within a bounded amount of memory."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from rlprep import arrays
-from rlprep.errors import InputError, RunError, listing, require
-from rlprep.loader.columns import Columns, concatenate, from_arrow, take
+from rlprep.errors import InputError, listing, require
+from rlprep.loader.columns import Columns, compress, concatenate, from_arrow, take, to_arrow
+from rlprep.loader.shards import open_shard
 from rlprep.schemas.manifest import Shard
-from rlprep.storage import Folder, is_outage
+from rlprep.storage import Folder
 
-# Rows are shuffled within a pool of about this size. One pool is in use while the next is read.
-POOL_BYTES = 64 * 2**20
-SMALL_BYTES = 256 * 2**20
+# These two sizes and `Group.bytes` decide the order of the rows. A change would break the positions that users saved.
+POOL_BYTES = 64 * 2**20  # rows are shuffled within a pool of about this size; one is in use while the next is read
+SMALL_BYTES = 256 * 2**20  # a table up to this size is one pool
+# These two only bound memory. Decoded, a pool may take this much, or this multiple of its estimate if that is more.
+ROOM_BYTES = 160 * 2**20
+_LEAST_GROWTH = 1.25
 _MOST_DECODERS = 4
 _FOOTER_READERS = 16
 
 
 @dataclass(frozen=True)
 class Group:
+    """This names a row group of a shard, and those of its rows that belong to the table."""
+
     shard: Shard
     number: int
     rows: range  # those that are selected
-    bytes: int  # once decoded, roughly
+    bytes: int  # estimated from the footer; repetitive text and lists decode to far more
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
+    """A table is a list of row groups. Slicing it selects rows without reading any."""
+
     folder: Folder
     version: int
     schema: pa.Schema
@@ -43,12 +49,12 @@ class Table:
 
     @classmethod
     def open(cls, folder: Folder, version: int, schema: pa.Schema, shards: list[Shard]) -> Self:
-        """Reads every footer, so that a missing or cut-off shard shows before training starts."""
+        """Read every shard's footer, so that a missing or cut-off shard shows before training starts."""
         least_row_bytes = sum(_fixed_bytes(column.type) for column in schema)
 
         def groups_of(shard: Shard) -> list[Group]:
-            with _open_shard(folder, version, shard) as file:
-                found = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
+            with open_shard(folder, version, shard) as file:
+                found = [file.metadata.row_group(number) for number in range(file.metadata.num_row_groups)]
                 return [
                     Group(shard, number, range(rows), max(group.total_byte_size, rows * least_row_bytes))
                     for number, group in enumerate(found)
@@ -66,12 +72,12 @@ class Table:
 
     @cached_property
     def edges(self) -> np.ndarray:
-        """Group i holds the rows from edges[i] up to edges[i + 1]."""
+        """Return the borders of the groups: group i holds the rows from edges[i] up to edges[i + 1]."""
         return np.cumsum([0, *(len(group.rows) for group in self.groups)])
 
     @cached_property
     def is_small(self) -> bool:
-        """It is shuffled as one pool, and stays in memory once read."""
+        """Say whether the table is shuffled as one pool, and stays in memory once it has been read."""
         return sum(group.bytes for group in self.groups) <= SMALL_BYTES
 
     def sliced(self, chosen: slice) -> "Table":
@@ -90,7 +96,7 @@ class Table:
         return replace(self, groups=kept)
 
     def names(self, columns: Sequence[str] | None) -> list[str]:
-        """The columns asked for, or all."""
+        """Check and return the names of the columns that the user asked for, or else of all columns."""
         if columns is None:
             return self.schema.names
         names = [columns] if isinstance(columns, str) else list(dict.fromkeys(columns))
@@ -101,31 +107,28 @@ class Table:
         return names
 
     def read(self, numbers: Sequence[int], names: list[str]) -> Columns:
-        """These groups, end to end. The result may be shared: `take` from it."""
+        """Return the rows of these groups, end to end. The result may be shared, so only `take` from it."""
         if not (self.is_small and list(numbers) == list(range(len(self.groups)))):
-            return concatenate(self.map(lambda _, columns: columns, numbers, names))
+            return self._read_pool(numbers, names)
         if missing := [name for name in names if name not in self._held]:
-            self._held.update(concatenate(self.map(lambda _, columns: columns, numbers, missing)))
+            self._held.update(self._read_pool(numbers, missing))
         return {name: self._held[name] for name in names}
 
-    def map(self, use: Callable[[int, Columns], Any], numbers: Sequence[int], names: list[str]) -> list[Any]:
-        """What `use` makes of each group, given its number and its columns."""
-
-        def decode(number: int) -> Any:
-            rows = self._read_arrow(self.groups[number], names)
-            return use(number, {name: concatenate(list(map(from_arrow, rows[name].chunks))) for name in names})
-
-        return _in_threads(decode, numbers, min(pa.cpu_count(), _MOST_DECODERS))
+    def map(self, use: Callable[[Columns], Any], names: list[str]) -> list[Any]:
+        """Return what `use` makes of these columns of each group."""
+        return _decode_in_threads(lambda group: use(self._decode(group, names)), self.groups)
 
     def take(self, rows: np.ndarray, names: list[str]) -> Columns:
+        """Return these rows, in this order. Of a streamed table, only what they need is decoded."""
         if self.is_small:
             return take(self.read(range(len(self.groups)), names), rows)
         homes = np.searchsorted(self.edges, rows, side="right") - 1
 
-        def pick(number: int, columns: Columns) -> Columns:
-            return take(columns, rows[homes == number] - self.edges[number])
+        def pick(number: int) -> Columns:
+            group, places = self.groups[number], rows[homes == number] - self.edges[number]
+            return take(self._decode(group, names, np.sort(group.rows.start + places * group.rows.step)), places)
 
-        by_group = concatenate(self.map(pick, np.unique(homes).tolist(), names))
+        by_group = concatenate(_decode_in_threads(pick, np.unique(homes).tolist()))
         return take(by_group, np.argsort(np.argsort(homes, kind="stable")))
 
     def to_arrow(self, columns: Sequence[str] | None = None) -> pa.Table:
@@ -139,49 +142,34 @@ class Table:
         fingerprint = datasets.fingerprint.Hasher.hash((str(self.folder), repr(self.groups), self.names(columns)))
         return datasets.Dataset(self.to_arrow(columns), fingerprint=fingerprint)
 
+    def _read_pool(self, numbers: Sequence[int], names: list[str]) -> Columns:
+        """Decode groups and join them. One that turns out larger than its share of the room is kept compressed."""
+        groups = [self.groups[number] for number in numbers]
+        growth = max(ROOM_BYTES / sum(group.bytes for group in groups), _LEAST_GROWTH)
+
+        def decode(group: Group) -> Columns:
+            return compress(self._decode(group, names), growth * group.bytes, len(group.rows))
+
+        return concatenate(_decode_in_threads(decode, groups))
+
+    def _decode(self, group: Group, names: list[str], wanted: np.ndarray | None = None) -> Columns:
+        with open_shard(self.folder, self.version, group.shard) as file:
+            rows = _selected(file.read_lean(group.number, names, wanted), group.rows)
+        return {name: concatenate(list(map(from_arrow, rows[name].chunks))) for name in names}
+
     def _read_arrow(self, group: Group, names: list[str]) -> pa.Table:
-        with _open_shard(self.folder, self.version, group.shard) as file:
-            # By name, pyarrow would also take "a.b" to mean the field b of a struct a.
-            leaves = [leaf for leaf, path in enumerate(file.reader.column_paths) if path[0] in names]
-            rows = file.reader.read_row_group(group.number, leaves, use_threads=False).select(names)
-            if len(rows) != file.metadata.row_group(group.number).num_rows:
-                raise pa.ArrowInvalid(f"row group {group.number} ends early")
-        if group.rows.step == 1:
-            return rows.slice(group.rows.start, len(group.rows))
-        index = np.array(group.rows, np.int64)  # Arrow's own conversion of it would import pandas
-        return arrays.take(rows, pa.Array.from_buffers(pa.int64(), len(index), [None, pa.py_buffer(index)]))
+        with open_shard(self.folder, self.version, group.shard) as file:
+            return _selected(file.read(group.number, names), group.rows)
 
 
-@contextmanager
-def _open_shard(folder: Folder, version: int, shard: Shard) -> Iterator[pq.ParquetFile]:
-    try:
-        with folder.open(shard.path) as source:
-            if source.size() != shard.bytes:
-                raise pa.ArrowInvalid(f"it has {source.size():,} bytes, and was published with {shard.bytes:,}")
-            file = pq.ParquetFile(source, pre_buffer=not folder.is_local, page_checksum_verification=True)
-            if file.metadata.num_rows != shard.rows:
-                raise pa.ArrowInvalid(f"it has {file.metadata.num_rows:,} rows, and was published with {shard.rows:,}")
-            yield file
-    except FileNotFoundError:
-        raise InputError(
-            f"the shard {folder.locate(shard.path)} of version {version} is missing.\n"
-            "If later builds cleared that version, load again and raise output.keep_versions. If not, build again."
-        ) from None
-    except MemoryError:
-        raise
-    except (OSError, UnicodeDecodeError, pa.ArrowException) as error:
-        if is_outage(error):
-            raise RunError(
-                f"cannot read {folder.locate(shard.path)}: {error}\nMend the storage, and try again."
-            ) from None
-        raise InputError(
-            f"the shard {folder.locate(shard.path)} is damaged or cannot be read ({' '.join(str(error).split())}).\n"
-            "Restore the file, or build the dataset again."
-        ) from None
+def _selected(table: pa.Table, rows: range) -> pa.Table:
+    if rows.step == 1:
+        return table.slice(rows.start, len(rows))
+    return arrays.take(table, to_arrow(np.array(rows, np.int64)))
 
 
 def _fixed_bytes(kind: pa.DataType) -> int:
-    """What a value takes in NumPy at least. Parquet's own figure counts a flag as one bit."""
+    """Return the least that a value takes in NumPy. Parquet's own figure counts a flag as one bit."""
     if pa.types.is_fixed_size_list(kind):
         return kind.list_size * _fixed_bytes(kind.value_type)
     return math.ceil(kind.bit_width / 8) if pa.types.is_primitive(kind) and not pa.types.is_null(kind) else 64
@@ -190,3 +178,7 @@ def _fixed_bytes(kind: pa.DataType) -> int:
 def _in_threads(function: Callable[[Any], Any], items: Sequence[Any], threads: int) -> list[Any]:
     with ThreadPoolExecutor(threads, "rlprep-read") as executor:
         return list(executor.map(function, items))
+
+
+def _decode_in_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    return _in_threads(function, items, min(pa.cpu_count(), _MOST_DECODERS))

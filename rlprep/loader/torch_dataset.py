@@ -1,7 +1,7 @@
-"""Batches for torch's DataLoader. Importing this imports torch.
+"""This module gives batches to torch's DataLoader. Importing it imports torch.
 
-A dataset is often made before the process group, so its rank is looked up for each pass. A DataLoader's worker may
-have no group to ask, so the training process leaves the rank, with the epoch, in memory that its workers share.
+A dataset is often made before the process group, so its rank is looked up for each pass. A DataLoader's worker may have
+no group to ask, so the training process leaves the rank, with the epoch, in memory that its workers share.
 """
 
 import os
@@ -16,7 +16,7 @@ from torch.utils.data import IterableDataset, get_worker_info
 
 from rlprep.errors import InputError
 from rlprep.loader.batch import Batch
-from rlprep.loader.batches import Batches, Rows
+from rlprep.loader.batches import Batches, TableRows
 from rlprep.loader.order import Order, whole_number
 from rlprep.loader.ranks import Place, current_place, place_in_group
 
@@ -24,9 +24,9 @@ _datasets: "WeakSet[TorchDataset]" = WeakSet()
 
 
 class TorchDataset(IterableDataset):
-    """For `DataLoader(batch_size=None)`. A rank gets the same batches with any number of workers."""
+    """Pass this to `DataLoader(batch_size=None)`. A rank gets the same batches with any number of workers."""
 
-    def __init__(self, rows: Rows, order: Order, given: Collection[str] = ()) -> None:
+    def __init__(self, rows: TableRows, order: Order, given: Collection[str] = ()) -> None:
         """`given` names the options that the user set. Without a rank among them, the process's own counts."""
         self._rows, self._order = rows, order
         self._finds_rank = "rank" not in given and ("world_size" not in given or order.world_size > 1)
@@ -60,6 +60,7 @@ class TorchDataset(IterableDataset):
         _datasets.add(self)
 
     def _update_shared(self) -> None:
+        """In the training process, write the current rank to the memory that the workers read."""
         if get_worker_info() and self._owner:
             return
         if self._owner != (owner := (os.getpid(), id(self))):  # ranks that got one dataset must not share its memory
@@ -85,7 +86,7 @@ class _TensorBatches(Batches):
 
 
 class _RanksBatches(_TensorBatches):
-    """For a rank that was looked up, which a process group that is formed later may contradict."""
+    """These batches are for a rank that was looked up, and fail if a later process group gives another rank."""
 
     def __next__(self) -> Batch:
         assumed = Place(self._order.rank, self._order.world_size)
@@ -96,7 +97,7 @@ class _RanksBatches(_TensorBatches):
 
 
 class _WorkersBatch(Batch):
-    """Is unpickled in the training process as a plain `Batch`, or as an error if it was made for another rank.
+    """This is unpickled in the training process as a plain `Batch`, or as an error if it is for another rank.
 
     Nothing else of ours runs there when a DataLoader begins a pass with workers that are already running.
     """

@@ -1,4 +1,4 @@
-"""One episode, under the names that imitation uses."""
+"""This module presents one episode under the names that the imitation library uses."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ from rlprep.loader.keys import observed, one_or_all
 
 
 class Infos(Sequence[Any]):
-    """Each step's info, decoded on first access. A step that logged none has an empty dict."""
+    """This sequence decodes each step's info on first access. A step that logged none has an empty dict."""
 
     def __init__(self, mdp_id: str, texts: Sequence[str | None], trust: bool) -> None:
         self._mdp_id, self._texts, self._trust = mdp_id, texts, trust
@@ -40,7 +40,7 @@ class Infos(Sequence[Any]):
 
 @dataclass(frozen=True, eq=False)
 class Trajectory:
-    """T steps of a demonstration. `obs` has T + 1 entries where the final state is known, else T."""
+    """A trajectory has the T steps of one episode. `obs` has T + 1 entries if the final state is known, else T."""
 
     mdp_id: str
     obs: Any

@@ -1,4 +1,4 @@
-"""Runs of steps cut from episodes."""
+"""This module cuts episodes into windows, which are runs of consecutive steps."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from rlprep.loader.batches import Picker, Rows
+from rlprep.loader.batches import Picker, TableRows
 from rlprep.loader.columns import Columns, Ragged, take
 
 
 @dataclass(frozen=True, eq=False)
-class Windows(Rows):
-    """They start every `stride` steps, until one reaches the episode's end. That one may be short."""
+class Windows(TableRows):
+    """Windows start every `stride` steps, until one reaches the episode's end. That one may be short."""
 
     states: frozenset[str]  # the columns that also hold the state after the last step
     length: int
@@ -21,8 +21,7 @@ class Windows(Rows):
 
     @cached_property
     def counts(self) -> np.ndarray:
-        groups = range(len(self.table.groups))
-        return np.array(self.table.map(lambda _, group: self._count(group["length"]).sum(), groups, ["length"]), int)
+        return np.array(self.table.map(lambda group: self._count(group["length"]).sum(), ["length"]), int)
 
     def identity(self) -> dict[str, Any]:
         return {**super().identity(), "length": self.length, "stride": self.stride, "drop_short": self.drop_short}
@@ -37,6 +36,7 @@ class Windows(Rows):
         return pick
 
     def _count(self, steps: np.ndarray) -> np.ndarray:
+        """Return the number of windows in episodes of these lengths."""
         if self.drop_short:
             return np.maximum((steps - self.length) // self.stride + 1, 0)
         to_reach_the_end = -(-np.maximum(steps - self.length, 0) // self.stride) + 1

@@ -9,7 +9,8 @@ import pytest
 
 import rlprep
 from rlprep import Batch
-from rlprep.loader.columns import concatenate, finish, from_arrow, take
+from rlprep.loader import columns, compressed
+from rlprep.loader.columns import compress, concatenate, finish, from_arrow, take
 from tests.loader import logs
 from tests.loader.logs import plain
 
@@ -33,12 +34,15 @@ SAMPLES = {
 
 
 @pytest.mark.parametrize("name", SAMPLES)
-def test_values_survive_any_cut_join_and_pick(name):
+def test_values_survive_any_cut_compression_join_and_pick(name, monkeypatch):
+    monkeypatch.setattr(compressed, "_BLOCK_BYTES", 20)
+    monkeypatch.setattr(columns, "_LONG_RUN", 1)
     rng, (kind, samples) = np.random.default_rng(0), SAMPLES[name]
     for _ in range(30):
         values = [samples[choice] for choice in rng.integers(3, size=20)]
         array, cut, rows = pa.array(values, kind), rng.integers(21), rng.integers(20, size=rng.integers(1, 6))
-        column = concatenate([from_arrow(array[:cut]), from_arrow(array[cut:])])
+        parts = [compress({name: from_arrow(part)}, rng.choice([0, 1e9]), 0) for part in (array[:cut], array[cut:])]
+        column = concatenate(parts)[name]
         assert repr(plain(finish(take(column, rows)))) == repr([values[row] for row in rows])
 
 
@@ -48,25 +52,25 @@ def test_a_tensor_column_keeps_its_shape(axes):
     assert np.array_equal(from_arrow(pa.FixedShapeTensorArray.from_numpy_ndarray(images)), images)
 
 
-def test_carried_columns_through_a_build(tmp_path, streamed):
+def test_pass_through_columns_through_a_build(tmp_path, streamed):
     log = pa.Table.from_pylist(logs.steps(12))
     number = np.arange(len(log))
     images = (number[:, None, None] + np.arange(6).reshape(2, 3)).astype(np.uint8)
-    carried = {name: pa.array(samples, kind).take(number % 3) for name, (kind, samples) in SAMPLES.items()}
-    carried = {name: carried[name] for name in ("count", "flag", "text", "when", "tags")} | {
+    passed = {name: pa.array(samples, kind).take(number % 3) for name, (kind, samples) in SAMPLES.items()}
+    passed = {name: passed[name] for name in ("count", "flag", "text", "when", "tags")} | {
         "number": pa.array(number),
         "user": pa.array([{"age": int(n), "home": {"city": f"c{n}"}} for n in number]),
         "scores": pa.array([[("k", float(n))] * (n % 3) for n in number], pa.map_(pa.string(), pa.float64())),
     }
-    for name, column in {**carried, "image": pa.array(images.tolist(), pa.list_(pa.list_(pa.uint8())))}.items():
+    for name, column in {**passed, "image": pa.array(images.tolist(), pa.list_(pa.list_(pa.uint8())))}.items():
         log = log.append_column(name, column)
-    logs.build(tmp_path, log, 20, columns={"keep": list(carried), "observations": ["image"]})
+    logs.build(tmp_path, log, 20, columns={"keep": list(passed), "observations": ["image"]})
     data = rlprep.load(tmp_path)
 
     batch = Batch.cat(data.batches(8))
     for rows in [batch, *(episode.columns for episode in data.episodes())]:
         for name in ("count", "flag", "text", "when", "tags"):
-            assert plain(rows[name]) == plain(carried[name].take(rows.number))
+            assert plain(rows[name]) == plain(passed[name].take(rows.number))
         assert plain(rows.user) == {"age": plain(rows.number), "home": {"city": [f"c{n}" for n in rows.number]}}
         assert plain(rows.scores.value) == [[n] * (n % 3) for n in rows.number]
         assert rows.image.dtype == np.uint8
