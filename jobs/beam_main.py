@@ -1,4 +1,4 @@
-"""The file to run for Beam. It takes the flags of `rlprep build`, and passes the others on as pipeline options."""
+"""Run this file to build on Beam. It takes the flags of `rlprep build`, and passes others on as pipeline options."""
 
 from typing import Annotated
 

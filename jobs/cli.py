@@ -1,4 +1,4 @@
-"""The `rlprep` command."""
+"""This module assembles the `rlprep` command, and turns failures into messages and exit statuses."""
 
 import signal
 import sys
@@ -47,7 +47,7 @@ def _options(
 
 
 class _Stopped(BaseException):
-    """Passes through `except Exception`, as KeyboardInterrupt does, which Typer would swallow."""
+    """A signal stopped the run. This passes `except Exception`, and Typer lets it by, unlike KeyboardInterrupt."""
 
 
 def _stop(number: int, _: object) -> NoReturn:

@@ -1,4 +1,4 @@
-"""What `rlprep inspect` prints."""
+"""This module gathers the facts that `rlprep inspect` prints, and lays them out as text."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -23,6 +23,7 @@ _EXAMPLES_PER_REASON = 3
 
 
 def dataset_facts(folder: Folder, manifest: Manifest) -> Row:
+    """Return the latest build's counts, warnings and some quarantined rows, as `inspect --json` prints them."""
     run = manifest.latest
     shards = [shard for shard in manifest.shards_of("quarantine") if shard.day == run.day]
     examples: list[Row] = []
@@ -64,6 +65,7 @@ def dataset_text(folder: Folder, manifest: Manifest, facts: Row) -> str:
 
 
 def episode_facts(folder: Folder, manifest: Manifest, mdp_id: str) -> Row:
+    """Return an episode's published and quarantined rows, and how many of its rows are carried."""
     transitions = sorted(_rows_of(folder, manifest, "transitions", mdp_id), key=_number_of)
     facts = {
         "mdp_id": mdp_id,
@@ -144,11 +146,14 @@ def _count_carried(folder: Folder, manifest: Manifest, mdp_id: str) -> int:
 
 
 def _steps_of(episode: Row) -> list[Row]:
+    """Turn a row of the episodes table into one row for each step."""
     lists = {name: value for name, value in episode.items() if isinstance(value, list)}
     return [episode | {name: value[step] for name, value in lists.items()} for step in range(episode["length"])]
 
 
 def _table(manifest: Manifest, rows: list[Row]) -> list[str]:
+    """Lay an episode's steps out as aligned lines, leaving out the columns that are empty."""
+
     def number(column: str) -> list[str]:
         return ["" if row.get(column) is None else f"{row[column]:.7g}" for row in rows]
 

@@ -1,4 +1,4 @@
-"""Progress on stderr: a bar on a terminal, and a line now and then in a log."""
+"""This module shows a build's progress on stderr: as a bar on a terminal, and as a line now and then in a log."""
 
 import sys
 import time

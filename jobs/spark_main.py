@@ -1,4 +1,4 @@
-"""The file to give to spark-submit. It takes the flags of `rlprep build`, and sets no master."""
+"""Give this file to spark-submit. It takes the flags of `rlprep build`, and sets no master."""
 
 from contextlib import closing
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""A build on one screen."""
+"""This module summarizes a build on one screen."""
 
 import os
 import shlex
@@ -16,6 +16,7 @@ _AS_LOGGED = (None, "ENUM", "DISCRETE_ACTION", "DO_NOT_PREPROCESS")
 
 
 def summary(manifest: Manifest, run: Run, path: str, seconds: float | None = None, is_new: bool = True) -> str:
+    """Describe one run. `seconds` is given for a build that has just ended, and `is_new` is false if it was skipped."""
     fit, path = parse_fit(Folder(path).read(manifest.transform), manifest.transform), short(path)
     splits = listing(f"{split} {count:,}" for split, count in run.transitions.items())
     title = f"{path}, version {manifest.version}{f', day {run.day}' if run.day else ''}"
@@ -53,16 +54,17 @@ def summary(manifest: Manifest, run: Run, path: str, seconds: float | None = Non
 
 
 def short(path: str) -> str:
-    """Relative, if it lies below the working folder."""
+    """Return a path relative to the working folder if it lies below that, and else as it is."""
     return path.removeprefix(os.getcwd() + "/")  # noqa: PTH109
 
 
 def printable(text: str) -> str:
-    """Names from a log may not move the cursor."""
+    """Spell out unprintable characters, so that a name from a log can neither move the cursor nor break a line."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
 def _inferred(manifest: Manifest, layout: Layout, fit: Fit) -> list[tuple[str, str]]:
+    """Describe the columns, features and actions that the build used."""
     roles = {
         "mdp_id": layout.ids,
         "sequence_number": [layout.number] if layout.number else [],
@@ -88,6 +90,7 @@ def _inferred(manifest: Manifest, layout: Layout, fit: Fit) -> list[tuple[str, s
 
 
 def _balance(ledger: dict[str, int]) -> str:
+    """Write a ledger as an equation, with the rows that came in on the left and their outcomes on the right."""
     terms = {key: f"{count:,} {key}" for key, count in ledger.items() if count or key == "read"}
     rows_in = " + ".join(terms.pop(key) for key in ("read", "carried_in") if key in terms)
     return f"{rows_in} = {' + '.join(terms.values()) or 0}"

@@ -1,4 +1,4 @@
-"""Printing for the commands, so that no name from a log or a folder can control the terminal."""
+"""The commands print through this module, so that no name from a log or a folder can control the terminal."""
 
 import sys
 

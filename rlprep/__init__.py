@@ -1,4 +1,4 @@
-"""Turn raw logs of decisions into training data for offline RL, imitation and contextual bandits."""
+"""rlprep turns raw logs of decisions into training data for offline RL, imitation and contextual bandits."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

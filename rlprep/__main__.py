@@ -1,4 +1,4 @@
-"""`python -m rlprep`, for a scheduler whose PATH lacks the command."""
+"""This module makes `python -m rlprep` work, for a scheduler whose PATH lacks the command."""
 
 from rlprep.jobs.cli import main
 

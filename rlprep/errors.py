@@ -1,4 +1,4 @@
-"""The failures that users see. Each message gives the cause, then the remedy on a line of its own."""
+"""These are the failures that users see. Each message gives the cause, then the remedy on a line of its own."""
 
 from collections.abc import Iterable
 from importlib import import_module
@@ -8,7 +8,7 @@ from rlprep.text import escape_controls
 
 
 class RlprepError(Exception):
-    """A failure that the command line reports without a traceback."""
+    """The command line reports any failure of this kind without a traceback."""
 
     exit_code = 3
 
@@ -46,17 +46,17 @@ def require(module: str, extra: str) -> ModuleType:
 
 
 def listing(names: Iterable[object], most: int = 20) -> str:
-    """Names for a message, cut short when there are many."""
+    """Join names with commas for a message, and only count those after the first `most`."""
     texts = [str(name) for name in names]
     return ", ".join(texts[:most]) + (f" and {len(texts) - most:,} more" if len(texts) > most else "")
 
 
 def counted(count: int, unit: str) -> str:
-    """A count with its unit, for a message: 1 row, or 2,000 rows."""
+    """Return a count with its unit for a message, such as "1 row" or "2,000 rows"."""
     return f"{count:,} {unit}{'' if count == 1 else 's'}"
 
 
 def excerpt(value: object, most: int = 60) -> str:
-    """A value from the data, quoted and short enough for a message."""
+    """Return a value from the data, quoted and cut short enough for a message."""
     text = repr(value)
     return text if len(text) <= most else text[: most - 3] + "..."

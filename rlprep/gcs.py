@@ -1,4 +1,4 @@
-"""Google Cloud Storage, listed as a disk is.
+"""This module lists Google Cloud Storage the way that a disk is listed.
 
 A bucket holds only objects, and most writers add no marker object for a folder. pyarrow's listing of one level leaves
 out every folder that has none, and with it all the files below.
@@ -31,7 +31,7 @@ def _openable(path: str) -> str:
 
 
 class GoogleStorage(fs.GcsFileSystem):
-    """pyarrow's file system, in which a folder also exists wherever an object's name implies one."""
+    """This extends pyarrow's file system, so that a folder also exists wherever an object's name implies one."""
 
     def __init__(self) -> None:
         scheme, _, host = (emulator() or "").partition("://")

@@ -1,4 +1,4 @@
-"""A step's `info` as text: plain JSON where that is enough, and jsonpickle's notation for the rest."""
+"""This module stores a step's `info` as text: plain JSON where that is enough, and else in jsonpickle's notation."""
 
 import base64
 import json
@@ -21,7 +21,7 @@ class _NotPlainError(Exception):
 
 
 def encode_info(value: object) -> str:
-    """Equal NumPy values and plain containers give equal text, in any process and whatever their keys' order."""
+    """Return an info as text. Equal NumPy values and plain containers give equal text, whatever their keys' order."""
     try:
         return _dumps(_flatten(value))
     except (_NotPlainError, RecursionError):
@@ -49,7 +49,7 @@ def decode_info(text: str, trust: bool = False) -> Any:
 
 
 def _flatten(value: Any) -> Any:
-    """What jsonpickle writes, but free of its back-references and of the order of sets, which vary between runs."""
+    """Return what jsonpickle would write, without its back-references and its order of sets, which vary by run."""
     kind = type(value)
     if kind in _ATOMS:
         return value
@@ -80,7 +80,7 @@ def _flatten_key(key: object) -> str:
 
 
 class _Restorer:
-    """Reads jsonpickle's notation without importing or calling anything that it names."""
+    """This reads jsonpickle's notation without importing or calling anything that it names."""
 
     def __init__(self) -> None:
         self._numbered: list[Any] = []  # `py/id` counts lists, dicts and objects in the order in which they begin
@@ -137,7 +137,7 @@ class _Restorer:
 
 
 def _dtype(arguments: tuple[Any, ...], state: tuple[Any, ...]) -> np.dtype:
-    """Made afresh, as NumPy's own `__setstate__` believes forged sizes and flags."""
+    """Build a dtype from its pickled parts. NumPy's own `__setstate__` would believe forged sizes and flags."""
     code, (_, order, subarray, names, fields, size) = arguments[0], state[:6]
     if subarray:
         return np.dtype(subarray)

@@ -1,4 +1,4 @@
-"""A folder on a disk or an object store."""
+"""This module reads and writes the files of a folder, on a disk or on an object store."""
 
 import os
 import re
@@ -17,7 +17,7 @@ _HOSTS = {"s3": r"[\w.-]+", "gs": r"[\w.-]+", "hdfs": r"([\w.-]+(:\d+)?)?"}
 
 
 def absolute(location: str | os.PathLike[str], base: str | os.PathLike[str] = ".") -> str:
-    """A URI as it is, or a local path made absolute."""
+    """Return a URI as it is, or a local path made absolute."""
     text = os.fspath(location).removeprefix("file://")
     if "://" in text:
         _parts(text)
@@ -26,7 +26,7 @@ def absolute(location: str | os.PathLike[str], base: str | os.PathLike[str] = ".
 
 
 def resolve(location: str) -> tuple[fs.FileSystem, str]:
-    """The file system that holds an absolute location, and the path within it."""
+    """Return the file system that holds an absolute location, and the path within it."""
     if "://" not in location:
         return fs.LocalFileSystem(), location
     scheme, host, rest = _parts(location)
@@ -39,12 +39,12 @@ def open_file(location: str) -> pa.NativeFile:
 
 
 def is_outage(error: BaseException) -> bool:
-    """Whether the storage failed, rather than the bytes being wrong. Arrow raises OSError for both."""
+    """Say whether the storage failed, rather than the bytes being wrong. Arrow raises OSError for both."""
     return isinstance(error, OSError) and bool(error.errno or re.search("AWS Error|google::cloud::Status", str(error)))
 
 
 def _parts(uri: str) -> tuple[str, str, str]:
-    """The scheme, the bucket or host, and the rest as it is written. No error repeats the URI: it may hold a secret."""
+    """Split a URI into scheme, bucket or host, and path. No error repeats the URI, which may hold a secret."""
     scheme, _, rest = uri.partition("://")
     host, _, path = rest.partition("/")
     if scheme not in _HOSTS:
@@ -61,7 +61,7 @@ def _parts(uri: str) -> tuple[str, str, str]:
 
 @cache
 def _filesystem(scheme: str, host: str, process: int) -> fs.FileSystem:
-    """One for each process: a forked one, such as a DataLoader's worker, must not share its parent's connections."""
+    """Connect once in each process. A forked one, such as a DataLoader's worker, must not share its parent's."""
     if scheme == "gs":
         from rlprep.gcs import GoogleStorage
 
@@ -78,7 +78,7 @@ def _remote_writer(scheme: str, host: str, process: int) -> Writer:
 
 
 class Folder:
-    """Files named by their path below one root, with "/" between the parts."""
+    """A folder names its files by their path below its root, with "/" between the parts."""
 
     def __init__(self, location: str | os.PathLike[str]) -> None:
         self.location = absolute(location).rstrip("/") or "/"
@@ -95,23 +95,23 @@ class Folder:
         return "://" not in self.location
 
     def path(self, name: str = "") -> str:
-        """Where `filesystem` finds this file."""
+        """Return the path under which `filesystem` finds this file."""
         return f"{resolve(self.location)[1]}/{name}".rstrip("/")
 
     def locate(self, name: str) -> str:
-        """Where any process finds this file."""
+        """Return the absolute path or URI of this file, which any process can open."""
         return f"{self.location}/{name}"
 
     def info(self, name: str = "") -> fs.FileInfo:
         return self.filesystem.get_file_info(self.path(name))
 
     def entries(self, name: str = "") -> list[str]:
-        """The files and folders directly in a folder; none if it is absent."""
+        """Name the files and folders that lie directly in a folder. An absent folder has none."""
         found = self.filesystem.get_file_info(fs.FileSelector(self.path(name), allow_not_found=True))
         return sorted({entry.base_name for entry in found})
 
     def files(self, name: str = "") -> dict[str, int]:
-        """The size of each file at any depth in a folder."""
+        """Return the path and the size of each file at any depth in a folder."""
         found = self.filesystem.get_file_info(fs.FileSelector(self.path(name), allow_not_found=True, recursive=True))
         skip = len(self.path()) + 1
         return dict(sorted((entry.path[skip:], entry.size) for entry in found if entry.is_file))
@@ -137,7 +137,7 @@ class Folder:
                 raise
 
     def copy(self, source: str, name: str, size: int) -> None:
-        """In one step, and where the storage can, without moving the bytes."""
+        """Copy a file in one step, and without moving its bytes where the storage can do that."""
         self._writer.copy(self.path(source), self.path(name), size)
 
     def delete(self, name: str) -> None:
@@ -152,7 +152,7 @@ class Folder:
         self._writer.delete_files([self.path(name) for name in names])
 
     def delete_if_empty(self, name: str = "") -> bool:
-        """Whether the folder is gone. Only on a disk: an object store has no folders."""
+        """Remove an empty folder from a disk, and say whether it is gone. An object store has no folders."""
         if self.is_local:
             with suppress(OSError):
                 Path(self.path(name)).rmdir()

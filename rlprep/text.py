@@ -1,4 +1,4 @@
-"""Text from logs, specs and file names, made safe to show on a terminal or a page."""
+"""This module makes text from logs, specs and file names safe to show on a terminal or a page."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Changing files on each kind of storage, so that a file is there whole or not at all.
+"""This module changes files on each kind of storage, so that a file is there whole or not at all.
 
 pyarrow reads from all of them, but its streams publish half an object when they fail, and it has no create-only put.
 """
@@ -30,7 +30,7 @@ _CLIENT = {"allow_http": True, "timeout": "120s"}
 
 
 class Writer(Protocol):
-    """Paths are those of the storage's `pyarrow.fs` file system. Failures are `OSError`."""
+    """A writer takes the paths of its storage's `pyarrow.fs` file system, and raises `OSError` when it fails."""
 
     def write(self, path: str, data: bytes | pa.Buffer) -> None: ...
 
@@ -49,6 +49,8 @@ def _draft_of(path: str) -> str:
 
 
 class Disk:
+    """This writes to a local disk, by filling a draft file and then renaming or linking it."""
+
     def write(self, path: str, data: bytes | pa.Buffer) -> None:
         with self._draft(path) as draft:
             self._fill(draft, data)
@@ -103,7 +105,7 @@ class Disk:
 
 
 class Bucket:
-    """On S3. obstore retries what may pass, and aborts an upload that fails."""
+    """This writes to S3 through obstore, which retries passing failures and aborts an upload that fails."""
 
     _scheme = "s3"
 
@@ -178,7 +180,7 @@ class Bucket:
 
 
 class GoogleBucket(Bucket):
-    """On Google Cloud Storage."""
+    """This writes to Google Cloud Storage through obstore."""
 
     _scheme = "gs"
 
@@ -199,13 +201,15 @@ class GoogleBucket(Bucket):
 
 
 def _cause(message: str) -> str:
-    """Without the body of the answer, in which S3 repeats the key id and the session token, and without URLs."""
+    """Shorten a store's error. URLs and the answer's body go, since S3 repeats the key id and session token there."""
     if status := re.search(r"status code: (\d{3}[ A-Za-z]*)", message):
         return " ".join([status[1], *(f"({code})" for code in re.findall(r"<Code>(\w+)</Code>", message)[:1])])
     return re.sub(r"https?://\S+", "the endpoint", re.split(r"[<\n]", message)[0])
 
 
 class Hadoop:
+    """This writes to HDFS, by filling a draft file and then moving it."""
+
     def __init__(self, filesystem: fs.FileSystem) -> None:
         self._filesystem = filesystem
 

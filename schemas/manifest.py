@@ -1,4 +1,4 @@
-"""The manifest: one numbered JSON file that names everything in a version of a dataset."""
+"""A manifest is one numbered JSON file that names everything in a version of a dataset."""
 
 import json
 import re
@@ -17,7 +17,10 @@ REWARD_LEDGER_OUT = ("joined", "duplicate", "late", "unmatched", "quarantined", 
 
 @dataclass(frozen=True)
 class Shard:
-    """One file, which never changes. It has at least one row, and is Parquet but for `carry` and `memory`."""
+    """A shard is a file of at least one row, which never changes.
+
+    It is Parquet, except for the carried rows (table `carry`) and the seen rows (table `memory`), which are Arrow.
+    """
 
     table: str  # transitions or episodes, or one of the pipeline's own, such as quarantine
     split: str
@@ -30,7 +33,7 @@ class Shard:
 
 @dataclass(frozen=True)
 class Run:
-    """What one build counted. A dataset built by the day has one for each day."""
+    """A run records what one build counted. A dataset that is built by the day has one for each day."""
 
     day: str | None
     build_id: str
@@ -50,13 +53,15 @@ class Run:
 
 @dataclass(frozen=True)
 class Manifest:
+    """This describes one version of a dataset: its spec, its columns, its files and the builds that made them."""
+
     version: int
     build_id: str
     spec: dict[str, Any]
     inferred: dict[str, Any]  # what the spec left open: a `Layout`, as JSON
     transform: str  # the path of features.json
     features: list[str]  # in column order
-    action_kind: str  # discrete, features or open
+    action_kind: str  # a key of `pipelines.actions.ACTION_SPACES`
     actions: list[str]  # discrete: the names in id order; features: the names in column order
     splits: list[str]  # also those that got no row
     schemas: dict[str, str]  # by table: the Arrow schema, serialized, in base64
@@ -66,14 +71,14 @@ class Manifest:
 
     @property
     def latest(self) -> Run:
-        """The build that made this version."""
+        """Return the run of the build that made this version."""
         return next(run for run in self.runs if run.build_id == self.build_id)
 
     def shards_of(self, table: str, split: str | None = None) -> list[Shard]:
         return [shard for shard in self.shards if shard.table == table and split in (None, shard.split)]
 
     def paths(self) -> set[str]:
-        """Every file that this version needs."""
+        """Return the path of every file that this version needs."""
         further = (path for run in self.runs for path in run.files.values())
         return {self.transform, *further, *(shard.path for shard in self.shards)}
 
@@ -92,7 +97,7 @@ def list_versions(folder: Folder) -> list[int]:
 
 
 def read_manifest(folder: Folder, version: int | None = None) -> Manifest:
-    """The given version, or the newest."""
+    """Read and check the manifest of the given version, or of the newest."""
     versions = list_versions(folder)
     if not versions:
         raise InputError(f"{folder} holds no rlprep dataset.\nBuild one with: rlprep build --input LOGS --output DIR")
@@ -120,5 +125,5 @@ def read_manifest(folder: Folder, version: int | None = None) -> Manifest:
 
 
 def _known(kind: Any, stored: dict[str, Any]) -> Any:
-    """Keys that a later release added within this format are passed over."""
+    """Build a dataclass from stored JSON, passing over the keys that a later release added within this format."""
     return kind(**{item.name: stored[item.name] for item in fields(kind) if item.name in stored})

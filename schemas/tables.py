@@ -1,4 +1,4 @@
-"""The columns of the published tables."""
+"""This module names the published tables, their reserved columns and the reasons for quarantine."""
 
 import base64
 

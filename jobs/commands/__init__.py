@@ -1,1 +1,1 @@
-"""One file for each command. Each imports what it needs when it runs, so that --help is quick."""
+"""Each command has one file here, and imports what it needs only when it runs, so that --help is quick."""

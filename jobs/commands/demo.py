@@ -1,3 +1,5 @@
+"""`rlprep demo` writes a simulated log and builds a dataset from it."""
+
 from pathlib import Path
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""rlprep export"""
+"""`rlprep export` writes a dataset in another library's format."""
 
 from typing import Annotated
 

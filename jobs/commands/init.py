@@ -1,4 +1,4 @@
-"""rlprep init"""
+"""`rlprep init` suggests a spec for a log."""
 
 from typing import Annotated
 

@@ -1,3 +1,5 @@
+"""`rlprep inspect` shows what a dataset holds."""
+
 from typing import Annotated
 
 import typer

@@ -1,4 +1,4 @@
-"""rlprep push"""
+"""`rlprep push` uploads a dataset to the Hugging Face Hub."""
 
 from typing import Annotated
 

@@ -1,1 +1,1 @@
-"""A small decision problem, and a messy log of it."""
+"""This package simulates a small decision problem, and writes a messy log of it."""

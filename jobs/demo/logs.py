@@ -1,4 +1,4 @@
-"""The courier's episodes as a service would log them: out of order, partly repeated, and now and then wrong."""
+"""This module logs the courier's trips as a service would: out of order, partly repeated, and now and then wrong."""
 
 import json
 from collections import defaultdict
@@ -17,7 +17,7 @@ _FILES = 3
 
 
 def play(name: str, began: datetime, rng: np.random.Generator) -> list[Row]:
-    """One row for each step, and a closing row with the final state."""
+    """Play one episode, and return a row for each step and a closing row with the final state."""
     courier, has_ended = Courier(rng), False
     rows: list[Row] = []
     while True:
@@ -41,7 +41,7 @@ def play(name: str, began: datetime, rng: np.random.Generator) -> list[Row]:
 
 
 def write_logs(folder: Path, episodes: int, days: int, seed: int = 0) -> None:
-    """JSON lines in a folder ds=DAY for each day."""
+    """Write the episodes as JSON lines, in a folder ds=DAY for each day."""
     rng = np.random.default_rng(seed)
     files: dict[Path, list[str]] = defaultdict(list)
     for number in range(episodes):

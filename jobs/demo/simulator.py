@@ -1,4 +1,4 @@
-"""A courier on a street: reach the customer, without letting the battery run flat."""
+"""A courier on a street must reach the customer without letting the battery run flat."""
 
 import numpy as np
 
@@ -19,7 +19,7 @@ class Courier:
         self._weather = "rain" if rng.random() < 0.3 else "dry"
 
     def state(self) -> dict[str, float | str]:
-        """Sparse: `at_charger` is logged only where it holds."""
+        """Return the state's features. They are sparse: `at_charger` is logged only where it holds."""
         state: dict[str, float | str] = {"position": self._position, "battery": self._battery, "weather": self._weather}
         return state | ({"at_charger": 1} if self._position in CHARGERS else {})
 
@@ -33,7 +33,7 @@ class Courier:
         return [action for action in ACTIONS if allowed[action] and _DRAIN[action] <= self._battery]
 
     def step(self, action: str) -> tuple[float, bool, bool]:
-        """The reward, and whether the episode terminated or was truncated."""
+        """Take an action, and return the reward, whether the episode terminated, and whether it was truncated."""
         self._position += _MOVE[action]
         self._battery = FULL if action == "charge" else self._battery - _DRAIN[action]
         self._steps += 1
@@ -45,6 +45,6 @@ class Courier:
 
 
 def logging_policy(possible: list[str]) -> np.ndarray:
-    """The probability of each possible action. It explores a lot, and pays no heed to the battery."""
+    """Return the probability of each possible action. The policy explores a lot, and ignores the battery."""
     weights = np.array([{"back": 1.0, "charge": 6.0, "forward": 4.0, "sprint": 1.0}[action] for action in possible])
     return weights / weights.sum()

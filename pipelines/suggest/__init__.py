@@ -1,4 +1,4 @@
-"""A commented spec that fits a log."""
+"""This package guesses a commented spec from a sample of a log, for `rlprep init`."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -32,7 +32,7 @@ class Suggestion:
 
 
 def suggest_spec(paths: Sequence[str], overrides: Iterable[tuple[str, Any]] = ()) -> Suggestion:
-    """Its input path is absolute, so that it may be saved anywhere. Keys in `overrides` are not guessed."""
+    """Suggest a spec whose input path is absolute, so that it may be saved anywhere. `overrides` are not guessed."""
     spec = load_spec(None, [*overrides, ("input.path", paths[0] if len(paths) == 1 else list(paths))])
     locations = listed(spec.input.path)
     logs = Logs.find(_every_day(spec))
@@ -48,6 +48,7 @@ def suggest_spec(paths: Sequence[str], overrides: Iterable[tuple[str, Any]] = ()
 
 
 def _describe_episodes(source: Source, draft: Draft) -> str:
+    """Fill in the draft for a format that stores episodes, and return the spec's heading."""
     draft.put("input.format", source.format)
     draft.put("output.tables", ["transitions", "episodes"])
     for section in ("columns", "actions"):
@@ -59,6 +60,7 @@ def _describe_episodes(source: Source, draft: Draft) -> str:
 
 
 def _describe_log(source: Source, spec: Spec, draft: Draft) -> str:
+    """Fill in the draft with guesses from a sample of the log, and return the spec's heading."""
     roles = _roles_in(source, spec, spec.input.where, draft)
     if not spec.input.where and (where := guess_filter(roles)):
         draft.entries = {key: entry for key, entry in draft.entries.items() if key in (*draft.given, "output.path")}
@@ -86,7 +88,7 @@ def _roles_in(source: Source, spec: Spec, where: dict[str, list[Any]], draft: Dr
 
 
 def _problem_of(draft: Draft, source: Source, logs: Logs) -> InputError | None:
-    """Reads the sample as a build would."""
+    """Plan a build of the draft on the sample, and return the error that it would stop with, if any."""
     try:
         keys = [(key, entry.value) for key, entry in draft.entries.items() if entry.is_used]
         spec = with_defaults(load_spec(None, keys), source.defaults)
@@ -100,7 +102,7 @@ def _problem_of(draft: Draft, source: Source, logs: Logs) -> InputError | None:
 
 
 def _every_day(spec: Spec) -> Spec:
-    """The spec with paths that name the logs of all days."""
+    """Return the spec with paths that name the logs of all days."""
     sections = {
         name: section.model_copy(update={"path": [path.replace("{ds}", "*") for path in listed(section.path)]})
         for name, section in (("input", spec.input), ("rewards", spec.rewards))
@@ -109,6 +111,7 @@ def _every_day(spec: Spec) -> Spec:
 
 
 def _dotted(spec: Spec) -> dict[str, Any]:
+    """Return the keys that the user has set, each under its dotted name."""
     keys: dict[str, Any] = {}
     for section, given in spec.model_dump(mode="json", exclude_unset=True).items():
         is_section = isinstance(given, dict) and section != "expect"
@@ -117,6 +120,6 @@ def _dotted(spec: Spec) -> dict[str, Any]:
 
 
 def _stem(location: str) -> str:
-    """The last part of the path that is a plain name."""
+    """Return the last part of the path that is a plain name, without its extension."""
     stems = (part.partition(".")[0] for part in reversed(location.split("/")))
     return next((stem for stem in stems if re.fullmatch(r"[\w -]+", stem)), "logs")

@@ -1,4 +1,4 @@
-"""A spec in the making, and its text."""
+"""This module collects the keys of a suggested spec, and writes them as commented YAML."""
 
 import json
 import re
@@ -23,7 +23,7 @@ class Entry:
 
 @dataclass
 class Draft:
-    """Entries by dotted key. Those that the user gave cannot be replaced."""
+    """A draft holds a spec's entries by dotted key. Those that the user gave cannot be replaced."""
 
     given: dict[str, Any]
     entries: dict[str, Entry] = field(default_factory=dict)
@@ -40,6 +40,7 @@ class Draft:
         self.put(key, value, f"guess: {why}")
 
     def offer(self, key: str, value: Any, note: str) -> None:
+        """Show a key as a comment that the user may switch on, unless the draft has it already."""
         self.entries.setdefault(key, Entry(value, note, is_used=False))
 
     def value(self, key: str) -> Any:
@@ -80,12 +81,12 @@ def _comment(text: str, indent: str) -> list[str]:
 
 
 def _printable(text: str) -> str:
-    """A line break in a column's name would end the comment."""
+    """Spell out unprintable characters, since a line break in a column's name would end the comment."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def _flow(value: Any) -> str:
-    """YAML on one line."""
+    """Write a value as YAML on one line."""
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(_flow, value))}]"
     if isinstance(value, dict):

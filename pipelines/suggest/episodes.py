@@ -1,4 +1,4 @@
-"""Guessing whether a log holds episodes, single decisions or finished transitions."""
+"""This module guesses whether a log holds episodes, single decisions or finished transitions."""
 
 import shlex
 from collections.abc import Iterator
@@ -40,6 +40,7 @@ def guess_episodes(roles: Roles) -> None:
 
 
 def _guess_steps(roles: Roles) -> None:
+    """Look for an episode id and a step number that together tell the rows apart."""
     steps = roles.of("sequence_number") or roles.named(names.STEP, ("integer", "time"))[:1]
     if "columns.sequence_number" in roles.draft.given and not roles.of("sequence_number"):
         return
@@ -53,7 +54,7 @@ def _guess_steps(roles: Roles) -> None:
 
 
 def _episode_ids(roles: Roles, number: Field, is_numbered: bool) -> Iterator[list[Field]]:
-    """The columns that could name an episode, best first."""
+    """Yield the sets of columns that could name an episode, best first."""
     if given := roles.of("mdp_id"):
         yield given
     episodes = roles.named(names.EPISODE, _IDS)
@@ -76,6 +77,7 @@ def _repeated_ids(roles: Roles, number: Field) -> list[Field]:
 
 
 def _guess_decisions(roles: Roles) -> None:
+    """Treat the log as a bandit log, and look for columns that name each decision."""
     draft = roles.draft
     draft.guess("columns.mdp_id", None, "a bandit log: no columns were found that order rows into episodes")
     for field in roles.named(("mdp_id", *names.DECISION), _IDS):
@@ -103,7 +105,7 @@ def _assign_ids(roles: Roles, ids: list[Field], why: str) -> None:
 
 
 def _is_key(roles: Roles, fields: list[Field]) -> bool:
-    """Whether rows that agree in these fields nearly always are copies of each other."""
+    """Say whether rows that agree in these fields nearly always are copies of each other."""
     known = np.all([field.present for field in fields], axis=0)
     if known[roles.is_step].mean() < 0.9:
         return False

@@ -1,4 +1,4 @@
-"""Choosing the state's features from the columns that have no other role."""
+"""This module chooses the state's features from the columns that have no other role."""
 
 import re
 from collections import defaultdict
@@ -32,7 +32,7 @@ def guess_features(roles: Roles) -> None:
 
 
 def _review_state(roles: Roles, state: Field, outcomes: Outcomes) -> None:
-    """The log calls these its features, so a suspect one stays and is named."""
+    """Review a column that the log itself calls its state. A suspect feature in it stays, with a remark."""
     leaves = [field for field in state.walk() if not field.members]
     refused = {field: why for field in leaves if field.kind not in ("empty", "list") and (why := unusable(field))}
     suspects = {
@@ -53,7 +53,7 @@ def _choose_columns(roles: Roles, outcomes: Outcomes) -> None:
     filters = roles.draft.value("input.where") or {}
 
     def usable(field: Field) -> Iterator[Field]:
-        """The field if all of it will do, or else those of its members that will."""
+        """Yield the field if all of it can be a feature, or else those of its members that can."""
         if field in taken or field.path in filters:
             return
         if field.members:
@@ -84,11 +84,11 @@ def _choose_columns(roles: Roles, outcomes: Outcomes) -> None:
     tensors = [field for field in left_out if field.kind in ("list", "bytes", "text")]
     for field in tensors:
         if field.spellings.intersection((*names.STATE, "image", "pixels", "text")):
-            roles.draft.guess("columns.observations", [field.path], "no features, so it is carried as it is")
+            roles.draft.guess("columns.observations", [field.path], "no features, so it passes through as it is")
 
 
 def _with_globs(chosen: list[Field], fields: list[Field]) -> list[str]:
-    """Numbered columns as one glob, where it matches no others."""
+    """Return the fields' paths, with numbered columns as one glob where that matches no others."""
     stems = {field.path: re.sub(r"(?<=.)\d+$", "*", field.path) for field in chosen}
     groups = defaultdict(set)
     for path, stem in stems.items():

@@ -1,4 +1,4 @@
-"""What a sample shows of each column, and of each path into a nested one."""
+"""This module describes what a sample shows of each column, and of each path into a nested one."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -24,6 +24,8 @@ _DEEPEST = 6
 
 @dataclass(eq=False)
 class Field:
+    """A field is a column, or a path into a nested one, with its value in each sampled row."""
+
     path: str
     kind: str  # integer, float, flag, time, text, bytes, map, list or empty
     cells: list[Any]
@@ -41,7 +43,7 @@ class Field:
 
     @cached_property
     def codes(self) -> Ints:
-        """Equal values have equal codes, from 1; null is 0."""
+        """Return a code for each row. Equal values have equal codes, which count from 1, and a null has 0."""
         text = pa.array([None if cell is None else ascii(cell) for cell in self.cells], pa.string())
         return to_numpy(text.dictionary_encode().indices, -1).astype(np.int64) + 1
 
@@ -51,12 +53,12 @@ class Field:
 
     @cached_property
     def words(self) -> list[str]:
-        """Of the last part of the path: sessionId and Session ID both give session, id."""
+        """Return the words in the last part of the path. Both sessionId and Session ID give session, id."""
         return words_of(self.path.rpartition(".")[2])
 
     @cached_property
     def spellings(self) -> set[str]:
-        """The names that the field goes by: session.id is session_id and id."""
+        """Return the names that the field goes by. For session.id, they are session_id and id."""
         return {"_".join(self.words), "_".join(words_of(".".join(self.path.split(".")[-2:])))}
 
     def walk(self) -> Iterator["Field"]:
@@ -70,7 +72,7 @@ def words_of(name: str) -> list[str]:
 
 
 def combined(*codes: Ints) -> Ints:
-    """One code for each distinct combination."""
+    """Return one code for each row, equal for rows that agree in all of these codes."""
     return np.unique(np.stack(codes, axis=1), axis=0, return_inverse=True)[1].reshape(-1)
 
 

@@ -1,4 +1,4 @@
-"""What columns tend to be called. Within each list, an earlier name is a better guess."""
+"""These lists say what the column of each role tends to be called. An earlier name is a better guess."""
 
 
 def _names(text: str) -> tuple[str, ...]:

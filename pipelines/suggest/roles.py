@@ -1,4 +1,4 @@
-"""Guessing each role's column from its name, and checking the guess against its values."""
+"""This module guesses each role's column from its name, and checks the guess against its values."""
 
 import re
 from collections.abc import Callable, Collection, Sequence
@@ -20,7 +20,7 @@ _MOST_ACTIONS = 1_000  # in a sample; more suggest a catalogue
 
 
 class Roles:
-    """The fields of a log, and the role that each has been given."""
+    """This keeps track of a log's fields, and of the role that the draft gives to each."""
 
     def __init__(self, fields: list[Field], draft: Draft) -> None:
         self.top, self.draft = fields, draft
@@ -38,7 +38,7 @@ class Roles:
         return {each for field in whole for each in field.walk()}
 
     def named(self, wanted: Sequence[str], kinds: Collection[str]) -> list[Field]:
-        """The free fields with one of these names, best first. Those in a map of features are features."""
+        """Return the fields with one of these names and no role yet, best first, skipping those in a state or info."""
         taken = self.taken
         states = (field for field in self.fields if field.spellings & {*names.STATE, *names.NEXT_STATE, "info"})
         hidden = {each for field in states for member in field.members for each in member.walk()}
@@ -58,6 +58,7 @@ class Roles:
         why: str = "by its name",
         fits: Callable[[Field], object] = lambda _: True,
     ) -> Field | None:
+        """Give a role that is still open to the best field that fits, and return the role's field, if it has one."""
         if f"columns.{role}" not in self.draft.entries:
             for field in filter(fits, self.named(wanted, kinds)):
                 self.assign(role, field, why)
@@ -68,7 +69,7 @@ class Roles:
         self.draft.put(f"columns.{role}", field.path, "" if field.path == role else f"guess: {why}")
 
     def following(self, fields: list[Field]) -> dict[Field, Field]:
-        """The next_ column of each field, if most of them have one."""
+        """Map each field to its next_ column if most of them have one, and else return no pairs."""
         by_path = {fold(path): field for path, field in self._by_path.items()}
         pairs = {field: by_path[name] for field in fields if (name := fold(f"next_{field.path}")) in by_path}
         return pairs if 2 * len(pairs) > len(set(fields) - set(pairs.values())) else {}
@@ -80,7 +81,7 @@ class Roles:
 
 
 def guess_decision(roles: Roles) -> None:
-    """The action, what it was chosen from, and what came of it."""
+    """Guess the columns of the action, its probability, its candidates, its time and its reward."""
     if not roles.claim(
         "action_probability", names.PROBABILITY, names.NUMBERS, "by its name, and above 0", _is_positive
     ):
@@ -110,7 +111,7 @@ def guess_endings(roles: Roles) -> None:
 
 
 def release_namesakes(roles: Roles) -> None:
-    """A build would take a column for the role that it is named after."""
+    """Set a role to null if a column of its name does not fit it, since a build would take that column."""
     for role in OPTIONAL:
         namesake = next((field for field in roles.top if "_".join(field.words) == role), None)
         if namesake and namesake.kind != "empty" and not roles.draft.value(f"columns.{role}"):
@@ -118,7 +119,7 @@ def release_namesakes(roles: Roles) -> None:
 
 
 def guess_filter(roles: Roles) -> dict[str, list[str]]:
-    """Products log other events among their decisions."""
+    """Return an `input.where` that keeps only the decisions, if the log has other kinds of event among them."""
     is_step = roles.is_step
     # A row with a step number and no action may be a closing row.
     is_needed = is_step | np.any([field.present for field in roles.named(names.STEP, ("integer",))], axis=0)

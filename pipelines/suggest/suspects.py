@@ -1,4 +1,4 @@
-"""Reasons not to learn from a column."""
+"""This module finds reasons not to use a column as a feature, such as that it leaks the reward."""
 
 import re
 from collections import Counter
@@ -17,7 +17,7 @@ _TOO_CLOSE = 0.95
 
 
 def unusable(field: Field) -> str | None:
-    """Why a build could not take this as a feature."""
+    """Return the reason why a build could not take this field as a feature, if there is one."""
     if field.kind in ("time", "bytes", "empty"):
         return {"time": "a time", "bytes": "binary", "empty": "empty in the sample"}[field.kind]
     rows = field.present.sum()
@@ -33,6 +33,7 @@ def unusable(field: Field) -> str | None:
 
 
 def by_name(field: Field) -> str | None:
+    """Return the reason why the field's name makes it a doubtful feature, if there is one."""
     words = set(field.words)
     if field.from_folder:
         return "a folder's name"
@@ -50,7 +51,7 @@ def by_name(field: Field) -> str | None:
 
 
 class Outcomes:
-    """What a feature may not give away, for the sampled rows that are steps."""
+    """This holds the sampled rewards, returns and actions, which a feature must not give away."""
 
     def __init__(self, roles: Roles) -> None:
         self._targets: dict[str, Floats] = {}
@@ -64,6 +65,7 @@ class Outcomes:
                 self._targets |= _returns(reward, combined(*(field.codes for field in ids)), numbers[0])
 
     def leak(self, field: Field) -> str | None:
+        """Return the reason to think that the field gives one of them away, if there is one."""
         steps = self._is_step
         if steps.sum() < 3 or field.kind in ("map", "empty"):
             return None
@@ -115,6 +117,7 @@ def _counts_rows(field: Field) -> bool:
 
 
 def _follows(values: Floats, target: Floats) -> bool:
+    """Say whether the values predict the target too well to have been known before it."""
     known = np.isfinite(values)
     values, target = values[known], target[known]
     if len(values) < 3 or np.ptp(values) == 0 or np.ptp(target) == 0:
@@ -133,7 +136,7 @@ def _follows(values: Floats, target: Floats) -> bool:
 
 
 def _foretells(codes: Ints, reward: Floats) -> bool:
-    """Whether a value other than the usual one comes with a reward far more surely than chance allows."""
+    """Say whether a value other than the usual one comes with a reward far more surely than chance allows."""
     paid, marked = _is_unusual(reward), codes != np.bincount(codes).argmax()
     rows, hits = np.bincount(codes), np.bincount(codes, paid)
     groups = [(marked.sum(), paid[marked].sum()), *((rows[at], hits[at]) for at in np.flatnonzero(rows >= 5))]
@@ -147,6 +150,7 @@ def _is_unusual(reward: Floats) -> Flags:
 
 
 def _is_function_of(action: Ints, codes: Ints) -> bool:
+    """Say whether the action alone decides the value that `codes` stand for."""
     actions = len(np.unique(action))
     varies = len(codes) - np.bincount(codes).max() >= _FEWEST_ROWS
     return bool(varies and len(action) >= 3 * actions and combined(action, codes).max() + 1 == actions)

@@ -1,4 +1,4 @@
-"""The fitted transform from logged features to a model's input. It needs NumPy alone."""
+"""The fitted transform turns logged features into a model's input. It needs NumPy alone."""
 
 from rlprep.transform.serving import FeatureTransform
 

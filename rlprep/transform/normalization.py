@@ -1,4 +1,4 @@
-"""The ten normalization types, applied to sparse entries. The formulas are ReAgent's."""
+"""This module applies the ten normalization types to sparse feature values. The formulas are ReAgent's."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,6 +21,8 @@ TINY = 1e-6
 
 @dataclass(frozen=True)
 class Feature:
+    """This holds one logged feature's name, its normalization type, and the parameters fitted for that type."""
+
     name: str
     type: str | None = None  # None: not normalized
     categories: list[str] | None = None  # of a string feature
@@ -35,14 +37,14 @@ class Feature:
 
 
 def boxcox(values: Floats, shift: Floats | float, power: Floats | float) -> Floats:
-    """(x^power - 1) / power, in a form that stays exact as the power nears 0."""
+    """Return (x^power - 1) / power for x = values + shift, in a form that stays exact as the power nears 0."""
     power = np.where(power == 0, 1e-30, power)
     with np.errstate(over="ignore"):
         return np.expm1(power * np.log(np.maximum(values + shift, TINY))) / power
 
 
 class Grid:
-    """Sorted points for each feature, laid end to end so that one binary search serves every feature."""
+    """This lays each feature's sorted points end to end, so that one binary search serves every feature."""
 
     def __init__(self, points: Sequence[Sequence[float]]) -> None:
         self.counts = np.array([len(own) for own in points], np.intp)
@@ -51,7 +53,7 @@ class Grid:
         self._keys = self._key(np.repeat(np.arange(len(points)), self.counts), self.points)
 
     def floor(self, feature: Ints, values: Floats32) -> Ints:
-        """The index in `points` of the feature's last point at or below each value, or else of its first."""
+        """Return the index in `points` of the feature's last point at or below each value, or else of its first."""
         found = self._keys.searchsorted(self._key(feature, values), "right") - 1
         return np.maximum(found, self.starts[feature])
 
@@ -62,7 +64,7 @@ class Grid:
 
 
 class Normalizer:
-    """Every type is a curve, which may be the identity, then an offset, a scale and a clamp."""
+    """This normalizes values. Each type is a curve, which may be the identity, then an offset, a scale and a clamp."""
 
     def __init__(self, features: Sequence[Feature]) -> None:
         curves = {
@@ -116,6 +118,7 @@ class Normalizer:
 
 
 def _affine(feature: Feature) -> tuple[float, float, float]:
+    """Return the offset, the scale and the clamp that follow the feature's curve."""
     if feature.type in ("CONTINUOUS", "BOXCOX"):
         return feature.mean or 0.0, feature.stddev or 1.0, LIMIT
     if feature.type == "CONTINUOUS_ACTION":

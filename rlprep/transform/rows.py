@@ -1,4 +1,4 @@
-"""The containers in which a service holds its rows, as names and values."""
+"""This module reads feature names and values from the containers in which a service holds its rows."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -8,7 +8,7 @@ from rlprep.transform.values import NESTED
 
 
 def rows_of(given: Any, is_known: Callable[[str], bool]) -> Any:
-    """A table's rows. Where no column is a feature, its one column or `state_features` must hold them all."""
+    """Return a table's rows. If no column is a feature, its only column or `state_features` must hold them all."""
     if isinstance(given, Mapping):
         raise InputError("the transform takes a list of rows.\nFor one row, call transform([row]).")
     if hasattr(given, "to_pylist"):
@@ -26,7 +26,7 @@ def rows_of(given: Any, is_known: Callable[[str], bool]) -> Any:
 
 
 def items_of(row: Any, places: Sequence[str]) -> Iterable[tuple[Any, Any]]:
-    """`places` names the values of a row that is a plain list."""
+    """Return a row's names and values. `places` names the values of a row that is a plain list."""
     if row is None or isinstance(row, Mapping):
         return (row or {}).items()
     if isinstance(row, NESTED):
@@ -40,7 +40,7 @@ def items_of(row: Any, places: Sequence[str]) -> Iterable[tuple[Any, Any]]:
 
 
 def as_pairs(items: Any) -> list[tuple[Any, Any]] | None:
-    """A map as Arrow and pandas hand it over: a list of pairs, or of key and value structs."""
+    """Return the entries of a map that Arrow or pandas gave as pairs or as key and value structs, or else None."""
     if all(type(item) is tuple and len(item) == 2 and isinstance(item[0], str | int) for item in items):
         return list(items)
     if all(isinstance(item, Mapping) and item.keys() == {"key", "value"} for item in items):

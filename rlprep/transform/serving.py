@@ -1,4 +1,4 @@
-"""The public face of the transform: rows as a service has them, to the matrix that the model was trained on."""
+"""This module turns rows, as a service has them, into the matrix that the model was trained on."""
 
 import json
 import os
@@ -21,10 +21,10 @@ _BEYOND_FLOAT32 = 2.0**128 - 2.0**103  # from here on, a value rounds to infinit
 
 
 class FeatureTransform:
-    """Gives, bit for bit, the `state_features` that a dataset's shards hold.
+    """Calling this on raw rows gives, bit for bit, the `state_features` that a dataset's shards hold.
 
-    `names` are the output's columns and `inputs` the logged features. `actions` are the discrete actions in id
-    order. For feature actions, `action_features` is a transform of the same kind.
+    `names` are the output's columns and `inputs` the logged features. `actions` are the discrete actions in id order.
+    For feature actions, `action_features` is a transform of the same kind.
     """
 
     def __init__(self, fit: Fit) -> None:
@@ -51,14 +51,15 @@ class FeatureTransform:
         return f"FeatureTransform({len(self.inputs)} features, {len(self.names)} columns)"
 
     def __call__(self, rows: Any) -> Floats32:
-        """Dicts, an Arrow or pandas table, or a matrix of logged vectors or of `inputs`, to [rows, columns]."""
+        """Turn dicts, an Arrow or pandas table, or a matrix of logged vectors or `inputs` into [rows, columns]."""
         return self._space.dense(*self._entries(rows))[0]
 
     def presence(self, rows: Any) -> NDArray[np.bool_]:
-        """Which cells of the output were logged."""
+        """Return which cells of the output for these rows were logged."""
         return self._space.dense(*self._entries(rows))[1]
 
     def _entries(self, rows: Any) -> tuple[Ints, Ints, Floats32]:
+        """Return the rows in the sparse form that `FeatureSpace.dense` takes."""
         rows = rows_of(rows, self._is_known)
         is_matrix = isinstance(rows, np.ndarray) and rows.dtype.kind in "fiub" and rows.ndim == 2
         if is_matrix and self._is_in_order and rows.shape[1] == len(self.inputs):
@@ -94,7 +95,7 @@ class FeatureTransform:
         return np.array(counts, np.intp), np.array(slots, np.intp), np.array(values, np.float64)
 
     def _check_not_wrapped(self, row: Mapping[Any, Any]) -> None:
-        """A whole logged row, in place of its map or vector of features, would give nothing but zeros."""
+        """Refuse a whole logged row in place of its features, since it would give nothing but zeros."""
         for key, value in row.items():
             is_unread = isinstance(value, NESTED) and str(key) != "state_features" and not self._is_known(str(key))
             if is_unread and any(name in self._space.index for name, _ in self._scalars("state_features", value)):
@@ -133,7 +134,7 @@ class FeatureTransform:
 
 
 def read_fit(location: str) -> Fit:
-    """The transform in a file, or in a dataset's folder."""
+    """Read the transform from a file, or from a dataset's folder."""
     try:
         if "://" not in location:
             path = Path(location).expanduser()

@@ -1,4 +1,4 @@
-"""An ordered set of features, and the step from sparse entries to dense columns."""
+"""This module turns the sparse entries of an ordered set of features into dense columns."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -20,7 +20,10 @@ class NameClashError(InputError):
 
 
 class FeatureSpace:
-    """An entry names a slot. Slot i is feature i itself; the slots after those are the known categories."""
+    """This maps sparse entries, each of which is a slot and a value, to the columns of a matrix.
+
+    Slot i stands for feature i itself. The slots after those stand for the known categories of string features.
+    """
 
     def __init__(self, features: Sequence[Feature]) -> None:
         self.features = list(features)
@@ -46,12 +49,12 @@ class FeatureSpace:
         self._normalize = Normalizer(features) if any(feature.type for feature in features) else None
 
     def slot(self, name: str, category: str | None = None) -> int:
-        """An unseen category gets its feature's own slot, which marks presence and fills no column."""
+        """Return an entry's slot. An unseen category gets its feature's, which marks presence and fills no column."""
         own = self.index.get(name, LEFT_OUT)
         return own if category is None else self._category_slots.get((name, category), own)
 
     def dense(self, counts: Ints, slots: Ints, values: Floats32) -> tuple[Floats32, NDArray[np.bool_]]:
-        """Values and presence, [rows, columns], of rows that have `counts` entries each. A category's value is 1."""
+        """Return values and presence, [rows, columns], for rows of `counts` entries. A category's value is 1."""
         if len(slots) and slots.min() == LEFT_OUT:
             kept = slots != LEFT_OUT
             counts = np.bincount(np.arange(len(counts)).repeat(counts)[kept], minlength=len(counts))
@@ -88,7 +91,7 @@ class FeatureSpace:
 
     @cached_property
     def _ranges(self) -> Floats32:
-        """The lowest and the highest unclamped value for each slot, followed by those for LEFT_OUT."""
+        """Return the lowest and the highest unclamped value for each slot, followed by those for LEFT_OUT."""
         unbounded = [(-np.inf, np.inf)] * (len(self._owner) - len(self.features) + 1)
         with np.errstate(over="ignore"):
             return np.array([*map(unclamped_range, self.features), *unbounded]).T.astype(np.float32, order="C")

@@ -1,4 +1,4 @@
-"""features.json, and ReAgent's normalization JSON."""
+"""This module reads and writes features.json, and reads ReAgent's normalization JSON."""
 
 import json
 import math
@@ -21,7 +21,7 @@ _NEEDS = {
 
 @dataclass(frozen=True)
 class Fit:
-    """All that a build learns from the data. A part that does not apply, or is not known yet, is None."""
+    """This holds all that a build learns from the data. A part that does not apply, or is not known yet, is None."""
 
     state_features: list[Feature] | None = None
     action_features: list[Feature] | None = None
@@ -31,7 +31,7 @@ class Fit:
 
     @property
     def by_space(self) -> dict[str, list[Feature]]:
-        """The features of "state" and of "action", as far as they are known."""
+        """Return the features of "state" and of "action", as far as they are known."""
         both = {"state": self.state_features, "action": self.action_features}
         return {space: features for space, features in both.items() if features is not None}
 

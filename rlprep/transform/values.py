@@ -1,4 +1,4 @@
-"""How a logged value becomes a named feature. Training and serving share these rules."""
+"""These rules turn a logged value into a named feature. Training and serving share them."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -15,7 +15,7 @@ NULL_LIKE = ("NA", "N/A", "#N/A", "NULL", "null", "None", "NaN", "nan", "<NA>", 
 
 
 def flatten(value: Any, prefix: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
-    """The scalars in a map or vector, each under its dotted path."""
+    """Yield the scalars in a map or vector, each with its dotted path."""
     if depth > MAX_NESTING:
         raise InputError(f"a feature is nested more than {MAX_NESTING} deep.\nLog it in a flatter form.")
     for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
@@ -26,7 +26,7 @@ def flatten(value: Any, prefix: str = "", depth: int = 0) -> Iterator[tuple[str,
 
 
 def text_of(value: Any) -> str | None:
-    """A scalar as a name, so that 7, 7.0 and "7" agree. None for a null or NaN."""
+    """Return a scalar as a name, so that 7, 7.0 and "7" agree. A null or NaN gives None."""
     if isinstance(value, np.generic):
         value = value.item()
     if value is None or value != value:
@@ -39,7 +39,7 @@ def text_of(value: Any) -> str | None:
 
 
 def fold(name: str) -> str:
-    """A name without the case and spacing that vary between exports."""
+    """Return a name without the case and spacing that vary between exports."""
     return "_".join(name.lower().split())
 
 
@@ -48,13 +48,13 @@ def spells_integer(name: str) -> bool:
 
 
 def ranked(names: Iterable[str]) -> list[str]:
-    """Sorted as numbers if all are integers, otherwise as strings."""
+    """Sort names as numbers if all are integers, and otherwise as strings."""
     ordered = sorted(names)
     return sorted(ordered, key=int) if all(map(spells_integer, ordered)) else ordered
 
 
 def ranked_by_digits(names: Iterable[str], digits: str = r"[0-9]+") -> list[str]:
-    """As `ranked`, but runs of digits compare as numbers, so that obs_2 comes before obs_10."""
+    """Sort as `ranked` does, but compare runs of digits as numbers, so that obs_2 comes before obs_10."""
     ordered = ranked(names)
     if all(map(spells_integer, ordered)):
         return ordered
@@ -62,5 +62,5 @@ def ranked_by_digits(names: Iterable[str], digits: str = r"[0-9]+") -> list[str]
 
 
 def ranked_features(names: Iterable[str]) -> list[str]:
-    """As `ranked`, but the entries of a nested vector keep their order, so that arm.2 comes before arm.10."""
+    """Sort as `ranked` does, but keep the order of a nested vector, so that arm.2 comes before arm.10."""
     return ranked_by_digits(names, r"(?<=\.)[0-9]+(?=\.|$)|^[0-9]+(?=\.)")
