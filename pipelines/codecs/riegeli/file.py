@@ -1,7 +1,10 @@
 """Reads a Riegeli records file: a run of chunks, interrupted every 64 KiB by a block header."""
 
+import math
 import struct
+from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -37,21 +40,35 @@ class RiegeliFile:
     def records(self, enough: int | None = None) -> Iterator[tuple[int, bytes]]:
         """Each record and its numeric position, up to the file's end or the chunk that gives `enough`."""
         with open_file(self.path) as file:
-            size, count = file.size(), 0
-            while self.position < size and (enough is None or count < enough):
-                chunks: list[_Chunk] = []
-                limit = min(size, self.position + _READ_AHEAD_BYTES)
-                while self.position < limit and len(chunks) < _READ_AHEAD_CHUNKS and (enough is None or count < enough):
-                    with reading(self.path, f"byte {self.position:,}"):
-                        chunks.append(self._next_chunk(file, size))
-                    count += chunks[-1].records
-                hashes = iter(hash_all([covered for chunk in chunks for _, covered in chunk.hashed]))
-                for chunk in chunks:
-                    with reading(self.path, f"byte {chunk.begin:,}"):
-                        if any(stored != next(hashes) for stored, _ in chunk.hashed):
-                            raise DamageError("a checksum does not match")
-                        records = _decode(chunk)
-                    yield from enumerate(records, chunk.begin)
+            size, left = file.size(), math.inf if enough is None else enough
+            while self.position < size and left > 0:
+                chunks = self._read_ahead(file, size, left)
+                left -= sum(chunk.records for chunk in chunks)
+                yield from self._checked_records(chunks)
+
+    def _read_ahead(self, file: pa.NativeFile, file_size: int, records: float) -> list[_Chunk]:
+        chunks: list[_Chunk] = []
+        room = _READ_AHEAD_BYTES
+        while self.position < file_size and records > 0 and room > 0 and len(chunks) < _READ_AHEAD_CHUNKS:
+            with reading(self.path, f"byte {self.position:,}"):
+                chunks.append(chunk := self._next_chunk(file, file_size))
+            records, room = records - chunk.records, room - max(len(chunk.data), chunk.decoded_size)
+        return chunks
+
+    def _checked_records(self, chunks: list[_Chunk]) -> Iterator[tuple[int, bytes]]:
+        """Decompress chunks in other threads while this one computes their checksums."""
+        pool = ThreadPoolExecutor(pa.cpu_count())
+        try:
+            decoding = deque(pool.submit(_decode, chunk) for chunk in chunks)
+            hashes = iter(hash_all([covered for chunk in chunks for _, covered in chunk.hashed]))
+            for chunk in chunks:
+                with reading(self.path, f"byte {chunk.begin:,}"):
+                    if any(stored != next(hashes) for stored, _ in chunk.hashed):
+                        raise DamageError("a checksum does not match")
+                    records = decoding.popleft().result()
+                yield from enumerate(records, chunk.begin)
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
 
     def _next_chunk(self, file: pa.NativeFile, file_size: int) -> _Chunk:
         begin = self.position

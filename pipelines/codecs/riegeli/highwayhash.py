@@ -4,6 +4,7 @@ A message can only be hashed 32 bytes at a time, so NumPy pays off by working on
 """
 
 from collections.abc import Sequence
+from threading import Lock
 
 import numpy as np
 
@@ -13,6 +14,8 @@ _MUL0 = np.array([0xDBE6D5D5FE4CCE2F, 0xA4093822299F31D0, 0x13198A2E03707344, 0x
 _MUL1 = np.array([0x3BD39E10CB0EF593, 0xC0ACF169B5F18A8C, 0xBE5466CF34E90C6C, 0x452821E638D01377], "<u8")
 _START = np.stack([_MUL0 ^ _KEY, _MUL1 ^ (_KEY << 32 | _KEY >> 32), _MUL0, _MUL1])  # v0, v1, mul0, mul1
 _ZIPPER = np.array([3, 12, 2, 5, 14, 1, 15, 0, 11, 4, 10, 13, 9, 6, 8, 7])  # reorders each 16 bytes
+_ONE_AT_A_TIME = Lock()  # two threads in `_absorb` would pass the GIL back and forth at each of its tiny calls
+_SLAB_BYTES = 1 << 20  # of packets, gathered at once so that they stay in the cache
 
 
 def hash_all(messages: Sequence[bytes]) -> list[int]:
@@ -22,10 +25,10 @@ def hash_all(messages: Sequence[bytes]) -> list[int]:
 
     done = 0
     for active in range(len(messages), 0, -1):
-        rounds = len(messages[active - 1]) // _PACKET - done
-        if rounds:
-            lanes = [np.frombuffer(message, "<u8", rounds * 4, done * _PACKET) for message in messages[:active]]
-            _absorb(state[:, :active], np.hstack([lane.reshape(rounds, 4) for lane in lanes]))
+        while rounds := min(len(messages[active - 1]) // _PACKET - done, -(-_SLAB_BYTES // (active * _PACKET))):
+            lanes = [np.frombuffer(message, f"V{_PACKET}", rounds, done * _PACKET) for message in messages[:active]]
+            with _ONE_AT_A_TIME:
+                _absorb(state[:, :active], np.stack(lanes, axis=1).view("<u8"))
             done += rounds
 
     uneven = [at for at, message in enumerate(messages) if len(message) % _PACKET]
@@ -48,22 +51,25 @@ def hash_all(messages: Sequence[bytes]) -> list[int]:
 
 def _absorb(state: np.ndarray, packets: np.ndarray) -> None:
     """Update the state [4, messages, 4] in place with each of the packets [rounds, messages * 4]."""
-    v0, v1, mul0, mul1 = (part.reshape(-1) for part in state)
-    (low0, high0), (low1, high1) = (lanes.view("<u4").reshape(-1, 2).T for lanes in (v0, v1))
-    bytes0, bytes1 = v0.view(np.uint8), v1.view(np.uint8)
+    # In this order, one call serves both halves of a round: `sums` is v1 and v0, and `factors` the earlier v0 and v1.
+    lanes, multipliers = state[[0, 1, 0]].reshape(3, -1), state[2:].flatten()
+    (earlier, v1, v0), sums, factors = lanes, lanes[1:].reshape(-1), lanes[:2].reshape(-1)
+    stored_lows, stored_highs = sums.view("<u4")[::2], factors.view("<u4")[1::2]
+    lows, highs, zipped = np.empty_like(sums), np.empty_like(sums), np.empty_like(v0)
+    bytes0, bytes1, zipped_bytes = v0.view(np.uint8), v1.view(np.uint8), zipped.view(np.uint8)
     zipper = (np.arange(0, len(bytes0), 16)[:, None] + _ZIPPER).ravel()
-    scratch = np.empty_like(v0)
-    scratch_bytes = scratch.view(np.uint8)
     for packet in packets:
-        v1 += mul0
+        earlier[...] = v0
+        sums += multipliers
         v1 += packet
-        mul0 ^= np.multiply(low1, high0, scratch, dtype=np.uint64)
-        v0 += mul1
-        mul1 ^= np.multiply(low0, high1, scratch, dtype=np.uint64)
-        bytes1.take(zipper, None, scratch_bytes, "wrap")
-        v0 += scratch
-        bytes0.take(zipper, None, scratch_bytes, "wrap")
-        v1 += scratch
+        lows[...], highs[...] = stored_lows, stored_highs
+        lows *= highs
+        multipliers ^= lows
+        bytes1.take(zipper, None, zipped_bytes, "clip")
+        v0 += zipped
+        bytes0.take(zipper, None, zipped_bytes, "clip")
+        v1 += zipped
+    state[:] = np.concatenate([v0, v1, multipliers]).reshape(state.shape)
 
 
 def _padded(tail: bytes) -> bytes:

@@ -22,6 +22,7 @@ _NOTHING, _CONSTANT, _OPEN, _CLOSE, _RECORD, _FIXED, _VARINT, _STRING, _RAW_RECO
 _SPECIAL_TAGS = (_NOTHING, _RAW_RECORD, _CLOSE, _RECORD)
 _FIRST_INLINE = 10  # a varint's subtypes below this give its length; the others its value
 _MOST_VISITS = 1 << 26
+_TRANSITIONS_AT_ONCE = 16
 _INCONSISTENT = "its records do not add up to the size in its header"
 
 
@@ -126,9 +127,18 @@ def _run(machine: _Machine, most: int) -> np.ndarray:
                 return np.array(visited, np.int32).tobytes(), at
         raise DamageError("its states form a loop")
 
-    visits, base = bytearray(), machine.first
-    for transition in b"\0" + machine.transitions:
-        visited, base = stretch(base, transition)
+    @lru_cache(1024)
+    def stretches(base: int, transitions: bytes) -> tuple[bytes, int]:
+        parts = []
+        for transition in transitions:
+            visited, base = stretch(base, transition)
+            parts.append(visited)
+        return b"".join(parts), base
+
+    # Records mostly have one structure, so the same few runs of transitions recur.
+    visits, base, transitions = bytearray(), machine.first, b"\0" + machine.transitions
+    for start in range(0, len(transitions), _TRANSITIONS_AT_ONCE):
+        visited, base = stretches(base, transitions[start : start + _TRANSITIONS_AT_ONCE])
         visits += visited
         if len(visits) > 4 * most:
             raise DamageError(_INCONSISTENT)
@@ -144,7 +154,7 @@ def _values(machine: _Machine, visits: np.ndarray) -> tuple[pa.Array, np.ndarray
     for (first, last), (begin, end) in zip(pairwise(starts), pairwise(machine.edges), strict=False):
         act = machine.acts[states[first]] if first < last else _NOTHING
         if act == _STRING:
-            widths[first:last] = _string_widths(data[begin:end].tobytes(), last - first)
+            widths[first:last] = _string_widths(data[begin:end], last - first)
         elif act == _RAW_RECORD:
             sizes = BytesIO(machine.data[machine.edges[-2] :]).read
             widths[first:last] = [min(varint(sizes), MAX_EPISODE_BYTES) for _ in range(first, last)]
@@ -162,8 +172,15 @@ def _values(machine: _Machine, visits: np.ndarray) -> tuple[pa.Array, np.ndarray
     return values, value_of, widths[value_of]
 
 
-def _string_widths(buffer: bytes, count: int) -> list[int]:
-    """Each with the length that it starts with."""
+def _string_widths(data: np.ndarray, count: int) -> list[int] | int:
+    """Return the width of each string in a buffer with the length that starts it, or the one width that all have."""
+    width, rest = divmod(len(data), count)
+    if width and not rest:
+        lengths = (_encoded(width - digits) for digits in range(1, min(width, 5) + 1))
+        for length in (each for digits, each in enumerate(lengths, 1) if len(each) == digits):
+            if data.reshape(count, width)[:, : len(length)].tobytes() == length * count:
+                return width
+    buffer = data.tobytes()
     stream, ends = BytesIO(buffer), [0]
     for _ in range(count):
         if ends[-1] >= len(buffer):
