@@ -73,11 +73,21 @@ def test_noise_in_a_file_without_checksums_raises_nothing_else(own, tmp_path, na
     assert refused
 
 
-def test_block_headers_are_checked_too(corpus, tmp_path):
-    data = next((corpus / "envlogger" / "pendulum_multiblock").rglob("steps.riegeli")).read_bytes()
+def test_block_headers_are_checked_too(own, tmp_path):
+    data = next((own / "envlogger-cameras").rglob("steps.riegeli")).read_bytes()
     (tmp_path / "steps").write_bytes(flipped(data, 65536 + 9, random.Random(3)))
     with pytest.raises(InputError, match="checksum"):
         list(RiegeliFile(str(tmp_path / "steps")).records())
+
+
+@pytest.mark.parametrize(
+    "limit", ["file._READ_AHEAD_BYTES", "highwayhash._SLAB_BYTES", "transposed._TRANSITIONS_AT_ONCE"]
+)
+def test_records_do_not_depend_on_how_much_is_decoded_at_once(own, monkeypatch, limit):
+    path = str(next((own / "envlogger-cameras").rglob("steps.riegeli")))
+    records = list(RiegeliFile(path).records())
+    monkeypatch.setattr(f"rlprep.pipelines.codecs.riegeli.{limit}", 1001)
+    assert len(records) == 18 and list(RiegeliFile(path).records()) == records
 
 
 def test_hashes_do_not_depend_on_the_messages_hashed_beside_them():
@@ -158,8 +168,8 @@ def test_a_shard_must_hold_the_episodes_that_are_listed(own, tmp_path, lengths, 
         rows_of(folder)
 
 
-def test_steps_cut_between_two_chunks_are_missed(corpus, tmp_path):
-    folder, _ = copy_of(corpus, tmp_path, "envlogger/pendulum_multiblock")
+def test_steps_cut_between_two_chunks_are_missed(own, tmp_path):
+    folder, _ = copy_of(own, tmp_path, "envlogger")
     file = next(folder.rglob("steps.riegeli"))
     reader = RiegeliFile(str(file))
     next(reader.records(enough=1))

@@ -8,10 +8,11 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
+import rlprep
 from rlprep.infos import decode_info
 from tests.formats import writers
 from tests.formats.fixtures.episodes import episodes, with_images, with_vector_actions
-from tests.formats.helpers import as_sample, assert_same, build, loaded, notices_of, rows_of
+from tests.formats.helpers import as_sample, assert_same, build, loaded, manifest_of, notices_of, rows_of
 
 
 def without_final(made):
@@ -36,10 +37,34 @@ WRITTEN = {
 }
 
 
+# Stored rows, and how many of them only close an episode. TFDS's D4RL builder adds filler rows, which count as both.
+ROWS = {"rlds-d4rl-v0": (16, 2), "rlds-d4rl-v2": (18, 4), "d3rlpy-1.1.1": (14, 0)}
+
+
 @pytest.mark.parametrize("name", WRITTEN)
-def test_a_format_gives_back_its_episodes(own, tmp_path, name):
-    build(own / name, tmp_path, input={"format": "imitation"} if name == "imitation-parquet" else {})
+def test_a_format_gives_back_its_episodes_and_counts_its_rows(own, tmp_path, name):
+    ledger = build(own / name, tmp_path, input={"format": "imitation"} if name == "imitation-parquet" else {}).ledger
     assert_same(list(map(as_sample, loaded(tmp_path))), WRITTEN[name])
+    assert (ledger["read"], ledger["closing"]) == ROWS.get(name, (18, 4))
+    assert ledger["published"] + ledger["no_next_state"] == 14
+
+
+@pytest.mark.parametrize(
+    ("name", "columns"),
+    [
+        *((name, {}) for name in ("envlogger", "rlds-d4rl-v2", "imitation", "minari-hdf5-v0", "d4rl", "textworld")),
+        ("d3rlpy-1.0.0", {}),
+        ("envlogger-cameras", {"observations": ["observation.cameras.wrist"], "keep": []}),
+    ],
+)
+def test_the_spec_in_a_manifest_rebuilds_its_dataset(own, tmp_path, name, columns):
+    one, two = tmp_path / "one", tmp_path / "two"
+    first = build(own / name, one, columns=columns)
+    stored = manifest_of(one).spec
+    second = rlprep.build(stored | {"output": stored["output"] | {"path": two}})
+    assert second.ledger == first.ledger
+    for table in ("transitions", "episodes"):
+        assert pq.read_table(two / table) == pq.read_table(one / table)
 
 
 def test_metadata_whose_names_would_clash_stays_apart(own):

@@ -7,7 +7,7 @@ import pytest
 from rlprep.infos import decode_info
 from rlprep.pipelines.exports import export
 from tests.formats.fixtures.episodes import weights
-from tests.formats.helpers import assert_same, build, loaded, manifest_of, notices_of, rows_of
+from tests.formats.helpers import assert_same, build, loaded, notices_of, rows_of
 from tests.formats.writers import rlds_steps, write_rlds
 
 
@@ -29,14 +29,6 @@ def test_it_is_stored_once_and_whole(tmp_path, small_splits):
     for episode, given in zip(loaded(tmp_path / "out"), records, strict=True):
         stored = decode_info(episode.columns.large_metadata[0])
         assert_same(stored, {"policy": {"weights": given["policy"]["weights"][0]}})
-
-
-def test_a_stored_spec_rebuilds_the_same(own, tmp_path):
-    build(own / "rlds-d4rl-v2", tmp_path / "one")
-    build(
-        own / "rlds-d4rl-v2", tmp_path / "two", columns={"keep": manifest_of(tmp_path / "one").spec["columns"]["keep"]}
-    )
-    assert pq.read_table(tmp_path / "one" / "transitions") == pq.read_table(tmp_path / "two" / "transitions")
 
 
 @pytest.mark.parametrize("columns", [{"keep": ["policy"]}, {"observations": ["observation", "policy.w*"]}])

@@ -55,6 +55,20 @@ ANNOTATED = [
 ]
 
 
+def awkward(rng, steps):
+    """These values start with zeros, which look the same in either byte order, or have no fixed width."""
+    counts = {dtype: np.arange(steps).astype(dtype) for dtype in DTYPES}
+    return {
+        "scalars": counts,
+        "vectors": {dtype: np.stack([values] * 2, axis=1) for dtype, values in counts.items()},
+        "pair": (np.arange(steps) * 300, np.zeros((steps, 1), np.float32)),
+        "by_number": {7: np.arange(steps) / 2},
+    }
+
+
+AWKWARD = samples.episodes(2, observe=awkward)
+
+
 def robot_record(episode, number):
     """As robot datasets are: a struct action, and ragged or encoded extras."""
     count = len(episode["obs"])
@@ -95,6 +109,7 @@ def written(peer, tmp_path_factory):
     folder = tmp_path_factory.mktemp("written")
     jobs = {options: ("write_envlogger", folder / options, VARIED, options, 5) for options in WRITER_OPTIONS}
     jobs["annotated"] = ("write_envlogger", folder / "annotated", ANNOTATED)
+    jobs["awkward"] = ("write_envlogger", folder / "awkward", AWKWARD)
     jobs["killed"] = ("write_envlogger", folder / "killed", PLAIN, WRITER_OPTIONS[0], 100, True)
     for encoding in ("none", "bytes", "zlib"):
         shapes = {"tensors": (2, 3), "scalars": ()}
@@ -128,6 +143,12 @@ def test_envlogger_with_any_writer_options(written, monkeypatch, options):
     found = episodes_of(rows_of(written / options))
     assert list(found) == [str(number) for number in range(len(VARIED))]
     assert_same(list(found.values()), VARIED)
+
+
+def test_envlogger_values_that_start_with_zeros_or_vary_in_width(written):
+    for found, given in zip(episodes_of(rows_of(written / "awkward")).values(), AWKWARD, strict=True):
+        parts = {"pair": dict(zip("01", given["obs"]["pair"], strict=True))}
+        assert_same(found["obs"], given["obs"] | parts | {"by_number": {"7": given["obs"]["by_number"][7]}})
 
 
 def test_envlogger_metadata_may_differ_between_episodes(written, tmp_path):

@@ -12,12 +12,12 @@ import numpy as np
 from rlprep.errors import InputError, listing
 from rlprep.pipelines.codecs.damage import DamageError, entry, reading
 from rlprep.pipelines.formats.d4rl import d3rlpy
-from rlprep.pipelines.formats.hdf5 import datasets, open_hdf5, read_array, read_flags, read_leaf
+from rlprep.pipelines.formats.hdf5 import Stored, datasets, open_hdf5, read_array, read_flags, read_leaf
 from rlprep.pipelines.sources.base import CHUNK_BYTES, File, Source
 from rlprep.pipelines.sources.episodic import FORMATS
 from rlprep.pipelines.sources.episodic.episode import Episode, step_metadata
 from rlprep.pipelines.sources.episodic.source import EpisodeSplit, id_prefixes, make_source, ranges
-from rlprep.pipelines.sources.episodic.trees import Path, Tree, cut, grow, leaves, reshaped
+from rlprep.pipelines.sources.episodic.trees import Deferred, Path, Tree, cut, decoded, grow, leaves, reshaped
 from rlprep.schemas.spec import Spec
 
 _BROKEN_CHAIN = (
@@ -134,8 +134,7 @@ def _episodes(path: str, run: _Run, layout: _Layout) -> Iterator[Episode]:
             with reading(path, f"episode {run.first + at} at row {start:,}"):
                 if stop > rows.stop:
                     rows = range(start, min(bounds[-1], max(stop, start + CHUNK_BYTES // row_bytes)))
-                    block = grow({name: read_leaf(dataset, rows) for name, dataset in by_row.items()})
-                    block["actions"] = _actions(entry(block, "actions"), layout.is_discrete)
+                    block = _block(by_row, rows, layout)
                     breaks = _breaks(block)
                 inner = np.flatnonzero(breaks[start - rows.start : stop - rows.start - 1]) + start + 1
                 share, episodes = (stop - bounds[0]) / (bounds[-1] - bounds[0]), []
@@ -145,6 +144,14 @@ def _episodes(path: str, run: _Run, layout: _Layout) -> Iterator[Episode]:
                     episodes.append(_episode(name, run.first + at, share, fields, end == stop and run.terminated[at]))
                     episodes[-1].notices += [_BROKEN_CHAIN] * bool(later)
             yield from map(d3rlpy.with_closing_row, episodes) if layout.has_closing_rows else episodes
+
+
+def _block(by_row: dict[Path, Stored], rows: range, layout: _Layout) -> dict[str, Tree]:
+    """Return some rows of every array. Next observations show where episodes end, so they are always read."""
+    block = grow({name: Deferred(len(rows), read_leaf, dataset, rows) for name, dataset in by_row.items()})
+    needed = ("rewards", "observations", "next_observations") if "next_observations" in block else ("rewards",)
+    block |= {name: decoded(block[name]) for name in needed if name in block}
+    return block | {"actions": _actions(decoded(entry(block, "actions")), layout.is_discrete)}
 
 
 def _actions(stored: Tree, is_discrete: bool | None) -> Tree:

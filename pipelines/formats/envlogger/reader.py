@@ -2,11 +2,11 @@
 
 import posixpath
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
-from typing import Any
+from itertools import chain, islice
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,12 +14,26 @@ from rlprep.errors import InputError
 from rlprep.infos import encode_info
 from rlprep.pipelines.codecs.damage import DamageError, reading
 from rlprep.pipelines.codecs.riegeli.file import RiegeliFile
-from rlprep.pipelines.formats.envlogger.values import decode_data, decode_datum
+from rlprep.pipelines.formats.envlogger.values import (
+    decode_data,
+    decode_datum,
+    decode_each,
+    deferred_tree,
+    stacked,
+    unzip,
+)
 from rlprep.pipelines.sources.base import File, Source
 from rlprep.pipelines.sources.episodic import freeform
 from rlprep.pipelines.sources.episodic.episode import Episode, column_for
-from rlprep.pipelines.sources.episodic.source import EpisodeSplit, folder_of, id_prefixes, make_source, ranges
-from rlprep.pipelines.sources.episodic.trees import Tree, leaves, reshaped, squeezed, stack
+from rlprep.pipelines.sources.episodic.source import (
+    SAMPLE_BYTES,
+    EpisodeSplit,
+    folder_of,
+    id_prefixes,
+    make_source,
+    ranges,
+)
+from rlprep.pipelines.sources.episodic.trees import Deferred, Tree, leaves, reshaped, squeezed, stack
 from rlprep.schemas.spec import Spec
 
 _FIRST, _LAST = 0, 2
@@ -36,6 +50,17 @@ class _Entry:
     metadata: dict[str, Any]
 
 
+class _Steps(NamedTuple):
+    """These are the columns of an episode's records. All but the step types are still encoded."""
+
+    kinds: Sequence[int]
+    rewards: Sequence[bytes]
+    discounts: Sequence[bytes]
+    observations: Sequence[bytes]
+    actions: Sequence[bytes]
+    infos: Sequence[bytes]
+
+
 def open_source(files: list[File], spec: Spec) -> Source:
     prefix_of = id_prefixes(files)
     shards: dict[str, dict[str, File]] = defaultdict(dict)
@@ -46,7 +71,7 @@ def open_source(files: list[File], spec: Spec) -> Source:
     counts = {folder_of(file): 0 for file in files if file.path.endswith("/metadata.riegeli")}
 
     input_splits: list[EpisodeSplit] = []
-    entries, notices = [], []
+    entries, notices, finer = [], [], []
     for folder, shard in sorted(shards.items()):
         log = posixpath.dirname(folder)
         if log not in counts:
@@ -63,7 +88,9 @@ def open_source(files: list[File], spec: Spec) -> Source:
         counts[log] += len(indexed)
         entries += indexed
         input_splits += _splits(shard["steps"], offsets, indexed)
-    return make_source("envlogger", input_splits, spec, notices=notices, free=_type_metadata(entries))
+        finer.append(_splits(shard["steps"], offsets, indexed, SAMPLE_BYTES))
+    free = _type_metadata(entries)
+    return make_source("envlogger", input_splits, spec, notices=notices, free=free, finer=chain(*finer))
 
 
 def _integers(path: str) -> np.ndarray:
@@ -96,11 +123,13 @@ def _index(shard: dict[str, File], records: int, prefix: str, count_before: int)
     return entries
 
 
-def _splits(steps: File, offsets: np.ndarray, entries: list[_Entry]) -> Iterator[EpisodeSplit]:
+def _splits(
+    steps: File, offsets: np.ndarray, entries: list[_Entry], limit: int | None = None
+) -> Iterator[EpisodeSplit]:
     # A record's offset is its chunk's plus its place there, so a jump marks the start of a chunk.
     chunk_starts = np.flatnonzero(np.diff(offsets, prepend=-2) != 1)
     starts = np.cumsum([0, *(entry.records for entry in entries)])
-    for run, size in ranges([steps.size * entry.records / len(offsets) for entry in entries]):
+    for run, size in ranges([steps.size * entry.records / len(offsets) for entry in entries], limit):
         first = starts[run.start]
         chunk = chunk_starts[np.searchsorted(chunk_starts, first, side="right") - 1]
         begin, end = int(offsets[chunk]) if chunk else 0, steps.size if run.stop == len(entries) else None
@@ -132,13 +161,14 @@ def _episodes(path: str, begin: int, skip: int, entries: list[_Entry], end: int 
     for entry in entries:
         done += entry.records
         with reading(path, f"episode {entry.number}"):
-            steps = [_step(record) for _, record in islice(records, entry.records)]
-            if len(steps) < entry.records:
+            stored = [record for _, record in islice(records, entry.records)]
+            if len(stored) < entry.records:
                 raise DamageError(f"it ends at byte {file.position:,}, before the steps that its index lists")
+            steps = _steps(stored)
             # The index lacks the episode that was under way when a writer last flushed.
-            starts = [at for at, (timestep, _, _) in enumerate(steps) if at == 0 or timestep[0] == _FIRST]
+            starts = [at for at, kind in enumerate(steps.kinds) if at == 0 or kind == _FIRST]
             episodes = [
-                _episode(entry, later, done / total, steps[start:stop])
+                _episode(entry, later, done / total, _Steps(*(column[start:stop] for column in steps)))
                 for later, (start, stop) in enumerate(zip(starts, [*starts[1:], None], strict=True))
             ]
         if done == total and end is not None and file.position < end:
@@ -149,42 +179,42 @@ def _episodes(path: str, begin: int, skip: int, entries: list[_Entry], end: int 
         yield from episodes
 
 
-def _step(record: bytes) -> Any:
-    step = decode_data(record)
-    match step:
-        case [[int() | np.integer(), _, _, _], _, _]:
-            return step
-        case [[np.ndarray(shape=()), _, _, _], _, _]:
-            return step
-    raise DamageError("a record is not a time step, an action and metadata")
+def _steps(records: list[bytes]) -> _Steps:
+    timesteps, actions, infos = unzip(records, 3)
+    step_types, rewards, discounts, observations = unzip(timesteps, 4)
+    kinds = decode_each(step_types)
+    if not all(
+        isinstance(kind, int | np.integer) or (isinstance(kind, np.ndarray) and not kind.ndim) for kind in kinds
+    ):
+        raise DamageError("a record is not a time step, an action and metadata")
+    return _Steps(kinds, rewards, discounts, observations, actions, infos)
 
 
-def _episode(entry: _Entry, later: int, share: float, records: list[Any]) -> Episode:
+def _episode(entry: _Entry, later: int, share: float, records: _Steps) -> Episode:
     """Each record after the first holds the action, reward and metadata that led to its observation."""
-    timesteps, actions, infos = zip(*records, strict=True)
-    step_types, rewards, discounts, observations = zip(*timesteps, strict=True)
-    metadata = {name: [None if later else value] for name, value in entry.metadata.items()}
-    metadata["reset_info"] = [None if infos[0] is None else encode_info(infos[0])]
+    infos, observation = decode_each(records.infos), deferred_tree(records.observations)
+    metadata: dict[str, Any] = {name: [None if later else value] for name, value in entry.metadata.items()}
+    metadata["reset_info"] = Deferred(1, lambda: [None if infos[0] is None else encode_info(infos[0])])
     name = f"{entry.id}+{later}" if later else entry.id
-    if len(records) == 1:
-        return Episode(name, entry.number, share, stack(observations), None, False, True, {}, metadata)
+    if len(infos) == 1:
+        return Episode(name, entry.number, share, observation, None, False, True, {}, metadata)
 
-    discount = _numbers(discounts[1:], 1.0)
-    steps = {"reward": _numbers(rewards[1:], np.nan), "discount": discount}
-    steps["info"] = stack(["{}" if info is None else encode_info(info) for info in infos[1:]])
+    discount = squeezed(stacked(records.discounts[1:], 1.0))
+    steps = {"reward": squeezed(stacked(records.rewards[1:], np.nan)), "discount": discount}
+    steps["info"] = Deferred(len(infos) - 1, _as_json, infos[1:])
     fields = [_fields(info, "step_metadata") for info in infos[1:]]
     keys = dict.fromkeys(key for step in fields for key in step)
     for key in keys:
         steps[column_for(key, "step", keys, metadata)] = [step.get(key) for step in fields]
     if not all(isinstance(leaf, np.ndarray) for _, leaf in leaves(discount)):
         raise DamageError("a discount is not a number")
-    terminated = step_types[-1] == _LAST and not any(leaf[-1].any() for _, leaf in leaves(discount))
-    action = stack(actions[1:])
-    return Episode(name, entry.number, share, stack(observations), action, terminated, not terminated, steps, metadata)
+    terminated = records.kinds[-1] == _LAST and not any(leaf[-1].any() for _, leaf in leaves(discount))
+    action = stacked(records.actions[1:])
+    return Episode(name, entry.number, share, observation, action, terminated, not terminated, steps, metadata)
 
 
-def _numbers(values: tuple[Any, ...], absent: float) -> Tree:
-    return squeezed(stack([absent if value is None else value for value in values]))
+def _as_json(infos: list[Any]) -> Tree:
+    return stack(["{}" if info is None else encode_info(info) for info in infos])
 
 
 def _fields(metadata: Any, name: str) -> dict[str, Any]:

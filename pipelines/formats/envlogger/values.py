@@ -1,14 +1,14 @@
 """Decodes the messages in which envlogger stores Python and NumPy values."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from rlprep.pipelines.codecs.damage import DamageError
+from rlprep.pipelines.codecs.damage import DamageError, RaggedError
 from rlprep.pipelines.codecs.protos import message_types, parse
-from rlprep.pipelines.sources.episodic.trees import reshaped
+from rlprep.pipelines.sources.episodic.trees import Deferred, Tree, reshaped, stack
 
 _SCALAR = (-438,)  # the shape that marks a value with none
 _RECURRING_BYTES = 32  # step types, discounts and discrete actions are this short, and mostly the same
@@ -31,6 +31,7 @@ _TYPES = message_types(
 )  # fmt: skip
 _LISTED = {1: np.float32, 2: np.float64, 3: np.int32, 4: np.int64, 5: np.uint32, 6: np.uint64, 7: np.bool_}
 _PACKED = {number: np.dtype(f">{code}") for number, code in enumerate(("i1", "i2", "u1", "u2", "f4"), 11)}
+_FIXED_WIDTH: dict[int, np.dtype] = _PACKED | {1: np.dtype("<f4"), 2: np.dtype("<f8")}
 _PYTHON_SCALARS, _INTEGER = (2, 7, 8, 9), 10
 
 
@@ -48,6 +49,59 @@ def decode_data(record: bytes) -> Any:
 
 def decode_datum(record: bytes) -> Any:
     return _datum(parse(_TYPES["Datum"], record))
+
+
+def unzip(records: Sequence[bytes], size: int) -> list[Sequence[bytes]]:
+    """Split tuples of one size into the records of each place, without decoding those."""
+    messages = [parse(_TYPES["Data"], record) for record in records]
+    rows = [message.tuple.items[:] or message.list.items[:] for message in messages]
+    if any(len(row) != size for row in rows):
+        raise DamageError("a record is not a time step, an action and metadata")
+    return list(zip(*rows, strict=True))
+
+
+def decode_each(records: Sequence[bytes]) -> list[Any]:
+    return list(map(_nested, records))
+
+
+def deferred_tree(records: Sequence[bytes]) -> Tree:
+    """Return the values of an episode's steps as a tree of deferred arrays, with a branch for each part."""
+    if not (first := _parts(records[0])):
+        return Deferred(len(records), stacked, records)
+    rows = [first, *map(_parts, records[1:])]
+    tree = {}
+    for name in dict.fromkeys(name for row in rows for name in row):
+        own = [row[name] for row in rows if name in row]
+        tree[name] = deferred_tree(own) if len(own) == len(rows) else Deferred(len(rows), _refuse_absent, name)
+    return tree
+
+
+def stacked(records: Sequence[bytes], absent: Any = None) -> Tree:
+    """Return the values of an episode's steps as arrays, with `absent` in place of None.
+
+    An array's numbers mostly end its record at a fixed width. If the records differ nowhere else, NumPy reads them all.
+    """
+    values = parse(_TYPES["Data"], records[0]).datum.values
+    match values.ListFields():
+        case [(field, _)] if field.number in _FIXED_WIDTH and records[0].endswith(values.SerializeToString()):
+            first, stored, size = np.asarray(_nested(records[0])), _FIXED_WIDTH[field.number], len(records[0])
+            start = records[0][: size - first.nbytes]
+            if all(len(record) == size and record.startswith(start) for record in records):
+                rows = np.frombuffer(b"".join(records), np.uint8).reshape(len(records), size)
+                return rows[:, len(start) :].view(stored).astype(stored.type).reshape(len(records), *first.shape)
+    return stack([absent if value is None else value for value in map(_nested, records)])
+
+
+def _parts(record: bytes) -> dict[str, bytes]:
+    """Return the records inside a tuple or a dict with text keys, and nothing for any other value."""
+    message = parse(_TYPES["Data"], record)
+    if entries := message.dict.entries:
+        return {} if message.dict.pairs.items else dict(sorted((entry.key, entry.value) for entry in entries))
+    return {str(place): item for place, item in enumerate(message.tuple.items)}
+
+
+def _refuse_absent(name: str) -> None:
+    raise RaggedError(f'one step has the part "{name}", and another has not')
 
 
 def _nested(record: bytes) -> Any:

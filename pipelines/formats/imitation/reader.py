@@ -18,7 +18,7 @@ from rlprep.pipelines.codecs.damage import DamageError, check_size, entry, libra
 from rlprep.pipelines.sources.base import File, Source
 from rlprep.pipelines.sources.episodic.episode import Episode
 from rlprep.pipelines.sources.episodic.source import EpisodeSplit, about, folder_of, id_prefixes, make_source, read_json
-from rlprep.pipelines.sources.episodic.trees import as_leaf, from_arrow, is_list
+from rlprep.pipelines.sources.episodic.trees import as_leaf, decoded, from_arrow, is_list
 from rlprep.schemas.spec import Spec
 from rlprep.storage import open_file
 
@@ -141,7 +141,7 @@ def _table_episodes(path: str, prefix: str, limit: int | None) -> Iterator[Episo
         for row in range(len(batch)):
             with reading(path, f"episode {number}"):
                 fields = {name: _entries(columns[name], row) for name in ("obs", "acts", "rews") if name in columns}
-                steps = {"reward": from_arrow(fields["rews"])} if "rews" in fields else {}
+                steps = {"reward": decoded(from_arrow(fields["rews"]))} if "rews" in fields else {}
                 count, last_info = len(fields["acts"]), None
                 if "infos" in columns and count:
                     infos = _entries(columns["infos"], row)
@@ -150,7 +150,7 @@ def _table_episodes(path: str, prefix: str, limit: int | None) -> Iterator[Episo
                     text = (len(infos) and steps["info"][-1].as_py()) or ""
                     last_info = decode_info(text) if TIME_LIMIT_KEY in text else None
                 terminated, notices = ending(bool(terminal[row].as_py()), last_info, count, limit)
-                observation, action = from_arrow(fields["obs"]), from_arrow(fields["acts"]) if count else None
+                observation, action = from_arrow(fields["obs"]), decoded(from_arrow(fields["acts"])) if count else None
             share = before + (reached - before) * (row + 1) / len(batch)
             name = f"{prefix}{number}"
             yield Episode(name, number, share, observation, action, terminated, not terminated, steps, {}, notices)

@@ -6,9 +6,9 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -30,10 +30,13 @@ from rlprep.pipelines.sources.episodic.source import (
     read_json,
 )
 from rlprep.pipelines.sources.episodic.trees import (
+    Deferred,
+    Path,
     Tree,
     as_leaf,
     children,
     cut,
+    decoded,
     from_arrow,
     grow,
     leaves,
@@ -47,6 +50,7 @@ from rlprep.storage import open_file
 
 _PART = re.compile(r"(.*)/(\d+)/part-(\d+)\.(?:arrow|parquet)")
 _DERIVED = frozenset({"id", "total_steps", *(f"rewards_{name}" for name in ("sum", "mean", "std", "max", "min"))})
+_Part: TypeAlias = pa.Table | pq.ParquetFile
 
 
 @dataclass(frozen=True)
@@ -176,13 +180,13 @@ def _hdf5_numbers(path: str) -> set[int]:
 def _hdf5_episodes(path: str, run: range, dataset: _Dataset) -> Iterator[Episode]:
     from rlprep.pipelines.formats.hdf5 import attributes, datasets, h5py, open_hdf5, read_array, read_leaf
 
-    def decoded(node: Any, space: _Space) -> Tree:
+    def deferred(node: Any, space: _Space) -> Tree:
         if isinstance(node, dict):
             named = {name.removeprefix("_index_"): child for name, child in node.items()}
-            return {name: decoded(child, space.part(name)) for name, child in named.items()}
+            return {name: deferred(child, space.part(name)) for name, child in named.items()}
         if space.shape and len(space.shape) > 1 and 0 < len(node.shape) <= 2:
-            return _images(list(read_array(node)), space.shape)
-        return read_leaf(node) if node.shape else None
+            return Deferred(node.shape[0], lambda shape: _images(list(read_array(node)), shape), space.shape)
+        return Deferred(node.shape[0], read_leaf, node) if node.shape else None
 
     with open_hdf5(path) as file:
         for number in run:
@@ -192,7 +196,7 @@ def _hdf5_episodes(path: str, run: range, dataset: _Dataset) -> Iterator[Episode
                 if not isinstance(group, h5py.Group):
                     raise DamageError("it is not a group of arrays")
                 spaces = {"observations": dataset.observations, "actions": dataset.actions}
-                fields = decoded(datasets(group.id), _Space(spaces))
+                fields = deferred(datasets(group.id), _Space(spaces))
                 metadata = grow({tuple(key.split("/")): value for key, value in attributes(group, _DERIVED).items()})
                 episode = _episode(dataset, number, (number + 1 - run.start) / len(run), fields, metadata)
             yield episode
@@ -207,30 +211,64 @@ def _arrow_episodes(listed: dict[int, list[str]], dataset: _Dataset) -> Iterator
                 raise DamageError("it is not an object")
             metadata = {key: value for key, value in stored.items() if key not in _DERIVED}
         with reading(paths[0], f"episode {number}"):
-            parts = list(map(_read_table, paths))
-            with library_decoding():
-                table = pa.concat_tables(parts)
-                columns = {name: table[name].combine_chunks() for name in table.column_names}
-            steps = len(table) - 1  # all but the observations and infos are padded
-            fields = {
-                name: from_arrow(entry(columns, name)[:steps]) for name in ("rewards", "terminations", "truncations")
-            }
-            fields["observations"] = _from_arrow(entry(columns, "observations"), dataset.observations)
-            fields["actions"] = _from_arrow(entry(columns, "actions")[:steps], dataset.actions)
-            fields["infos"] = _infos(entry(columns, "infos", pa.StructArray)) if "infos" in columns else {}
-            episode = _episode(dataset, number, done / len(listed), fields, metadata)
-        yield episode
+            episode = _episode(dataset, number, done / len(listed), _arrow_fields(paths, dataset), metadata)
+        yield replace(episode, file=paths[0])
 
 
-def _read_table(path: str) -> pa.Table:
+def _arrow_fields(paths: list[str], dataset: _Dataset) -> dict[str, Tree]:
+    """Return the columns of an episode's files. Each part of the observation is read only if it is used."""
+    parts = list(map(_open_part, paths))
+    with library_decoding():
+        schema = parts[0].schema if isinstance(parts[0], pa.Table) else parts[0].schema_arrow
+        kinds = dict(zip(schema.names, schema.types, strict=True))
+    columns = _read_columns(parts, [name for name in kinds if name != "observations"])
+    rows = len(entry(columns, "actions"))
+    # All but the observations and infos are padded with a row.
+    fields = {name: from_arrow(entry(columns, name)[:-1]) for name in ("rewards", "terminations", "truncations")}
+    fields["observations"] = _observed(
+        parts, rows, entry(kinds, "observations"), dataset.observations, ("observations",)
+    )
+    fields["actions"] = _from_arrow(columns["actions"][:-1], dataset.actions)
+    fields["infos"] = _infos(entry(columns, "infos", pa.StructArray)) if "infos" in columns else {}
+    return fields
+
+
+def _observed(parts: list[_Part], rows: int, kind: pa.DataType, space: _Space, path: Path) -> Tree:
+    if not isinstance(kind, pa.StructType):
+        return Deferred(rows, lambda: decoded(_from_arrow(_read_leaf(parts, path), space)))
+    with library_decoding():  # a name may not be UTF-8
+        kinds = {field.name: field.type for field in kind}
+    return {name: _observed(parts, rows, inner, space.part(name), (*path, name)) for name, inner in kinds.items()}
+
+
+def _open_part(path: str) -> _Part:
     with open_file(path) as file:
         stored = pa.BufferReader(file.read_buffer())
     with library_decoding():
         if path.endswith(".parquet"):
-            return pq.ParquetFile(stored).read(use_threads=False)
+            return pq.ParquetFile(stored)
         table = pa.ipc.open_file(stored).read_all()
         table.validate(full=True)
     return table
+
+
+def _read_columns(parts: list[_Part], names: list[str]) -> dict[str, pa.Array]:
+    """Return at least these columns or dotted paths, joined over an episode's files."""
+    with library_decoding():
+        table = pa.concat_tables(
+            part if isinstance(part, pa.Table) else part.read(names, use_threads=False) for part in parts
+        )
+        return {
+            name: column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+            for name, column in zip(table.column_names, table.columns, strict=True)
+        }
+
+
+def _read_leaf(parts: list[_Part], path: Path) -> pa.Array:
+    array = entry(_read_columns(parts, [".".join(path)]), path[0])
+    for name in path[1:]:
+        array = entry(children(array), name)
+    return array
 
 
 def _from_arrow(array: pa.Array, space: _Space) -> Tree:
@@ -244,18 +282,20 @@ def _from_arrow(array: pa.Array, space: _Space) -> Tree:
 
 
 def _infos(array: pa.StructArray) -> dict[str, Tree]:
-    infos = {}
+    infos: dict[str, Tree] = {}
     for field, child in zip(array.type, children(array).values(), strict=True):
         if isinstance(field.type, pa.StructType):
             infos[field.name] = _infos(child)
         elif field.metadata and b"shape" in field.metadata:
-            shape = [
-                whole_number(size.strip()) for size in field.metadata[b"shape"].decode("latin-1").split(",") if size
-            ]
-            infos[field.name] = as_leaf(reshaped(to_numpy(child), len(child), *shape))
+            infos[field.name] = Deferred(len(child), _shaped_info, child, field.metadata[b"shape"].decode("latin-1"))
         else:
             infos[field.name] = child
     return infos
+
+
+def _shaped_info(array: pa.Array, shape: str) -> Tree:
+    sizes = [whole_number(size.strip()) for size in shape.split(",") if size]
+    return as_leaf(reshaped(to_numpy(array), len(array), *sizes))
 
 
 def _images(blobs: list[Any], shape: tuple[int, ...]) -> np.ndarray:
@@ -268,26 +308,32 @@ def _images(blobs: list[Any], shape: tuple[int, ...]) -> np.ndarray:
 def _episode(dataset: _Dataset, number: int, share: float, fields: dict[str, Tree], stored: dict[str, Any]) -> Episode:
     if any(leaf is None for key in ("observations", "actions") for _, leaf in leaves(entry(fields, key))):
         raise DamageError("it has a single value in place of its observations or actions")
+    fields |= {key: decoded(entry(fields, key)) for key in ("actions", "terminations", "truncations")}
     count = length(fields["actions"])
     infos = {path: leaf for path, leaf in leaves(entry(fields, "infos", dict, {})) if leaf is not None}
     # Infos line up with observations, so the first is the reset's and each later one belongs to the step before it.
-    at_reset = {path: _first(leaf) for path, leaf in infos.items() if len(leaf) == count + 1}
+    at_reset = {path: leaf for path, leaf in infos.items() if len(leaf) == count + 1}
     by_step = grow({path: cut(leaf, int(path in at_reset), None) for path, leaf in infos.items()})
     steps = {"discount": by_step.pop("discount")} if dataset.is_export and "discount" in by_step else {}
     steps |= step_metadata(by_step)
     if dataset.has_rewards:
-        steps["reward"] = reshaped(entry(fields, "rewards"), -1)
-    if at_reset and not dataset.is_export:
-        stored.setdefault("reset_info", encode_info(grow(at_reset)))
+        steps["reward"] = reshaped(decoded(entry(fields, "rewards")), -1)
     if isinstance(stored.get("seed"), int | np.integer) and stored["seed"] >= 0:
         stored["seed"] = np.uint64(stored["seed"])  # Minari draws seeds from all 64 bits
     name = stored.pop("mdp_id", number)
-    metadata = episode_metadata({key: [value] for key, value in stored.items()}, steps)
-    terminated, truncated = (reshaped(entry(fields, key), -1) != 0 for key in ("terminations", "truncations"))
+    values: dict[str, Any] = {key: [value] for key, value in stored.items()}
+    if at_reset and not dataset.is_export:
+        values.setdefault("reset_info", Deferred(1, _reset_info, at_reset))
+    metadata = episode_metadata(values, steps)
+    terminated, truncated = (reshaped(fields[key], -1) != 0 for key in ("terminations", "truncations"))
     action = fields["actions"] if count else None
     return Episode(
         f"{dataset.prefix}{name}", number, share, fields["observations"], action, terminated, truncated, steps, metadata
     )
+
+
+def _reset_info(infos: dict[Path, Any]) -> list[str]:
+    return [encode_info(grow({path: _first(decoded(leaf)) for path, leaf in infos.items()}))]
 
 
 def _first(leaf: Any) -> Any:

@@ -26,11 +26,12 @@ from rlprep.pipelines.sources.episodic.source import (
     ranges,
     read_json,
 )
-from rlprep.pipelines.sources.episodic.trees import Tree, cut, grow, length, reshaped, squeezed
+from rlprep.pipelines.sources.episodic.trees import Deferred, Leaf, Tree, cut, grow, length, reshaped, squeezed
 from rlprep.schemas.spec import Spec
 
 _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 _SMALLEST_RECORD = 16
+_ALWAYS_READ = {("mdp_id",), *(("steps", name) for name in (*FIELDS, "is_first"))}
 _PADDED_REWARD = (
     "Some steps marked is_last have a reward, which counts as padding. If they are real steps, set episodes.last_step: "
     "real. To add the reward to the step before, set columns.reward: {reward: 1, last_reward: 1}."
@@ -157,26 +158,38 @@ def _sample(shards: list[_Shard], features: list[Feature]) -> list[dict[str, Tre
     """Return the actions, rewards and flags of the first episodes of shards that are spread over a dataset."""
     filled = [shard for shard in shards if shard.count]
     chosen = filled[:: -(-len(filled) // _SAMPLE_SHARDS) or 1]
-    needed = [each for each in features if each.path[0] == "steps" and each.path[1] in FIELDS]
     sample = []
     for shard in chosen:
         room = _SAMPLE_BYTES // len(chosen)
         run = range(min(shard.count, _SAMPLE_EPISODES // len(chosen)))
         for number, record in read_records(shard.path, run, shard.count):
             with reading(shard.path, f"episode {number}"):
-                sample.append(_decoded(record, needed)["steps"])
+                steps = _fields(record, features)["steps"]
+                sample.append({name: steps[name] for name in FIELDS if name in steps})
             if (room := room - len(record)) < 0:
                 break
     return [steps for steps in sample if length(steps)]
 
 
-def _decoded(record: bytes, features: list[Feature]) -> dict[str, Tree]:
+def _fields(record: bytes, features: list[Feature]) -> dict[str, Tree]:
+    """Return a record's features as a tree. Only its id, actions, rewards and flags are decoded at once."""
     example = parse_example(record)
-    flat = {feature.path: feature.decode(example) for feature in features}
-    in_steps = {len(leaf) for path, leaf in flat.items() if path[0] == "steps"}
-    if len(in_steps) > 1 or any(len(leaf) != 1 for path, leaf in flat.items() if path[0] != "steps"):
-        raise DamageError("its features differ in their number of steps")
-    return grow(flat)
+    flat = {each.path: each.decode(example) for each in features if each.path[:2] in _ALWAYS_READ}
+    count = next(len(leaf) for path, leaf in flat.items() if path[0] == "steps")
+
+    def checked(feature: Feature, entries: int) -> Leaf:
+        leaf = flat[feature.path] if feature.path in flat else feature.decode(example)
+        if len(leaf) != entries:
+            raise DamageError("its features differ in their number of steps")
+        return leaf
+
+    sizes = {each: count if each.path[0] == "steps" else 1 for each in features}
+    return grow(
+        {
+            each.path: checked(each, size) if each.path in flat else Deferred(size, checked, each, size)
+            for each, size in sizes.items()
+        }
+    )
 
 
 def _episodes(
@@ -185,7 +198,7 @@ def _episodes(
     for number, record in read_records(shard.path, run, shard.count):
         share = (number + 1 - run.start) / len(run)
         with reading(shard.path, f"episode {number}"):
-            fields = _decoded(record, features)
+            fields = _fields(record, features)
             has_id = getattr(fields.get("mdp_id"), "type", None) == "string"
             name = prefix + (fields.pop("mdp_id")[0].as_py() if has_id else f"{shard.split}/{shard.before + number}")
             if length(fields["steps"]):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from rlprep.pipelines.sources.episodic.trees import Tree
+from rlprep.pipelines.sources.episodic.trees import Tree, decoded
 from rlprep.schemas.spec import Columns
 from rlprep.schemas.tables import RESERVED
 
@@ -44,6 +44,7 @@ class Episode:
     metadata: dict[str, Tree | list[Any]] = field(default_factory=dict)  # by column: one entry
     notices: list[str] = field(default_factory=list)
     filler: int = 0  # as in `Chunk`
+    file: str = ""  # that holds it, where the input split is a folder
 
 
 def column_for(name: str, prefix: str, siblings: Container[str], taken: Container[str] = ()) -> str:
@@ -62,7 +63,8 @@ def episode_metadata(fields: dict[str, Any], steps: Container[str]) -> dict[str,
 def step_metadata(fields: dict[str, Tree]) -> dict[str, Tree]:
     """Fields by column. A propensity and an info as text, which exports write, get their roles back."""
     columns = {}
-    for name, tree in fields.items():
+    for name, stored in fields.items():
+        tree = decoded(stored) if name in STEP_ROLES else stored
         if name == "action_probability" and isinstance(tree, np.ndarray) and tree.ndim == 1:
             columns[name] = pa.array(tree, from_pandas=True)  # NaN stands for none
         elif name == "info" and isinstance(tree, pa.StringArray):

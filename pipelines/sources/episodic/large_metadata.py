@@ -1,6 +1,6 @@
 """Stores large episode metadata, such as a policy's weights, once for each episode instead of on every step."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any
@@ -11,6 +11,7 @@ import pyarrow as pa
 from rlprep.errors import listing
 from rlprep.infos import encode_info
 from rlprep.pipelines.sources.episodic.episode import LARGE_METADATA, Episode
+from rlprep.pipelines.sources.episodic.selection import names_in
 from rlprep.pipelines.sources.episodic.trees import Path, grow, leaves
 from rlprep.schemas.spec import Spec
 from rlprep.transform.values import fold
@@ -29,7 +30,9 @@ class LargeMetadata:
     @classmethod
     def of(cls, sample: Iterable[Episode], spec: Spec) -> "LargeMetadata":
         """Choose the parts by their size in a sample of episodes."""
-        chosen = cls(named=_named(spec))
+        # A stored spec keeps both `large_metadata` and the fields that it was taken from, and must rebuild as it was.
+        names = names_in(spec, without=["keep"] if LARGE_METADATA in spec.columns.keep else [])
+        chosen = cls(named=tuple(map(fold, names)))
         return replace(chosen, paths=frozenset(path for each in sample for path in chosen._large_parts(each.metadata)))
 
     @property
@@ -104,11 +107,3 @@ def size_of(value: Any) -> int:
     if isinstance(value, dict | list | tuple):
         return sum(map(size_of, value.values() if isinstance(value, dict) else value))
     return len(value) if isinstance(value, str | bytes) else getattr(value, "nbytes", 8)
-
-
-def _named(spec: Spec) -> tuple[str, ...]:
-    """A stored spec keeps both `large_metadata` and the fields that it was taken from, and must rebuild as it was."""
-    unread = {"types", "per_episode"} | ({"keep"} if LARGE_METADATA in spec.columns.keep else set())
-    roles: Sequence[Any] = list(spec.columns.model_dump(exclude=unread).values())
-    names = [name for role in roles if role for name in ([role] if isinstance(role, str) else role)]
-    return tuple(map(fold, [*names, *spec.input.where, *spec.expect, spec.splits.by]))

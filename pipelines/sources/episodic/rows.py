@@ -11,6 +11,7 @@ from rlprep.pipelines.sources.base import Wanted
 from rlprep.pipelines.sources.episodic import freeform
 from rlprep.pipelines.sources.episodic.episode import LARGE_METADATA, STEP_ROLES, Episode
 from rlprep.pipelines.sources.episodic.large_metadata import size_of
+from rlprep.pipelines.sources.episodic.selection import Selection
 from rlprep.pipelines.sources.episodic.shapes import Shapes
 from rlprep.pipelines.sources.episodic.trees import Leaf, Path, grow, length, to_arrow
 
@@ -20,16 +21,16 @@ _ROW_OVERHEAD = 64  # bytes for the id, number and flags
 class StepTable:
     """Collects episodes, so that Arrow is called once for many of them."""
 
-    def __init__(self, shapes: Shapes, wanted: Wanted) -> None:
+    def __init__(self, shapes: Shapes, wanted: Wanted, selection: Selection) -> None:
         self.bytes = self.filler = 0
         self.notices: dict[str, None] = {}
-        self._shapes, self._wanted = shapes, wanted
+        self._shapes, self._wanted, self._selection = shapes, wanted, selection
         self._episodes: list[Episode] = []
         self._arrays: list[dict[Path, Leaf]] = []
         self._counts: list[int] = []
 
     def add(self, episode: Episode, place: str) -> None:
-        arrays = self._shapes.conform(episode, place, self._wanted)
+        arrays = self._shapes.conform(episode, place, self._is_used)
         rows, steps = length(episode.observation), 0 if episode.action is None else length(episode.action)
         if rows - steps not in (0, 1):
             raise _uneven(place, steps, "observation", rows)
@@ -71,6 +72,9 @@ class StepTable:
             columns[name] = self._free_column(name) if name in self._shapes.free else self._column(name)
         return pa.table(columns), np.array([episode.number for episode in self._episodes], np.int64)[self._owner]
 
+    def _is_used(self, path: Path) -> bool:
+        return path[0] == "action" or (self._wanted(path[0]) and self._selection.uses(path))
+
     def _flags(self, given: list[Any]) -> np.ndarray:
         column, start = np.zeros(len(self._owner), bool), 0
         for flags, count in zip(given, self._counts, strict=True):
@@ -86,7 +90,8 @@ class StepTable:
         for path, kind in self._shapes.parts(name).items():
             empty = kind.empty()
             parts: list[Leaf] = [arrays.get(path, empty) for arrays in self._arrays]
-            joined[path[1:]] = np.concatenate(parts) if kind.is_numeric else pa.concat_arrays(parts)
+            join = np.concatenate if kind.is_numeric else pa.concat_arrays
+            joined[path[1:]] = parts[0] if len(parts) == 1 and kind.is_numeric else join(parts)
             sizes[path[1:]] = [len(part) for part in parts]
         if name == "action":
             return self._spread(name, to_arrow(_one_action(joined)), next(iter(sizes.values())))

@@ -1,6 +1,7 @@
 """The shapes and types of a source's first episode, to which all of the others must keep."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -8,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from rlprep.errors import InputError
-from rlprep.pipelines.sources.base import Wanted
 from rlprep.pipelines.sources.episodic import freeform
 from rlprep.pipelines.sources.episodic.episode import STEP_ROLES, Episode
+from rlprep.pipelines.sources.episodic.selection import how_to_leave_out
 from rlprep.pipelines.sources.episodic.trees import Leaf, Path, leaves, length
 
 
@@ -65,12 +66,12 @@ class Shapes:
     def parts(self, column: str) -> dict[Path, Kind]:
         return {path: kind for path, kind in self.kinds.items() if path[0] == column}
 
-    def conform(self, episode: Episode, place: str, wanted: Wanted) -> dict[Path, Leaf]:
+    def conform(self, episode: Episode, place: str, is_used: Callable[[Path], bool]) -> dict[Path, Leaf]:
         """The episode's arrays, in the first episode's types. Free-form values are left out."""
         if episode.action is None and not length(episode.observation):
             return {}
-        trees = {name: tree for name, tree in _columns(episode).items() if not isinstance(tree, list) and wanted(name)}
-        flat = dict(leaves(trees))
+        trees = {name: tree for name, tree in _columns(episode).items() if not isinstance(tree, list)}
+        flat = {path: leaf for path, leaf in leaves(trees) if is_used(path)}
         for path, leaf in flat.items():
             kind, found = self.kinds.get(path), Kind.of(leaf)
             if kind is not None and kind.is_numeric == found.is_numeric and kind == found:
@@ -86,7 +87,7 @@ class Shapes:
             else:
                 raise self._mismatch(path, place, found)
         for path in self.kinds.keys() - flat.keys():
-            if wanted(path[0]) and (episode.action is not None or path[0] == "observation"):
+            if is_used(path) and (episode.action is not None or path[0] == "observation"):
                 raise self._mismatch(path, place, None)
         return flat
 
@@ -94,7 +95,9 @@ class Shapes:
         remedy = "Build episodes that differ as separate datasets."
         if path[0] == "reward":
             remedy = "Give every episode rewards, or none."
-        elif path[0] != "observation" and path[0] not in STEP_ROLES:
+        elif path[0] == "observation":
+            remedy = f"{remedy} {how_to_leave_out(path)}".rstrip()
+        elif path[0] not in STEP_ROLES:
             remedy = "Set columns.keep to the metadata that all episodes share, or to []."
         return InputError(
             f'"{".".join(path)}" is {self.kinds.get(path) or "absent"} in {self.origin}, '

@@ -15,13 +15,14 @@ from rlprep.pipelines.sources.base import CHUNK_BYTES, SPLIT_BYTES, Chunk, File,
 from rlprep.pipelines.sources.episodic.episode import LARGE_METADATA, STEP_ROLES, Episode
 from rlprep.pipelines.sources.episodic.large_metadata import LargeMetadata, size_of
 from rlprep.pipelines.sources.episodic.rows import StepTable, order
+from rlprep.pipelines.sources.episodic.selection import Selection
 from rlprep.pipelines.sources.episodic.shapes import Shapes
 from rlprep.pipelines.sources.episodic.trees import length
 from rlprep.schemas.limits import MAX_FEATURES, MAX_JSON_ARRAY_BYTES
 from rlprep.schemas.spec import Spec
 from rlprep.storage import open_file
 
-_SAMPLE_EPISODES, _SAMPLE_STEPS, _SAMPLE_BYTES = 16, 2000, 4 << 20
+_SAMPLE_EPISODES, _SAMPLE_STEPS, SAMPLE_BYTES = 16, 2000, 4 << 20
 
 
 @dataclass(frozen=True)
@@ -30,19 +31,24 @@ class EpisodeSplit(InputSplit):
 
     read: Callable[[], Iterator[Episode]]
     split: str | None = None
-    shapes: Shapes | None = None  # set by `make_source`, as is the next
+    shapes: Shapes | None = None  # set by `make_source`, as are the next two
+    selection: Selection = field(default_factory=Selection)
     large: LargeMetadata = field(default_factory=LargeMetadata)
+
+    def episodes(self) -> Iterator[Episode]:
+        """Yield the episodes with the fields that the spec uses decoded."""
+        return (self.selection.decode(episode, self.path) for episode in self.read())
 
     def chunks(self, wanted: Wanted) -> Iterator[Chunk]:
         assert self.shapes is not None
         needed = cache(lambda name: name in ("observation", "action") or wanted(name))
-        rows, done, share = StepTable(self.shapes, needed), 0.0, 0.0
-        for episode in self.read():
+        rows, done, share = StepTable(self.shapes, needed, self.selection), 0.0, 0.0
+        for episode in self.episodes():
             rows.add(self.large.set_aside(episode, needed(LARGE_METADATA)), self.place(episode.number))
             share = episode.share
             if rows.bytes >= CHUNK_BYTES:
                 yield from self._cut(rows, done, share)
-                rows, done = StepTable(self.shapes, needed), share
+                rows, done = StepTable(self.shapes, needed, self.selection), share
         if rows.bytes or rows.notices:
             yield from self._cut(rows, done, 1.0)
 
@@ -74,9 +80,17 @@ def make_source(
     defaults: dict[str, dict[str, Any]] | None = None,
     notices: Sequence[str] = (),
     free: dict[str, pa.DataType] | None = None,
+    finer: Iterable[EpisodeSplit] | None = None,
 ) -> Source:
-    """The first episode fixes the columns. `free` types episode metadata that this one may lack."""
-    sample = _first_episodes(name, input_splits, notices)
+    """Return a source whose columns, shapes and default spec follow from its first episode.
+
+    `free` gives the types of episode metadata that the first episode may lack. `finer` holds the same episodes in
+    smaller input splits, for a format in which reading the start of an input split costs much of the whole.
+    """
+    given = defaults or {}
+    implied = {"observations": ["observation"]} | given.get("columns", {})
+    selection, observations = Selection.of(spec, implied), implied["observations"]
+    sample = _first_episodes(name, (replace(each, selection=selection) for each in finer or input_splits), notices)
     large = LargeMetadata.of((episode for episode, _ in sample), spec)
     (first, origin), notices = sample[0], [*notices, *large.notices]
     shapes = Shapes.of(large.set_aside(first, is_wanted=False), origin, large.types(free or {}))
@@ -85,8 +99,6 @@ def make_source(
             raise InputError(f"{origin} has no {column} that can be read.\nLog it as arrays or text.")
     observation = shapes.kinds.get(("observation",))
     is_flat = observation and observation.is_numeric and len(observation.shape) < 2
-    given = defaults or {}
-    observations = given.get("columns", {}).get("observations", ["observation"])
     kept = [column for column in shapes.columns if column not in (*observations, *STEP_ROLES, "last_reward")]
     merged: dict[str, dict[str, Any]] = {
         "columns": {
@@ -111,25 +123,27 @@ def make_source(
         notices.append(f"The input's own splits ({listing(splits)}) are not used: they lack train, or some data.")
         splits = ()
     input_splits = [
-        replace(input_split, shapes=shapes, large=large, split=input_split.split if splits else None)
+        replace(
+            input_split, shapes=shapes, selection=selection, large=large, split=input_split.split if splits else None
+        )
         for input_split in input_splits
     ]
     return Source(name, input_splits, merged, splits, notices)
 
 
 def _first_episodes(
-    name: str, input_splits: Sequence[EpisodeSplit], notices: Sequence[str]
+    name: str, input_splits: Iterable[EpisodeSplit], notices: Sequence[str]
 ) -> list[tuple[Episode, str]]:
     """Return the first episode that has a step, and a few more if it has metadata, each with its place."""
     sample, steps, size = [], 0, 0
     for input_split in input_splits:
-        for episode in input_split.read():
+        for episode in input_split.episodes():
             if episode.action is None:
                 continue
             sample.append((episode, input_split.place(episode.number)))
             size += size_of([episode.observation, episode.metadata])
             steps += length(episode.action)
-            is_enough = len(sample) == _SAMPLE_EPISODES or steps >= _SAMPLE_STEPS or size >= _SAMPLE_BYTES
+            is_enough = len(sample) == _SAMPLE_EPISODES or steps >= _SAMPLE_STEPS or size >= SAMPLE_BYTES
             if is_enough or not episode.metadata:
                 return sample
     if sample:
@@ -168,12 +182,12 @@ def id_prefixes(files: Iterable[File]) -> Callable[[str], str]:
     return lambda path: f"{path}/"[root.rfind("/") + 1 :]
 
 
-def ranges(sizes: Sequence[float]) -> Iterator[tuple[range, int]]:
+def ranges(sizes: Sequence[float], limit: int | None = None) -> Iterator[tuple[range, int]]:
     """Runs of episodes that make an input split each, with their bytes."""
     start, total = 0, 0.0
     for stop, size in enumerate(sizes, 1):
         total += size
-        if total >= SPLIT_BYTES or stop == len(sizes):
+        if total >= (limit or SPLIT_BYTES) or stop == len(sizes):
             yield range(start, stop), round(total)
             start, total = stop, 0.0
 

@@ -1,7 +1,7 @@
 """Trees of arrays that share their first axis, such as an episode's dict observations."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,9 +10,35 @@ import pyarrow.compute as pc
 
 from rlprep.pipelines.codecs.damage import DamageError, RaggedError, library_decoding
 
-Leaf: TypeAlias = Any  # a NumPy array of numbers or flags, or an Arrow array of anything else
+Leaf: TypeAlias = Any  # a NumPy array of numbers or flags, an Arrow array of anything else, or `Deferred`
 Tree: TypeAlias = Any  # a leaf, or a dict of trees
 Path: TypeAlias = tuple[str, ...]
+
+
+class Deferred:
+    """A deferred leaf has a known length, and is decoded only if the spec uses it. Its slices are deferred too."""
+
+    def __init__(self, entries: int, decode: Callable[..., Tree], *arguments: Any) -> None:
+        self._entries, self._decode, self._arguments = entries, decode, arguments
+        self._value: Tree = None
+
+    def __len__(self) -> int:
+        return self._entries
+
+    def __getitem__(self, rows: slice) -> "Deferred":
+        return Deferred(len(range(self._entries)[rows]), lambda: cut(self.decode(), rows.start, rows.stop))
+
+    def decode(self) -> Tree:
+        if self._value is None:
+            self._value = self._decode(*self._arguments)
+        return self._value
+
+
+def decoded(tree: Tree) -> Tree:
+    """Return a tree with all of its deferred leaves decoded."""
+    if isinstance(tree, dict):
+        return {name: decoded(branch) for name, branch in tree.items()}
+    return tree.decode() if isinstance(tree, Deferred) else tree
 
 
 def leaves(tree: Tree, path: Path = ()) -> Iterator[tuple[Path, Leaf]]:
@@ -137,6 +163,7 @@ def children(array: pa.StructArray) -> dict[str, pa.Array]:
 
 
 def from_arrow(array: pa.Array) -> Tree:
+    """Return an Arrow array as a tree of deferred leaves."""
     if isinstance(array.type, pa.StructType):
         return {name: from_arrow(child) for name, child in children(array).items()}
-    return as_leaf(to_numpy(array))
+    return Deferred(len(array), lambda: as_leaf(to_numpy(array)))

@@ -19,7 +19,7 @@ np.unicode_ = np.str_  # envlogger 1.2 predates NumPy 2
 
 
 def _step(value, at):
-    return tree.map_structure(lambda leaf: leaf[at], value)
+    return value[at] if isinstance(value, list) else tree.map_structure(lambda leaf: leaf[at], value)
 
 
 def write_envlogger(path, episodes, options="transpose,brotli:6,chunk_size:1M", per_shard=10_000, dies=False):

@@ -10,11 +10,11 @@ module, exchange = import_module(sys.argv[1]), Path(sys.argv[2])
 
 
 def run(name, *arguments):
-    if name != "cpu_seconds":
+    if name != "seconds":
         return getattr(module, name)(*arguments)
-    start = time.process_time()
+    wall, cpu = time.perf_counter(), time.process_time()
     run(*arguments)
-    return time.process_time() - start
+    return time.perf_counter() - wall, time.process_time() - cpu
 
 
 exchange.write_bytes(pickle.dumps({key: run(*job) for key, job in pickle.loads(exchange.read_bytes()).items()}))
