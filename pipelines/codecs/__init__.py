@@ -1,1 +1,1 @@
-"""Byte formats, which know nothing of episodes."""
+"""This package decodes and encodes byte formats, and knows nothing of episodes."""

@@ -1,4 +1,4 @@
-"""Protocol buffer classes from a list of fields, so that no generated code pins protobuf's version."""
+"""This module builds protocol buffer classes at run time, so that no generated code pins protobuf's version."""
 
 from importlib import import_module
 from typing import Any
@@ -8,7 +8,7 @@ from rlprep.pipelines.codecs.damage import DamageError
 
 
 def message_types(extra: str, **messages: dict[int, str]) -> dict[str, Any]:
-    """Each field is written as in a .proto file: `{1: "repeated float value"}`."""
+    """Return a class for each message, whose fields are given as in a .proto file: `{1: "repeated float value"}`."""
     descriptors = require("google.protobuf.descriptor_pb2", extra)
     from google.protobuf import descriptor_pool, message_factory
 

@@ -1,4 +1,4 @@
-"""TFRecord files of tf.train.Example messages."""
+"""This module reads and writes TFRecord files of tf.train.Example messages."""
 
 import struct
 from collections.abc import Iterator, Sequence
@@ -28,7 +28,7 @@ _Example = message_types(
 
 
 def read_records(path: str, wanted: range, total: int) -> Iterator[tuple[int, bytes]]:
-    """Some of a file's `total` records, each with its number."""
+    """Yield the number and the verified bytes of each wanted record, in a file that should hold `total`."""
     with open_file(path) as file:
         file_size, position = file.size(), 0
         for number in range(wanted.stop):
@@ -53,7 +53,7 @@ def framed(record: bytes) -> list[bytes]:
 
 
 def parse_example(record: bytes) -> dict[str, Any]:
-    """Each feature's values: bytes, floats or integers."""
+    """Return each feature's values by its key, as a sequence of bytes, floats or integers."""
     return {
         entry.key: next((values.values for _, values in entry.feature.ListFields()), ())
         for entry in parse(_Example, record).features.entries

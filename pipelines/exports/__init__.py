@@ -1,4 +1,4 @@
-"""Writes a dataset's episodes in another tool's format."""
+"""This package writes a dataset's episodes in another tool's format."""
 
 import os
 import tempfile
@@ -18,7 +18,7 @@ TARGETS = ("imitation", "rlds", "minari")  # each has an `exporter` in `formats`
 def export(
     dataset: str | os.PathLike[str], destination: str | os.PathLike[str], to: str, observation: Sequence[str] = ()
 ) -> Report:
-    """A local destination appears whole or not at all."""
+    """Export a dataset's episodes and report what was written. A local destination appears whole or not at all."""
     if to not in TARGETS:
         raise InputError(f'cannot export to "{to}".\nChoose one of: {listing(TARGETS)}.')
     target, folder = import_module(f"rlprep.pipelines.formats.{to}.exporter"), Folder(destination)

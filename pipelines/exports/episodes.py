@@ -1,4 +1,4 @@
-"""Streams a dataset's episodes as raw arrays, and counts what other formats cannot hold."""
+"""This module streams a dataset's episodes as raw arrays, and counts what other formats cannot hold."""
 
 import re
 from collections import Counter
@@ -35,7 +35,7 @@ _ABSENT = "states or actions lack some features, which are written as 0"
 
 @dataclass(frozen=True)
 class Episode:
-    """T steps and T + 1 observations. Text is held in arrays of objects."""
+    """An exported episode has T steps and T + 1 observations. Its text is held in arrays of objects."""
 
     id: str
     observation: Tree
@@ -82,7 +82,7 @@ class Export:
             self.notices.append(f"These fit no array of a fixed shape, and are written as JSON: {listing(as_json)}.")
 
     def splits(self) -> Iterator[tuple[str, Iterator[Episode]]]:
-        """Each split that has an episode to write."""
+        """Yield the name and the episodes of each split that has an episode to write."""
         for split in self.manifest.splits:
             episodes = self._episodes(split)
             if first := next(episodes, None):
@@ -100,7 +100,7 @@ class Export:
         return Report(dict(self._written["episodes"]), dict(self._written["steps"]), [*counted, *self.notices])
 
     def _action_values(self) -> np.ndarray | None:
-        """What stands for each discrete action: the integer that was logged, or else its id."""
+        """Return the number to write for each discrete action: the integer that was logged, or else its id."""
         names = self.manifest.actions
         if not action_space(self.manifest.action_kind).has_ids:
             return None
@@ -110,7 +110,7 @@ class Export:
         return np.arange(len(names))
 
     def _tables(self, split: str | None, columns: list[str]) -> Iterator[dict[str, pa.Array]]:
-        """A row group at a time."""
+        """Yield these columns of the episodes table, a row group at a time."""
         for shard in self.manifest.shards_of("episodes", split):
             with reading(self._folder.locate(shard.path)), library_decoding(), self._folder.open(shard.path) as file:
                 stored = pq.ParquetFile(file, page_checksum_verification=True)
@@ -119,7 +119,7 @@ class Export:
                         yield {name: batch[name] for name in columns}
 
     def _survey(self, names: list[str]) -> tuple[list[str], set[Path]]:
-        """The metadata columns that say something, and their parts that only JSON can hold."""
+        """Return the metadata columns that hold anything logged, and the paths of their parts that need JSON."""
         informative, shapes, as_json = set(), dict[Path, Any](), set()
         for table in self._tables(None, names):
             for name, column in table.items():
@@ -202,7 +202,7 @@ def _filled(name: str, steps: pa.Array) -> pa.Array:
 
 
 def _is_informative(name: str, column: pa.Array) -> bool:
-    """Some columns are always stored, also where the log had nothing for them."""
+    """Return whether a column holds anything logged. Some are stored even where the log had nothing for them."""
     steps = column.flatten()
     if name == "sequence_number":
         lengths = pc.list_value_length(column).to_numpy()

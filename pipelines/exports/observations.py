@@ -1,4 +1,4 @@
-"""Chooses what an export gives as the observation."""
+"""This module chooses which columns an export gives as the observation, and decodes them."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ from rlprep.schemas.manifest import Manifest
 
 
 class Observations:
-    """All that was observed, as an array or a dict; or the picked parts, as one array."""
+    """This class decodes all that was observed as an array or a dict, or the parts that a user picked as one array."""
 
     def __init__(self, manifest: Manifest, schema: pa.Schema, picked: Sequence[str], holds_bytes: bool) -> None:
         names = list(manifest.inferred.get("observations", ()))
@@ -75,7 +75,7 @@ def _short(path: Path) -> str:
 
 
 def _matches(name: str, paths: list[Path]) -> list[Path]:
-    """The parts at or below a path, which may leave out a leading `observation`."""
+    """Return the parts at or below a dotted path, which may leave out a leading `observation`."""
     wanted = f"{name.replace('/', '.')}."
     for spelling in (".".join, _short):
         if found := [path for path in paths if f"{spelling(path).replace('/', '.')}.".startswith(wanted)]:

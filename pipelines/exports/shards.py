@@ -1,4 +1,4 @@
-"""Cuts a stream of records into files."""
+"""This module cuts a stream of records into numbered files of bounded size."""
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
@@ -11,7 +11,7 @@ Item = TypeVar("Item")
 
 
 def by_size(items: Iterable[Item], size: Callable[[Item], int], limit: int) -> Iterator[Iterator[Item]]:
-    """Runs that each end with the item that reaches `limit`."""
+    """Group items into consecutive runs, each of which ends with the item that brings its size to `limit`."""
     run, filled = 0, 0
 
     def run_of(item: Item) -> int:
@@ -25,7 +25,7 @@ def by_size(items: Iterable[Item], size: Callable[[Item], int], limit: int) -> I
 
 
 def number_shards(paths: list[Path], pattern: str) -> list[str]:
-    """Rename files to `pattern` with 00000-of-00002 in it, once their count is known."""
+    """Rename files by `pattern`, with a number such as 00000-of-00002, and return their new names."""
     names = [pattern.format(f"{index:05}-of-{len(paths):05}") for index in range(len(paths))]
     for path, name in zip(paths, names, strict=True):
         path.rename(path.with_name(name))

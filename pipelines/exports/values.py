@@ -1,4 +1,4 @@
-"""Turns the stored columns into arrays of a fixed shape, or into JSON text where they have none."""
+"""This module turns stored columns into arrays of a fixed shape, or into JSON text where they have none."""
 
 import base64
 import json
@@ -12,7 +12,7 @@ from rlprep.pipelines.sources.episodic.trees import Path, is_list, to_numpy
 
 
 def parts(array: pa.Array, path: Path) -> Iterator[tuple[Path, pa.Array]]:
-    """The leaves of nested structs."""
+    """Yield each leaf of nested structs with its path."""
     if isinstance(array.type, pa.StructType):
         for name, child in zip(array.type.names, array.flatten(), strict=True):
             yield from parts(child, (*path, name))
@@ -35,7 +35,7 @@ def needs_json(kind: pa.DataType, holds_bytes: bool) -> bool:
 
 
 def shape_of(array: pa.Array) -> tuple[int, ...] | None:
-    """The shape that all values share, if none is null or empty."""
+    """Return the shape that all values share, or None if they differ or any is null or empty."""
     try:
         shape = to_numpy(array).shape[1:]
     except RaggedError:
@@ -44,7 +44,7 @@ def shape_of(array: pa.Array) -> tuple[int, ...] | None:
 
 
 def as_array(array: pa.Array) -> np.ndarray:
-    """Numbers in their own type. Bytes and text as objects; times and the like become text."""
+    """Return numbers in their own type, bytes and text as objects, and other values, such as times, as text."""
     return to_numpy(array if is_tensor(array.type) or is_bytes(array.type) else array.cast(pa.string()))
 
 

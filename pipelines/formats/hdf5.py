@@ -1,4 +1,4 @@
-"""Reads arrays from an HDF5 file on any storage."""
+"""This module reads arrays from an HDF5 file on any storage."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,7 +19,7 @@ _memory_type = cache(h5py.h5t.py_create)
 
 
 class Stored(NamedTuple):
-    """An array in a file, not yet read."""
+    """A stored array is one in an open file whose values have not been read yet."""
 
     id: Any  # h5py's low-level id, which opens several times faster than its Dataset
     shape: tuple[int, ...]

@@ -1,4 +1,4 @@
-"""Text games: train.json, valid.json and test.json, each an array of sequences of steps."""
+"""This module reads text games from train.json, valid.json and test.json, each an array of sequences of steps."""
 
 import posixpath
 import re

@@ -1,1 +1,1 @@
-"""Riegeli record files, in which envlogger stores its steps."""
+"""This package reads Riegeli record files, in which envlogger stores its steps."""

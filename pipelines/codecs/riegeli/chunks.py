@@ -1,4 +1,4 @@
-"""The parts of a Riegeli chunk's data, and the simple kind of chunk."""
+"""This module decodes Riegeli's simple chunks, and the varints and compressed buffers that all chunks hold."""
 
 from collections.abc import Callable
 from io import BytesIO

@@ -1,4 +1,4 @@
-"""Reads a Riegeli records file: a run of chunks, interrupted every 64 KiB by a block header."""
+"""This module reads a Riegeli records file, which is a run of chunks with a block header every 64 KiB."""
 
 import math
 import struct
@@ -38,7 +38,7 @@ class RiegeliFile:
         self.position = begin  # of the first chunk not yet read
 
     def records(self, enough: int | None = None) -> Iterator[tuple[int, bytes]]:
-        """Each record and its numeric position, up to the file's end or the chunk that gives `enough`."""
+        """Yield each record's position and bytes, up to the file's end or the chunk that makes `enough` records."""
         with open_file(self.path) as file:
             size, left = file.size(), math.inf if enough is None else enough
             while self.position < size and left > 0:
@@ -92,7 +92,7 @@ class RiegeliFile:
 def _read(
     file: pa.NativeFile, file_size: int, start: int, size: int, hashed: list[tuple[int, bytes]]
 ) -> tuple[bytes, int]:
-    """`size` bytes, and where they end. Block headers on the way go to `hashed`."""
+    """Return `size` bytes of a chunk and the position after them. Block headers among them are added to `hashed`."""
     before_header = -start % _BLOCK
     headers = -(-max(0, size - before_header) // (_BLOCK - _BLOCK_HEADER))
     end = start + size + headers * _BLOCK_HEADER

@@ -1,4 +1,4 @@
-"""The 64-bit HighwayHash with Riegeli's key. PyPI has no wheel of it.
+"""This module computes the 64-bit HighwayHash that Riegeli uses as its checksum, of which PyPI has no wheel.
 
 A message can only be hashed 32 bytes at a time, so NumPy pays off by working on many messages at once.
 """

@@ -1,4 +1,4 @@
-"""Decodes a transposed Riegeli chunk.
+"""This module decodes a transposed Riegeli chunk back into its protocol buffer records.
 
 Each field's values lie in a buffer of their own, and a state machine says in which order to take them. It runs
 backwards, from the last field of the last record, so it opens a nested message at its end and closes it at its tag.
@@ -88,7 +88,7 @@ def _parse(data: bytes) -> _Machine:
 
 
 def _state(tag: int, subtype: bytes) -> tuple[int, bytes, int]:
-    """Its act, the bytes that it writes before any value, and the value's width if that is fixed."""
+    """Return what a state does, the bytes that it writes before any value, and the value's width if that is fixed."""
     if tag < len(_SPECIAL_TAGS):
         return _SPECIAL_TAGS[tag], b"", 0
     match tag & 7 if tag >= 8 else None:
@@ -110,7 +110,7 @@ def _state(tag: int, subtype: bytes) -> tuple[int, bytes, int]:
 
 
 def _run(machine: _Machine, most: int) -> np.ndarray:
-    """The states in the order of their visits. A transition is an offset from the successor, and a count of moves."""
+    """Return the states in the order of their visits. A transition holds an offset to a state and a count of moves."""
     successors, states = machine.successors, len(machine.successors)
 
     @lru_cache(None)
@@ -146,7 +146,7 @@ def _run(machine: _Machine, most: int) -> np.ndarray:
 
 
 def _values(machine: _Machine, visits: np.ndarray) -> tuple[pa.Array, np.ndarray, np.ndarray]:
-    """The values in the buffers, and for each visit which of them it takes and how wide that is."""
+    """Return the values in the buffers, and for each visit the index and the width of the value that it takes."""
     buffers = machine.buffers[visits]
     order = np.argsort(buffers, kind="stable")
     states, data = visits[order], np.frombuffer(machine.data, np.uint8)
@@ -195,7 +195,7 @@ def _string_widths(data: np.ndarray, count: int) -> list[int] | int:
 
 
 def _pairs(acts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The visits that open messages, those that close the same ones, and the depth after each visit."""
+    """Return the visits that open nested messages, those that close the same ones, and the depth after each visit."""
     changes = (acts == _OPEN).view(np.int8) - (acts == _CLOSE)
     depths = changes.cumsum(dtype=np.int32)
     if depths.min() < 0 or depths[-1]:
@@ -207,7 +207,10 @@ def _pairs(acts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def _message_lengths(emitted: np.ndarray, opens: np.ndarray, closes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each message's length, and the bytes written after each visit. A length that grows a byte lengthens others."""
+    """Return each nested message's length, and the number of bytes written after each visit.
+
+    A length that needs one more digit lengthens the messages around it, so this repeats until none changes.
+    """
     tags, digits = emitted[closes], np.ones(len(closes), np.int64)
     while True:
         emitted[closes] = tags + digits

@@ -1,4 +1,4 @@
-"""d3rlpy 1 dumps flat arrays under D4RL's names, with flags of its own. This says where its files differ."""
+"""This module handles the files of d3rlpy 1, which use D4RL's array names and have end flags of their own."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,7 +17,7 @@ KEYS = frozenset({"episode_terminals", "discrete_action", "version", "create_mas
 
 @dataclass(frozen=True)
 class Dump:
-    """What a d3rlpy 1 file says beyond its arrays of steps."""
+    """A dump holds what a d3rlpy 1 file says about its episodes, beyond the arrays that D4RL has too."""
 
     ends: np.ndarray  # for each row, whether an episode ends there
     is_discrete: bool | None
@@ -34,7 +34,7 @@ def refuse_version_2(path: str, arrays: dict[str, Any]) -> None:
 
 
 def dump_of(path: str, arrays: dict[str, Any], terminals: np.ndarray, spec: Spec) -> Dump | None:
-    """Return None for a file that has none of d3rlpy's own arrays."""
+    """Return what a d3rlpy 1 file says about its episodes, or None if the file has none of d3rlpy's own arrays."""
     if not {"episode_terminals", "discrete_action"} & arrays.keys():
         return None
     ends, notices, is_discrete = terminals, [], None
@@ -56,7 +56,10 @@ def dump_of(path: str, arrays: dict[str, Any], terminals: np.ndarray, spec: Spec
 
 
 def with_closing_row(episode: Episode) -> Episode:
-    """Until 1.0.0, a row held the reward that led to its observation, and the last row's action was never taken."""
+    """Return an episode of d3rlpy 1.0.0 or earlier with its rewards moved up a row and its last action dropped.
+
+    In those files a row holds the reward that led to its observation, and the last row's action was never taken.
+    """
     count = length(episode.observation) - 1
     steps = {name: cut(tree, 1, None) if name == "reward" else tree for name, tree in episode.steps.items()}
     return replace(episode, action=cut(episode.action, 0, count) if count else None, steps=steps)

@@ -1,4 +1,4 @@
-"""D4RL and d3rlpy 1: an HDF5 file of flat arrays, in which flags end the episodes."""
+"""This module reads D4RL and d3rlpy 1 files, which hold flat HDF5 arrays in which flags end the episodes."""
 
 import math
 from collections.abc import Iterator
@@ -28,7 +28,7 @@ _BROKEN_CHAIN = (
 
 @dataclass(frozen=True)
 class _Run:
-    """Episodes that follow each other in a file."""
+    """A run is a range of consecutive episodes in a file, which makes one input split."""
 
     prefix: str
     first: int
@@ -38,7 +38,7 @@ class _Run:
 
 @dataclass(frozen=True)
 class _Layout:
-    """How to read the rows of one file."""
+    """A layout says how to read the rows of one file."""
 
     by_row: tuple[Path, ...]  # the arrays that hold steps
     is_discrete: bool | None  # None: the file does not say
@@ -162,7 +162,7 @@ def _actions(stored: Tree, is_discrete: bool | None) -> Tree:
 
 
 def _breaks(block: dict[str, Tree]) -> np.ndarray:
-    """The rows whose next observation is not the observation of the row below."""
+    """Return for each row but the last whether its next observation differs from the observation of the row below."""
     observations = dict(leaves(entry(block, "observations")))
     breaks = np.zeros(len(next(iter(observations.values()))) - 1, bool)
     followers = dict(leaves(block.get("next_observations", {})))

@@ -1,1 +1,1 @@
-"""Logs written by DeepMind's envlogger."""
+"""This package reads the logs of DeepMind's envlogger."""

@@ -1,4 +1,4 @@
-"""envlogger: a log is a folder with metadata.riegeli, and a folder of four record files for each shard."""
+"""This module reads envlogger logs. A log is a folder with metadata.riegeli and a subfolder for each shard."""
 
 import posixpath
 from collections import defaultdict
@@ -42,7 +42,7 @@ _SHARD_FILES = ("steps", "step_offsets", "episode_index", "episode_metadata")
 
 @dataclass(frozen=True)
 class _Entry:
-    """An episode as its shard's index gives it."""
+    """An entry describes one episode, as its shard's index lists it."""
 
     id: str
     number: int
@@ -138,7 +138,10 @@ def _splits(
 
 
 def _type_metadata(entries: list[_Entry]) -> dict[str, Any]:
-    """A type for each field of episode metadata. Values with no common type become JSON text."""
+    """Return a type for each column of episode metadata, and change the entries to match.
+
+    Fields get their columns' names, absent ones become None, and values with no common type become JSON text.
+    """
     types, names = {}, dict.fromkeys(name for entry in entries for name in entry.metadata)
     columns = {name: column_for(name, "episode", names, {"reset_info"}) for name in names}
     for name in names:
@@ -191,7 +194,7 @@ def _steps(records: list[bytes]) -> _Steps:
 
 
 def _episode(entry: _Entry, later: int, share: float, records: _Steps) -> Episode:
-    """Each record after the first holds the action, reward and metadata that led to its observation."""
+    """Return an episode. Each record after the first holds the action, reward and info that led to its observation."""
     infos, observation = decode_each(records.infos), deferred_tree(records.observations)
     metadata: dict[str, Any] = {name: [None if later else value] for name, value in entry.metadata.items()}
     metadata["reset_info"] = Deferred(1, lambda: [None if infos[0] is None else encode_info(infos[0])])

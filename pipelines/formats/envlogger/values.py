@@ -1,4 +1,4 @@
-"""Decodes the messages in which envlogger stores Python and NumPy values."""
+"""This module decodes the protocol buffer messages in which envlogger stores Python and NumPy values."""
 
 from collections.abc import Hashable, Sequence
 from functools import lru_cache

@@ -1,1 +1,1 @@
-"""Trajectories of the imitation library."""
+"""This package reads and writes the trajectories of the imitation library."""

@@ -1,4 +1,4 @@
-"""imitation: a Hugging Face folder for each split, with a row for each trajectory."""
+"""This module exports to imitation's format: a Hugging Face folder for each split, with a row per trajectory."""
 
 import json
 import uuid
@@ -83,7 +83,7 @@ def _row(export: Export, episode: Episode) -> pa.RecordBatch:
 
 
 def _lists(array: np.ndarray) -> pa.Array:
-    """One value of nested lists."""
+    """Return an Arrow array with a single value, which holds the whole array as nested lists."""
     values = pa.array(array.ravel(), pa.string() if array.dtype == object else None)
     for size in reversed(array.shape):
         values = pa.ListArray.from_arrays(np.arange(0, len(values) + 1, size, dtype=np.int32), values)
@@ -91,7 +91,7 @@ def _lists(array: np.ndarray) -> pa.Array:
 
 
 def _infos(episode: Episode) -> np.ndarray:
-    """Each step's info, with its other metadata added, and at the last step whether a time limit ended it."""
+    """Return each step's info as JSON with the step's metadata added. The last says whether a time limit was hit."""
     others, count = dict(episode.steps), len(episode.action)
     texts = others.pop("info").copy() if "info" in others else np.full(count, "{}", object)
     for step in range(count) if others else [count - 1]:

@@ -1,4 +1,4 @@
-"""imitation: a Hugging Face folder with a row for each trajectory, or the older .npz."""
+"""This module reads imitation's trajectories from a Hugging Face folder, from Parquet or from the older .npz."""
 
 import io
 import math
@@ -69,7 +69,7 @@ def open_source(files: list[File], spec: Spec) -> Source | None:
 
 
 def ending(terminal: bool, last_info: Any, steps: int, limit: int | None) -> tuple[bool, list[str]]:
-    """Whether a trajectory terminated, and any notice. `terminal` is also set at a time limit."""
+    """Return whether a trajectory terminated, and any notice. imitation sets `terminal` at a time limit too."""
     if isinstance(last_info, dict) and TIME_LIMIT_KEY in last_info:
         return terminal and not last_info[TIME_LIMIT_KEY], []
     if limit is not None:
@@ -91,7 +91,7 @@ def _folder_splits(folder: str, prefix: str, by_path: dict[str, File], limit: in
 
 
 class _Stream(io.RawIOBase):
-    """Gives Arrow no more than the file holds, and as Python's bytes: its own pool would keep a batch's 500 MB."""
+    """This stream gives Arrow no more than the file holds, as Python bytes, since Arrow's pool would keep them."""
 
     def __init__(self, file: pa.NativeFile) -> None:
         self._file = file
@@ -104,7 +104,7 @@ class _Stream(io.RawIOBase):
 
 
 def _batches(path: str) -> Iterator[tuple[pa.RecordBatch, float]]:
-    """Each with the share of the file that has been read."""
+    """Yield a file's record batches, each with the share of the file that has been read by its end."""
     with open_file(path) as file:
         if path.endswith(".parquet"):
             with reading(path), library_decoding():
@@ -163,7 +163,7 @@ def _entries(column: pa.Array, row: int) -> pa.Array:
 
 
 class _Member:
-    """An array in an .npz file, read a few rows at a time."""
+    """A member is an array in an .npz file, which is read a few rows at a time."""
 
     def __init__(self, archive: zipfile.ZipFile, name: str) -> None:
         with library_decoding():

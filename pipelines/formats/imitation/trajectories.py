@@ -1,4 +1,4 @@
-"""Trajectories in memory: objects with `obs`, `acts`, `terminal`, and perhaps `rews` and `infos`."""
+"""This module reads trajectories in memory: objects with `obs`, `acts`, `terminal`, and perhaps `rews` and `infos`."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -20,7 +20,7 @@ from rlprep.schemas.spec import Spec
 
 
 def open_source(data: Sequence[Any], spec: Spec) -> Source:
-    """Each object becomes plain arrays here, since its class may not exist on a worker."""
+    """Return a source that holds the trajectories as plain arrays, since their class may not exist on a worker."""
     episodes = []
     for number, trajectory in enumerate(data):
         try:
@@ -70,7 +70,7 @@ def _episode(number: int, trajectory: Any, limit: int | None) -> Episode:
 
 
 def _tree(values: Any) -> Tree:
-    """From arrays by name, as in a dict or imitation's DictObs, or from the value of each step."""
+    """Return a tree of arrays from an array, a mapping such as imitation's DictObs, or a list of each step's value."""
     if hasattr(values, "items"):
         return {str(name): _tree(part) for name, part in values.items()}
     if not _size(values):

@@ -1,1 +1,1 @@
-"""Minari datasets."""
+"""This package reads and writes Minari datasets."""

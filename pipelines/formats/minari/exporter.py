@@ -1,4 +1,4 @@
-"""Minari: a dataset for each split, in HDF5, with images stored losslessly."""
+"""This module exports to Minari's format: an HDF5 dataset for each split, with images stored losslessly."""
 
 import json
 from collections import defaultdict
@@ -20,7 +20,7 @@ _LARGEST_ATTRIBUTE = 60_000  # bytes; HDF5 allows 64 KiB with its header
 
 
 class _Spaces:
-    """The Gymnasium spaces that hold everything written so far. Numbers get the whole range of their type."""
+    """This class derives Gymnasium spaces that hold all written values. Numbers get the whole range of their type."""
 
     def __init__(self) -> None:
         self._example: dict[str, Tree] = {}

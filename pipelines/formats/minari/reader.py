@@ -1,4 +1,4 @@
-"""Minari: a `data` folder with metadata.json, and main_data.hdf5 or a folder of Arrow or Parquet for each episode."""
+"""This module reads Minari datasets, which hold main_data.hdf5 or a folder of Arrow or Parquet for each episode."""
 
 import json
 import math
@@ -55,7 +55,7 @@ _Part: TypeAlias = pa.Table | pq.ParquetFile
 
 @dataclass(frozen=True)
 class _Space:
-    """What decoding needs of a Gymnasium space."""
+    """A space holds the parts or the shape of a Gymnasium space, which is all that decoding needs."""
 
     parts: dict[str, "_Space"]
     shape: tuple[int, ...] | None = None
@@ -144,7 +144,7 @@ def _space(stored: Any) -> _Space:
 
 
 def _action_names(metadata: dict[str, Any]) -> list[str] | None:
-    """A discrete space names the actions that were never taken too."""
+    """Return the names of a discrete space's actions, including those never taken, or None for any other space."""
     space = _stored_space(metadata, "action_space")
     if space.get("type") != "Discrete" or entry(space, "n", int) > MAX_ACTIONS:
         return None
@@ -159,7 +159,7 @@ def _check_count(path: str, numbers: set[int], count: int) -> None:
 
 
 def _root_attributes(path: str) -> dict[str, Any]:
-    """Where Minari kept its metadata before 0.5."""
+    """Return the attributes of an HDF5 file's root, where Minari kept a dataset's metadata before 0.5."""
     from rlprep.pipelines.formats.hdf5 import open_hdf5
 
     with open_hdf5(path) as file, reading(path), library_decoding():

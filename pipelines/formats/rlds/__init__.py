@@ -1,1 +1,1 @@
-"""RLDS, as TensorFlow Datasets stores it."""
+"""This package reads and writes RLDS datasets, as TensorFlow Datasets (TFDS) stores them."""

@@ -1,4 +1,4 @@
-"""Decides what the last step of an RLDS episode holds, which no field of a dataset declares.
+"""This module decides what the last step of an RLDS episode holds, which no field of a dataset declares.
 
 RLDS defines the step marked `is_last` as a final observation with padding for its action and reward. Many published
 datasets put a real action and the episode's only reward there.
@@ -31,7 +31,7 @@ class LastStep(Enum):
 
 @dataclass(frozen=True)
 class Convention:
-    """How the episodes of one dataset end. It is chosen once, before any task starts."""
+    """A convention says how the episodes of one dataset end. It is chosen once, before any task starts."""
 
     is_real: bool | None  # None: it differs by episode, as TFDS's D4RL builder writes them
     is_d4rl: bool = False
@@ -124,7 +124,7 @@ def _has_zero_discount(steps: dict[str, Tree], at: int) -> bool:
 
 
 def _is_unfinished(steps: dict[str, Tree]) -> bool:
-    """envlogger pads an episode that was under way at a reset or at closing too, but does not set `is_last`."""
+    """Return whether an episode ends with the step of zeros, not marked `is_last`, that envlogger adds at a reset."""
     if length(steps["action"]) < 2 or _is_set(steps, "is_terminal") or not _is_blank(steps):
         return False
     return _has_zero_discount(steps, -1) and not _has_zero_discount(steps, -2)
@@ -150,7 +150,7 @@ def _chance_of_repeats(episodes: Sequence[dict[str, Tree]]) -> float:
 
 
 def _is_blank(steps: dict[str, Tree]) -> bool:
-    """Whether the last step has neither an action nor a reward."""
+    """Return whether the last step has neither an action nor a reward."""
     return all(_zeros(cut(steps[name], -1, None))[0] for name in ("action", "reward") if name in steps)
 
 

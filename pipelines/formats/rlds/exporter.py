@@ -1,4 +1,4 @@
-"""RLDS: a TFDS folder of TFRecord shards, with an episode in each record."""
+"""This module exports to RLDS: a TFDS folder of TFRecord shards, with an episode in each record."""
 
 import json
 import math
@@ -64,7 +64,7 @@ def _write_split(episodes: Iterator[Episode], folder: Path, name: str, split: st
 
 
 def _fields(episode: Episode) -> dict[str, Tree]:
-    """The last of the T + 1 steps has only its observation and flags; the rest of it is padding."""
+    """Return an episode's features for T + 1 steps. The last has the final observation and flags, and padding."""
     count = len(episode.action)
     discount = episode.discount
     if discount is None:

@@ -1,4 +1,4 @@
-"""The features.json of a TFDS dataset, and how each kind of feature lies in an Example."""
+"""This module parses a TFDS dataset's features.json, and decodes each kind of feature from a tf.train.Example."""
 
 import math
 import re
@@ -20,7 +20,7 @@ _TEXT_DTYPES = ("string", "object", "str")
 
 @dataclass(frozen=True)
 class Feature:
-    """One tensor, image or text."""
+    """A feature is one tensor, image or text, as features.json declares it."""
 
     path: Path
     dtype: str
@@ -29,7 +29,7 @@ class Feature:
     sequences: tuple[int, ...] = ()  # the length of each sequence around it, outermost first; -1: any
 
     def decode(self, example: dict[str, Any]) -> Leaf:
-        """An entry for each step, or a single one for episode metadata."""
+        """Return this feature's value for each step of a record, or a single value if it is episode metadata."""
         key, is_ragged = "/".join(self.path), len(self.sequences) > 1
         suffix = "/ragged_flat_values" if is_ragged else ""
         if self.encoding in ("bytes", "zlib") and self.shape.count(-1) > 1:
@@ -110,7 +110,7 @@ class Feature:
 
 
 def features_of(node: Any, path: Path = (), sequences: tuple[int, ...] = ()) -> Iterator[Feature | Path]:
-    """Each feature, or only its path if it is of a kind that cannot be read."""
+    """Yield each feature below a node of features.json, or only its path if it is of a kind that cannot be read."""
     match node:
         case {"featuresDict": content}:
             for name, child in sorted(entry(content, "features", dict, {}).items()):
@@ -141,7 +141,7 @@ def _is_numeric(dtype: str) -> bool:
 
 
 def _is_decodable(dtype: str, shape: tuple[int, ...]) -> bool:
-    """Pillow would drop bits of a 16-bit colour image."""
+    """Return whether Pillow decodes such an image exactly. It would drop bits of a 16-bit colour image."""
     return len(shape) == 3 and (dtype in ("uint8", "float32") or (dtype == "uint16" and shape[-1] == 1))
 
 
@@ -158,7 +158,7 @@ def _shape(content: dict[str, Any]) -> tuple[int, ...]:
 
 
 def _text(values: Sequence[bytes]) -> pa.Array:
-    """TensorFlow has one type for text and for bytes."""
+    """Return the values as strings if they are UTF-8, and else as bytes. TensorFlow has one type for both."""
     array = pa.array(values[:], pa.binary())
     try:
         return array.cast(pa.string())
@@ -171,7 +171,7 @@ def _reshaped(flat: Leaf, shape: Sequence[int]) -> Leaf:
 
 
 def _variable(parts: list[Leaf], rank: int) -> pa.Array:
-    """Tensors of one rank as lists of any length."""
+    """Join tensors of one rank and any shapes into an array of nested lists."""
     arrays = [to_arrow(part) for part in parts]
     kind = arrays[0].type
     for _ in range(rank):

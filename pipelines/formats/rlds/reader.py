@@ -1,4 +1,4 @@
-"""RLDS: a TFDS folder of features.json, dataset_info.json and TFRecord shards, with an episode in each record."""
+"""This module reads RLDS: a folder of features.json, dataset_info.json and TFRecord shards of whole episodes."""
 
 import posixpath
 import re
@@ -101,7 +101,7 @@ def open_source(files: list[File], spec: Spec) -> Source:
 
 
 def _refuse_versions(folders: list[str]) -> None:
-    """Two versions of a dataset would give most episodes twice."""
+    """Refuse an input that holds two versions of one dataset, which would give most episodes twice."""
     parents = [posixpath.dirname(folder) for folder in folders if re.search(r"/\d+\.\d+\.\d+$", folder)]
     for parent in parents:
         if parents.count(parent) > 1:

@@ -1,4 +1,4 @@
-"""Formats that store whole episodes. Each is recognized by its files' names, and imported only then."""
+"""This package turns whole episodes into rows. A format is recognized by its files' names, and imported only then."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -47,7 +47,7 @@ OPENERS: dict[str, Opener] = {name: partial(_open, name) for name in FORMATS}
 
 
 def open_trajectories(data: Any, spec: Spec) -> Source | None:
-    """The source for a sequence of objects with `obs` and `acts`, or None for anything else."""
+    """Return the source for a sequence of objects with `obs` and `acts`, or None for any other data."""
     if not isinstance(data, Sequence) or not len(data):
         return None
     first = data[0]

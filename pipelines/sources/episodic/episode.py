@@ -1,4 +1,4 @@
-"""An episode as a format stores it, before it is laid out as rows."""
+"""This module defines an episode as a format's reader gives it, and names the columns for its metadata."""
 
 from collections.abc import Container
 from dataclasses import dataclass, field
@@ -28,7 +28,7 @@ _TAKEN = RESERVED | {
 
 @dataclass
 class Episode:
-    """T actions, and T + 1 observations if the final one is known, else T.
+    """An episode has T actions, and T + 1 observations if the final one is known, or else T.
 
     A Python list in `steps` or `metadata` holds free-form values, which may be absent or differ in shape.
     """
@@ -61,7 +61,7 @@ def episode_metadata(fields: dict[str, Any], steps: Container[str]) -> dict[str,
 
 
 def step_metadata(fields: dict[str, Tree]) -> dict[str, Tree]:
-    """Fields by column. A propensity and an info as text, which exports write, get their roles back."""
+    """Return the fields of step metadata by column. A propensity or a text info from an export gets its role back."""
     columns = {}
     for name, stored in fields.items():
         tree = decoded(stored) if name in STEP_ROLES else stored

@@ -1,4 +1,4 @@
-"""Typed columns from metadata that its format leaves free: any Python values, perhaps absent."""
+"""This module makes typed columns from free-form metadata, whose values may be any Python objects, or absent."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ _UNFIT = (pa.ArrowException, TypeError, ValueError, OverflowError)
 
 
 def common_type(values: list[Any]) -> pa.DataType | None:
-    """The type that holds all of the values, if there is one that Parquet can store."""
+    """Return the type that holds all of the values, or None if there is none that Parquet can store."""
     try:
         kind = pa.array([_plain(value) for value in values]).type
     except _UNFIT:
@@ -18,7 +18,7 @@ def common_type(values: list[Any]) -> pa.DataType | None:
 
 
 def typed(values: list[Any], kind: pa.DataType) -> pa.Array | None:
-    """The values as this type, or None if that would change any."""
+    """Return the values as an array of this type, or None if that would change any of them."""
     try:
         plain = [_plain(value) for value in values]
         array = pa.array(plain)
@@ -31,7 +31,7 @@ def typed(values: list[Any], kind: pa.DataType) -> pa.Array | None:
 
 
 def _plain(value: Any) -> Any:
-    """Arrow converts only arrays of one dimension, and only text as keys."""
+    """Return a value in a form that Arrow converts, which has only text as keys and only one-dimensional arrays."""
     if isinstance(value, dict):
         return {str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, np.ndarray) and value.ndim == 0:

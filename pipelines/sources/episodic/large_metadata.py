@@ -1,4 +1,4 @@
-"""Stores large episode metadata, such as a policy's weights, once for each episode instead of on every step."""
+"""This module stores large episode metadata, such as a policy's weights, once per episode instead of on every step."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -22,7 +22,7 @@ _SMALL_PART_BYTES = 256  # of a larger field, parts up to this size are still re
 
 @dataclass(frozen=True)
 class LargeMetadata:
-    """The parts of the episode metadata that go to the column `large_metadata`, as JSON on the first step."""
+    """This class moves large parts of episode metadata to the column `large_metadata`, as JSON on the first step."""
 
     paths: frozenset[Path] = frozenset()
     named: tuple[str, ...] = ()  # what the spec asks for on every step

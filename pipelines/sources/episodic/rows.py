@@ -1,4 +1,4 @@
-"""Lays episodes out as a log has them: a row for each step, then a closing row for the final observation."""
+"""This module lays episodes out as a log: a row for each step, then a closing row for the final observation."""
 
 from typing import Any
 
@@ -19,7 +19,7 @@ _ROW_OVERHEAD = 64  # bytes for the id, number and flags
 
 
 class StepTable:
-    """Collects episodes, so that Arrow is called once for many of them."""
+    """A step table collects many episodes and converts them to rows together, which saves calls into Arrow."""
 
     def __init__(self, shapes: Shapes, wanted: Wanted, selection: Selection) -> None:
         self.bytes = self.filler = 0
@@ -58,7 +58,7 @@ class StepTable:
         self.filler += episode.filler
 
     def finish(self) -> tuple[pa.Table, np.ndarray]:
-        """The table, and the number of each row's episode."""
+        """Return the table of rows, and for each row the number of its episode in the file."""
         counts = np.array(self._counts)
         self._owner = np.repeat(np.arange(len(counts)), counts)
         self._step = np.arange(len(self._owner)) - (counts.cumsum() - counts)[self._owner]
@@ -108,7 +108,7 @@ class StepTable:
         return self._spread(name, column, [len(part) for part in parts])
 
     def _spread(self, name: str, values: pa.Array, sizes: list[int]) -> pa.Array:
-        """A value for each row. Metadata repeats, so that `input.where` keeps a closing row with its steps."""
+        """Return a value for each row. Metadata repeats, so that `input.where` keeps a closing row with its steps."""
         if sizes == self._counts:
             return values
         each = np.array(sizes)
@@ -118,7 +118,7 @@ class StepTable:
 
 
 def _one_action(parts: dict[Path, Leaf]) -> Leaf:
-    """A scalar or text as it is. Anything else as one vector, in the order of the parts' names."""
+    """Return scalar, vector or text actions as they are, and any others flattened and joined into one vector."""
     whole = parts.get(())
     if isinstance(whole, pa.Array):
         return whole
@@ -131,7 +131,7 @@ def _one_action(parts: dict[Path, Leaf]) -> Leaf:
 
 
 def order(parts: dict[Path, Any]) -> list[Path]:
-    """By name, and a tuple's parts by place."""
+    """Return the paths of an action's parts sorted by name, and those of a tuple by position."""
     return sorted(parts, key=lambda path: [(int(name), "") if name.isdecimal() else (-1, name) for name in path])
 
 

@@ -1,4 +1,4 @@
-"""The shapes and types of a source's first episode, to which all of the others must keep."""
+"""This module records the shapes and types of a source's first episode, and holds the other episodes to them."""
 
 import math
 from collections.abc import Callable
@@ -16,7 +16,7 @@ from rlprep.pipelines.sources.episodic.trees import Leaf, Path, leaves, length
 
 
 class Kind(NamedTuple):
-    """Of one step's value."""
+    """A kind is the type and shape of one step's value in an array."""
 
     dtype: Any  # NumPy's for numbers, else Arrow's
     shape: tuple[int, ...] = ()
@@ -67,7 +67,7 @@ class Shapes:
         return {path: kind for path, kind in self.kinds.items() if path[0] == column}
 
     def conform(self, episode: Episode, place: str, is_used: Callable[[Path], bool]) -> dict[Path, Leaf]:
-        """The episode's arrays, in the first episode's types. Free-form values are left out."""
+        """Return an episode's used arrays in the first episode's types, or raise. Free-form values are left out."""
         if episode.action is None and not length(episode.observation):
             return {}
         trees = {name: tree for name, tree in _columns(episode).items() if not isinstance(tree, list)}

@@ -1,4 +1,4 @@
-"""Makes a source from functions that read episodes."""
+"""This module makes a source of rows from a format's functions that read episodes."""
 
 import json
 import posixpath
@@ -53,7 +53,7 @@ class EpisodeSplit(InputSplit):
             yield from self._cut(rows, done, 1.0)
 
     def _cut(self, rows: StepTable, share_before: float, share: float) -> Iterator[Chunk]:
-        """One long episode can be many chunks."""
+        """Yield the collected rows as chunks of bounded size, since one long episode can fill many."""
         table, positions = rows.finish()
         if self.split:
             table = table.append_column("split", pa.repeat(self.split, len(table)))
@@ -177,13 +177,13 @@ def folder_of(file: File) -> str:
 
 
 def id_prefixes(files: Iterable[File]) -> Callable[[str], str]:
-    """Gives a path as it is below the input's root, which keeps the ids of several datasets apart."""
+    """Return a function that gives a path below the input's root, as a prefix that keeps datasets' ids apart."""
     root = posixpath.commonprefix([f"{root.rstrip('/')}/" for root in {file.root for file in files}])
     return lambda path: f"{path}/"[root.rfind("/") + 1 :]
 
 
 def ranges(sizes: Sequence[float], limit: int | None = None) -> Iterator[tuple[range, int]]:
-    """Runs of episodes that make an input split each, with their bytes."""
+    """Group episodes of these sizes into input splits, and yield each one's range of episodes and its bytes."""
     start, total = 0, 0.0
     for stop, size in enumerate(sizes, 1):
         total += size

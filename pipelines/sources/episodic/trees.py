@@ -1,4 +1,4 @@
-"""Trees of arrays that share their first axis, such as an episode's dict observations."""
+"""This module works on trees, which are nested dicts of arrays with one first axis, such as dict observations."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -50,7 +50,7 @@ def leaves(tree: Tree, path: Path = ()) -> Iterator[tuple[Path, Leaf]]:
 
 
 def grow(flat: Mapping[Path, Leaf]) -> Tree:
-    """The inverse of `leaves`."""
+    """Return the tree that has these leaves at these paths. This undoes `leaves`."""
     if () in flat:
         return flat[()]
     tree: dict[str, Tree] = {}
@@ -73,7 +73,7 @@ def length(tree: Tree) -> int:
 
 
 def squeezed(tree: Tree) -> Tree:
-    """Arrays of one number for each step as scalars."""
+    """Return an array that holds one number for each step as one-dimensional, and anything else as it is."""
     return tree.reshape(-1) if isinstance(tree, np.ndarray) and tree.size == len(tree) else tree
 
 
@@ -98,7 +98,7 @@ def as_leaf(array: np.ndarray) -> Leaf:
 
 
 def stack(values: Sequence[Any]) -> Tree:
-    """One tree from the value of each step. A tuple's parts are named by their place."""
+    """Return one tree of arrays from the value of each step. A tuple's parts are named by their position."""
     first = values[0]
     if isinstance(first, tuple | Mapping):
         parts = [dict(enumerate(value)) if isinstance(value, tuple) else value for value in values]
@@ -121,7 +121,7 @@ def stack(values: Sequence[Any]) -> Tree:
 
 
 def nest(values: pa.Array, shape: Sequence[int]) -> pa.Array:
-    """Flat values as `shape[0]` nested fixed-size lists."""
+    """Group flat values into `shape[0]` nested fixed-size lists."""
     for axis in range(len(shape) - 1, 0, -1):
         if shape[axis]:
             values = pa.FixedSizeListArray.from_arrays(values, shape[axis])
@@ -141,7 +141,7 @@ def is_list(kind: pa.DataType) -> bool:
 
 
 def to_numpy(array: pa.Array) -> np.ndarray:
-    """Nested lists of one shape as an array. Text comes as objects."""
+    """Return nested lists of one shape as a NumPy array, in which text is held as objects."""
     shape = [len(array)]
     while not array.null_count and is_list(array.type):
         if isinstance(array.type, pa.FixedSizeListType):
