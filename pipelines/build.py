@@ -11,7 +11,7 @@ from rlprep.pipelines.engines.base import Engine, Progress
 from rlprep.pipelines.incremental.days import parse_days
 from rlprep.pipelines.incremental.full import FullBuild
 from rlprep.pipelines.incremental.same_dataset import check_dated
-from rlprep.pipelines.planning.plan import plan_build
+from rlprep.pipelines.planning.plan import Plan, plan_build
 from rlprep.pipelines.planning.specs import SpecLike, load_spec, with_defaults
 from rlprep.pipelines.publishing.commit import Publication
 from rlprep.pipelines.publishing.manifests import next_manifest, run_of
@@ -23,7 +23,7 @@ from rlprep.pipelines.sources.base import File
 from rlprep.pipelines.sources.changes import Watch
 from rlprep.pipelines.sources.logs import Logs
 from rlprep.pipelines.sources.memory import open_data
-from rlprep.pipelines.stages.job import Job, JobResult, Work
+from rlprep.pipelines.stages.job import Job, JobResult
 from rlprep.schemas.manifest import Manifest, Run
 from rlprep.schemas.spec import Spec
 from rlprep.storage import Folder
@@ -113,14 +113,13 @@ def _build_one(
     if skip_if_done and publication.previous and (done := kind.done()):
         refresh_mirror(publication.folder)
         return publication.previous, done
-    engine.expect(sum(input_split.size for input_split in source.input_splits))
     with watch.explaining():
         plan = plan_build(kind, source, rewards, publication, engine.workers)
     reviewer = open_reviewer(kind, publication)
     try:
         publication.begin()
         with watch.unchanged():
-            job, result = _run(engine, replace(plan.work, job=reviewer.watching(plan.work.job)), progress)
+            job, result = _run(engine, plan, reviewer.watching(plan.work.job), progress)
         run = run_of(publication, job, result.stats, [*plan.notices, *notices_of(kind, job, result)])
         run = reviewer.review(job, result, kind.recorded(run, result.stats))
         manifest = next_manifest(publication, kind, job, result, run)
@@ -142,9 +141,13 @@ def _kind_of_build(spec: Spec, day: datetime.date | None, publication: Publicati
     return DatedBuild.open(spec, publication.previous, day, publication.folder, files)
 
 
-def _run(engine: Engine, work: Work, progress: Progress) -> tuple[Job, JobResult]:
-    """Run the job. A dated build with no `train` step to fit on runs it once more, to carry all of its rows."""
-    job, result = work.job, engine.run(work, progress)
+def _run(engine: Engine, plan: Plan, job: Job, progress: Progress) -> tuple[Job, JobResult]:
+    """Run the job. It runs again if the log is far larger than its sample suggested, or if the increment asks."""
+    work = replace(plan.work, job=job)
+    result = engine.run(work, progress)
+    if not job.has_room_for(result.stats):
+        work = plan.resized(work, result.stats.decoded)
+        job, result = work.job, engine.run(work, progress)
     increment = job.episodes.increment.second_try(result.stats)
     if increment is None or any(verdict.failure for verdict in result.fitted.verdicts):
         return job, result

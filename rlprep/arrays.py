@@ -9,9 +9,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+# The commonest types are told at once from those that need care.
+_FLAT = {pa.type_for_alias(name).id for name in ("bool", "int32", "int64", "uint64", "float", "double", "string")}
+
 
 def take(values: Any, index: Any) -> Any:
     """Return the rows of an array or table at `index`. A null in the index gives a null row."""
+    if isinstance(values, pa.BinaryViewArray):
+        return _take_views(values, index)
     return _safe(values).take(index)
 
 
@@ -58,6 +63,13 @@ def decoded(array: pa.Array) -> pa.Array:
     return lists.from_arrays(np.append(0, ends), decoded(array.flatten()), mask=mask)
 
 
+def _take_views(array: pa.BinaryViewArray, index: Any) -> pa.BinaryViewArray:
+    """Take only the 16 bytes that point to each value, which stays where it is."""
+    validity, views, *data = array.buffers()
+    taken = pa.Array.from_buffers(pa.binary(16), len(array), [validity, views], offset=array.offset).take(index)
+    return pa.Array.from_buffers(array.type, len(taken), [*taken.buffers(), *data])
+
+
 def _safe(values: Any) -> Any:
     """Return equal values on which Arrow's kernels work, which most often are the very same."""
     if isinstance(values, pa.Table | pa.RecordBatch):
@@ -91,7 +103,7 @@ def _types_in(kind: pa.DataType) -> list[pa.DataType]:
 
 
 def _needs_care(kind: pa.DataType) -> bool:
-    return _has_matrices(kind) or _lacks_kernel(kind)
+    return kind.id not in _FLAT and (_has_matrices(kind) or _lacks_kernel(kind))
 
 
 def _has_matrices(kind: pa.DataType) -> bool:

@@ -127,6 +127,15 @@ class Folder:
         """Replace a file in one step, so that neither a reader nor a retried task meets half of it."""
         self._writer.write(self.path(name), data)
 
+    def write_parts(self, name: str, parts: Iterable[bytes | pa.Buffer]) -> None:
+        """Do the same for a file that is made part by part. On a local disk, it is never whole in memory."""
+        if isinstance(self._writer, Disk):
+            self._writer.write_parts(self.path(name), parts)
+        else:
+            sink = pa.BufferOutputStream()
+            sink.writelines(parts)
+            self.write(name, sink.getvalue())
+
     def create(self, name: str, data: bytes) -> None:
         """Write a whole file, or raise FileExistsError if another writer was first with other bytes."""
         try:

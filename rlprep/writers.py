@@ -23,6 +23,7 @@ from rlprep.errors import require
 
 DRAFT = r"\.(.+)\.[0-9a-f]{32}\.draft"  # what a killed writer leaves beside the file that it was writing
 _MOST_COPY_BYTES = 5 << 30  # S3 refuses to copy a larger object in one request
+_SEND_BYTES = 4 << 20
 _CONFLICT_WAITS = (0.1, 0.5, 2, 5)
 _DELETES_AT_ONCE = 16
 # http only where the user's endpoint says so. Retries end after 180 s, so a stalled request must end sooner.
@@ -52,13 +53,16 @@ class Disk:
     """This writes to a local disk, by filling a draft file and then renaming or linking it."""
 
     def write(self, path: str, data: bytes | pa.Buffer) -> None:
+        self.write_parts(path, [data])
+
+    def write_parts(self, path: str, parts: Iterable[bytes | pa.Buffer]) -> None:
         with self._draft(path) as draft:
-            self._fill(draft, data)
+            self._fill(draft, parts)
             draft.replace(path)
 
     def create(self, path: str, data: bytes) -> None:
         with self._draft(path) as draft:
-            self._fill(draft, data)
+            self._fill(draft, [data])
             try:
                 os.link(draft, path)
             except (FileExistsError, FileNotFoundError):
@@ -97,9 +101,14 @@ class Disk:
         finally:
             draft.unlink(missing_ok=True)
 
-    def _fill(self, draft: Path, data: bytes | pa.Buffer) -> None:
+    def _fill(self, draft: Path, parts: Iterable[bytes | pa.Buffer]) -> None:
         with draft.open("wb") as file:
-            file.write(data)
+            sent = 0
+            for part in parts:
+                file.write(part)
+                if hasattr(os, "posix_fadvise") and file.tell() > sent + _SEND_BYTES:
+                    # The disk starts on these bytes now, so fsync has little to wait for and their pages are reused.
+                    os.posix_fadvise(file.fileno(), 0, sent := file.tell(), os.POSIX_FADV_DONTNEED)
             file.flush()
             os.fsync(file.fileno())
 

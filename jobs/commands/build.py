@@ -31,6 +31,10 @@ def build_and_report(
     """Build what the command line describes, and print each day's summary. `engine` is a name or an `Engine`."""
     import time
 
+    from rlprep.tuning import defer_pandas, tune_process
+
+    tune_process()
+
     from rlprep.pipelines.planning.specs import load_spec, parse_override
     from rlprep.pipelines.quality import prepare_checks
 
@@ -43,11 +47,10 @@ def build_and_report(
     from rlprep.jobs.progress import show_progress
     from rlprep.jobs.summary import summary
     from rlprep.pipelines.build import build_each
-    from rlprep.pipelines.engines.worker import spare_pandas
     from rlprep.schemas.manifest import list_versions
     from rlprep.storage import Folder
 
-    spare_pandas()
+    defer_pandas()
     started = time.monotonic()
     newest = max(list_versions(Folder(loaded.output.path)), default=0) if date and loaded.output.path else 0
     with show_progress() as progress:

@@ -99,9 +99,9 @@ class ActionSpace(ABC):
         """Mark the rows of a joined log whose next action counts for the fit."""
         return True
 
-    def possible_next(self, possible: pa.Array) -> pa.Array:
-        """Return what a transition publishes, given the possible actions of the row that it leads to."""
-        return possible
+    def gives_possible_next(self, possible: pa.Array) -> Flags:
+        """Mark the rows whose possible actions are published by a transition that leads to them. The rest give null."""
+        return np.ones(len(possible), bool)
 
     def count_taken(self, steps: EpisodeRows, tokens: list[Token]) -> Counter[str]:
         """Count the steps that took each action, for the report."""

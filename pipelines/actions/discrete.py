@@ -20,7 +20,7 @@ from rlprep.pipelines.decode.vocabulary import Token, Vocabulary
 from rlprep.pipelines.kernels.dense import vectors
 from rlprep.pipelines.kernels.packed import count_keys, entries_of, pack, rows_with, unpack
 from rlprep.pipelines.kernels.rows import Arrays, EpisodeRows
-from rlprep.pipelines.kernels.segments import Flags, Ints, is_valid, matches, owners, pick, places, sums, to_numpy
+from rlprep.pipelines.kernels.segments import Flags, Ints, is_valid, matches, places, sums, to_numpy
 from rlprep.schemas.limits import MAX_ACTIONS
 from rlprep.transform.normalization import Feature
 from rlprep.transform.stored import Fit
@@ -71,10 +71,9 @@ class DiscreteActions(ActionSpace):
         is_minus_one, logged = np.array([name == "-1" for name, _ in tokens], bool), rows.columns["next_action"]
         return ~(self.is_terminal(rows.columns) | rows_with(logged, is_minus_one[unpack(logged)[1]["key"]]))[rows.index]
 
-    def possible_next(self, possible: pa.Array) -> pa.Array:
+    def gives_possible_next(self, possible: pa.Array) -> Flags:
         """A final state that lists no action allows all of them, as a null does."""
-        lists_none = self.allows_nothing(possible)
-        return pick(possible, np.where(lists_none, -1, np.arange(len(possible)))) if lists_none.any() else possible
+        return ~self.allows_nothing(possible)
 
     def count_taken(self, steps: EpisodeRows, tokens: list[Token]) -> Counter[str]:
         return count_keys(_chosen_keys(steps.columns["action"])[steps.index], [name for name, _ in tokens])
@@ -95,8 +94,8 @@ class DiscreteActions(ActionSpace):
         masks[~choices.has_ended & (choices.possible is None or ~is_valid(choices.possible))] = True
         if choices.possible is not None:
             counts, entries = unpack(choices.possible)
-            allowed = entries["value"] != 0
-            masks[owners(counts)[allowed], fitted.ids.take(entries["key"])[allowed]] = True
+            cells = (np.arange(len(counts)) * fitted.count).repeat(counts) + fitted.ids.take(entries["key"])
+            masks.reshape(-1)[cells[entries["value"] != 0] if self.options.masks else cells] = True
         return {f"{choices.prefix}action": pa.array(ids), f"possible_{choices.prefix}actions_mask": vectors(masks)}
 
     @staticmethod

@@ -13,14 +13,11 @@ class Engine(ABC):
     @property
     @abstractmethod
     def workers(self) -> int:
-        """How many tasks can run at once."""
+        """Return how many tasks can run at once."""
 
     @abstractmethod
     def run(self, work: Work, progress: Progress) -> JobResult:
-        """Raises a task's `RlprepError` as it is, and `RunError` for any other failure of a task."""
-
-    def expect(self, size: int) -> None:  # noqa: B027
-        """Get ready for an input of this many bytes, while the work is being planned."""
+        """Run the job. Raise a task's `RlprepError` as it is, and `RunError` for any other failure of a task."""
 
     def close(self) -> None:  # noqa: B027
         """Release what the engine started."""

@@ -14,7 +14,7 @@ import pyarrow as pa
 from apache_beam.metrics import Metrics
 
 from rlprep.errors import RlprepError
-from rlprep.pipelines.stages.blocks import Block, Keyed
+from rlprep.pipelines.stages.blocks import Block, Keyed, dump, load
 from rlprep.pipelines.stages.job import Fitted, Job, JobResult, Work
 from rlprep.pipelines.stages.stats import STATS, Stats
 from rlprep.pipelines.stages.write import Written
@@ -80,7 +80,9 @@ class Build(beam.PTransform):
         stages = self._stages
         tasks = pipeline | "Tasks" >> beam.Create(list(map(pickle.dumps, self._tasks))).with_output_types(bytes)
         buckets, read_stats = tasks | "Read" >> _Exchange(stages.read)
-        shards, assemble_stats = buckets | "Assemble" >> _Exchange(stages.assemble)
+        read_stats = read_stats | "Merge what was read" >> beam.CombineGlobally(_MergeStats()).with_fanout(_MERGERS)
+        has_room = beam.pvalue.AsSingleton(read_stats | "Check the room" >> beam.Map(stages.job.has_room_for))
+        shards, assemble_stats = buckets | "Assemble" >> _Exchange(stages.assemble, has_room)
         stats = (
             (read_stats, assemble_stats)
             | "All statistics" >> beam.Flatten()
@@ -95,12 +97,12 @@ class Build(beam.PTransform):
 class _Exchange(beam.PTransform):
     """Run a stage. Gives its blocks grouped by key, and its statistics."""
 
-    def __init__(self, stage: Callable[[Any], Iterator[Any]]) -> None:
+    def __init__(self, stage: Callable[..., Iterator[Any]], *side_inputs: Any) -> None:
         super().__init__()
-        self._stage = stage
+        self._stage, self._side_inputs = stage, side_inputs
 
     def expand(self, inputs: Any) -> Any:
-        outputs = inputs | "Run" >> beam.FlatMap(self._stage).with_outputs("stats", main="blocks")
+        outputs = inputs | "Run" >> beam.FlatMap(self._stage, *self._side_inputs).with_outputs("stats", main="blocks")
         blocks = outputs.blocks | "Blocks" >> beam.Map(lambda block: block).with_output_types(_BLOCK)
         return blocks | beam.GroupByKey(), outputs.stats
 
@@ -110,7 +112,7 @@ class _MergeStats(beam.CombineFn):
         return Stats()
 
     def add_input(self, total: Any, part: Any) -> Any:
-        return total.add(pickle.loads(part))
+        return total.add(part)
 
     def merge_accumulators(self, totals: Any) -> Any:
         merged = Stats()
@@ -132,10 +134,11 @@ class _Stages:
     def read(self, task: bytes) -> Iterator[Any]:
         yield from self._tagged("read", lambda: self.job.read(pickle.loads(task)), lambda stats: stats.ledger.read)
 
-    def assemble(self, bucket: tuple[int, Iterable[bytes]]) -> Iterator[Any]:
-        yield from self._tagged(
-            "assemble", lambda: self.job.assemble(*_opened(*bucket)), lambda stats: stats.steps.total()
-        )
+    def assemble(self, bucket: tuple[int, Iterable[bytes]], has_room: bool) -> Iterator[Any]:
+        if has_room:
+            yield from self._tagged(
+                "assemble", lambda: self.job.assemble(*_opened(*bucket)), lambda stats: stats.steps.total()
+            )
 
     def fit(self, stats: Stats) -> Fitted:
         with self.mailbox.keeping_errors():
@@ -164,8 +167,8 @@ class _Stages:
         with self.mailbox.keeping_errors():
             for key, block in run():
                 if key == STATS:
-                    self.mailbox.tell_done(stage, int(rows(pickle.loads(block))))
-                    yield beam.pvalue.TaggedOutput("stats", bytes(block))
+                    self.mailbox.tell_done(stage, int(rows(block)))
+                    yield beam.pvalue.TaggedOutput("stats", block)
                 else:
                     yield int(key), _packed(block)
 
@@ -175,13 +178,13 @@ def _packed(block: Block) -> bytes:
 
     A block is words of 8 bytes. Their first bytes together, then their second and so on, compress thrice as fast.
     """
-    planes = np.frombuffer(block, np.uint8).reshape(-1, 8).T.ravel()
-    return len(block).to_bytes(8) + pa.Codec("zstd", 1).compress(planes, asbytes=True)
+    planes = np.frombuffer(dump(block), np.uint8).reshape(-1, 8).T.ravel()
+    return len(planes).to_bytes(8) + pa.Codec("zstd", 1).compress(planes, asbytes=True)
 
 
 def _unpacked(packed: bytes) -> Block:
     planes = pa.decompress(memoryview(packed)[8:], int.from_bytes(packed[:8]), "zstd")
-    return pa.py_buffer(np.stack(list(np.frombuffer(planes, np.uint8).reshape(8, -1)), axis=1))
+    return load(pa.py_buffer(np.stack(list(np.frombuffer(planes, np.uint8).reshape(8, -1)), axis=1)))
 
 
 def _opened(key: int, blocks: Iterable[bytes]) -> tuple[int, Iterator[Block]]:

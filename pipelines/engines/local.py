@@ -1,11 +1,10 @@
-"""The embedded engine: a pool of processes that exchange blocks through files."""
+"""The embedded engine, which runs a build in threads if it fits in memory, and else in a pool of processes."""
 
 import os
-import pickle
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import as_completed
+from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -15,7 +14,7 @@ import loky
 
 from rlprep.errors import RunError
 from rlprep.pipelines.engines.base import Engine, Progress
-from rlprep.pipelines.engines.spill import drain, spill
+from rlprep.pipelines.engines.exchange import Exchange, Memory, Sent
 from rlprep.pipelines.engines.worker import SETTINGS, start_worker
 from rlprep.pipelines.stages.job import Fitted, Job, JobResult, Work
 from rlprep.pipelines.stages.read import Task
@@ -23,9 +22,9 @@ from rlprep.pipelines.stages.stats import Stats
 from rlprep.pipelines.stages.write import Written
 
 Result = TypeVar("Result")
-Spilled = tuple[Counter[int], bytes]
 
-_WORTH_A_POOL = 24 << 20  # bytes; less is done before the workers would have started
+MEMORY_BYTES = 1 << 30  # the budget for blocks that wait between the stages
+_WORTH_PROCESSES = 24 << 20  # bytes; less is done before the workers would have started
 
 
 class LocalEngine(Engine):
@@ -37,36 +36,27 @@ class LocalEngine(Engine):
     def workers(self) -> int:
         return self._asked or loky.cpu_count()
 
-    def expect(self, size: int) -> None:
-        if self._pool is None and self.workers > 1 and (self._asked or size > _WORTH_A_POOL):
-            self._pool = loky.ProcessPoolExecutor(
-                self.workers, initializer=start_worker, initargs=(os.getpid(),), env=SETTINGS
-            )
-            self._pool.submit(int)  # starts the workers, which then import while the driver plans
-
     def run(self, work: Work, progress: Progress) -> JobResult:
         job, stats = work.job, Stats()
-        self.expect(work.size)
 
-        def exchange(stage: str, calls: list[partial[Spilled]], rows: Callable[[], int]) -> list[int]:
-            """The keys, with the largest first so that it does not hold up the end."""
+        def run_stage(stage: str, calls: list[partial[Sent]], rows: Callable[[], int]) -> list[int]:
+            """Return the keys that got blocks, with the largest first so that it does not hold up the end."""
             sizes: Counter[int] = Counter()
-            for done, (own_sizes, own_stats) in enumerate(self._results(calls), 1):
+            for done, (own_sizes, own_stats) in enumerate(_results(executor, calls), 1):
                 sizes.update(own_sizes)
-                stats.add(pickle.loads(own_stats))
+                stats.add(own_stats)
                 progress(stage, done, len(calls), rows())
             return [key for key, _ in sizes.most_common()]
 
-        with _scratch(work) as (buckets, shards):
-            keys = exchange(
-                "read", [partial(_read, job, task, buckets) for task in work.tasks], lambda: stats.ledger.read
-            )
-            keys = exchange(
-                "assemble", [partial(_assemble, job, key, buckets, shards) for key in keys], stats.steps.total
-            )
+        with _scratch(work) as scratch, self._executor(work) as (executor, memory):
+            buckets, shards = Exchange(scratch / "buckets", memory), Exchange(scratch / "shards", memory)
+            reads = [partial(_read, job, task, buckets) for task in work.tasks]
+            keys = run_stage("read", reads, lambda: stats.ledger.read)
+            assemblies = [partial(_assemble, job, key, buckets, shards) for key in keys if job.has_room_for(stats)]
+            keys = run_stage("assemble", assemblies, stats.steps.total)
             fitted, written, rows = job.fit(stats), [], 0
             writes = [] if fitted.halted else [partial(_write, job, fitted, key, shards) for key in keys]
-            for result in self._results(writes):
+            for result in _results(executor, writes):
                 written.append(result)
                 rows += result.shard.rows * (result.shard.table == "transitions")
                 progress("write", len(written), len(writes), rows)
@@ -77,42 +67,68 @@ class LocalEngine(Engine):
             self._pool.shutdown(kill_workers=True)
             self._pool = None
 
-    def _results(self, calls: Iterable[Callable[[], Result]]) -> Iterator[Result]:
-        if self._pool is None:
-            yield from (call() for call in calls)
-            return
-        try:
-            # Through a generator, so that no list holds on to the results that have been handed over.
-            for future in as_completed(self._pool.submit(call) for call in calls):
-                yield future.result()
-        except BaseException as error:
-            self.close()  # before the scratch folder is cleared under the other workers
-            if isinstance(error, loky.BrokenProcessPool):
-                raise RunError("a worker died, most likely for lack of memory.\nRun with fewer --workers.") from None
-            raise
+    @contextmanager
+    def _executor(self, work: Work) -> Iterator[tuple[Executor | None, Memory | None]]:
+        """Choose what runs the tasks, and stop them all on an error, before their scratch folder is cleared.
+
+        Threads share blocks without a copy. Processes are faster where blocks would spill anyway, and where reading
+        holds Python's global lock.
+        """
+        fits = work.size <= MEMORY_BYTES
+        memory = Memory(MEMORY_BYTES if fits else 0)
+        if self.workers > 1 and fits and work.reads_natively:
+            threads = ThreadPoolExecutor(self.workers, "rlprep")
+            try:
+                yield threads, memory
+            finally:
+                memory.close()
+                threads.shutdown(cancel_futures=True)
+        elif self.workers > 1 and (self._asked or work.size > _WORTH_PROCESSES):
+            try:
+                yield self._processes(), None
+            except BaseException as error:
+                self.close()
+                if isinstance(error, loky.BrokenProcessPool):
+                    raise RunError(
+                        "a worker died, most likely for lack of memory.\nRun with fewer --workers."
+                    ) from None
+                raise
+        else:
+            yield None, memory
+
+    def _processes(self) -> loky.ProcessPoolExecutor:
+        """Return the pool, which is kept for the next day of a backfill."""
+        self._pool = self._pool or loky.ProcessPoolExecutor(
+            self.workers, initializer=start_worker, initargs=(os.getpid(),), env=SETTINGS
+        )
+        return self._pool
+
+
+def _results(executor: Executor | None, calls: Iterable[Callable[[], Result]]) -> Iterator[Result]:
+    if executor is None:
+        return (call() for call in calls)
+    # The futures go through a generator, so that no list holds on to the results that have been handed over.
+    return (future.result() for future in as_completed(executor.submit(call) for call in calls))
 
 
 @contextmanager
-def _scratch(work: Work) -> Iterator[tuple[Path, Path]]:
-    """Beside the output, whose disk must hold that much anyway, while /tmp is often small or in memory."""
+def _scratch(work: Work) -> Iterator[Path]:
+    """Make a folder beside the output, whose disk must hold that much anyway, while /tmp is often small."""
     folder, parent = work.job.writing.folder, None
     if folder.is_local:
         parent = Path(folder.path(work.scratch))
         parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="rlprep-", dir=parent, ignore_cleanup_errors=True) as path:
-        exchanges = Path(path, "buckets"), Path(path, "shards")
-        for exchange in exchanges:
-            exchange.mkdir()
-        yield exchanges
+        yield Path(path)
 
 
-def _read(job: Job, task: Task, buckets: Path) -> Spilled:
-    return spill(buckets, job.read(task))
+def _read(job: Job, task: Task, buckets: Exchange) -> Sent:
+    return buckets.send(job.read(task))
 
 
-def _assemble(job: Job, key: int, buckets: Path, shards: Path) -> Spilled:
-    return spill(shards, job.assemble(key, drain(buckets, key)))
+def _assemble(job: Job, key: int, buckets: Exchange, shards: Exchange) -> Sent:
+    return shards.send(job.assemble(key, buckets.receive(key)))
 
 
-def _write(job: Job, fitted: Fitted, key: int, shards: Path) -> Written:
-    return job.write(fitted, key, drain(shards, key))
+def _write(job: Job, fitted: Fitted, key: int, shards: Exchange) -> Written:
+    return job.write(fitted, key, shards.receive(key))

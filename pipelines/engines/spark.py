@@ -20,7 +20,7 @@ from rlprep.errors import InputError, RlprepError, RunError, require
 from rlprep.pipelines.decode.columns import wanted_by
 from rlprep.pipelines.engines.base import Engine, Progress
 from rlprep.pipelines.sources.frame import FRAME, PartitionSplit, narrowed, sampled_schema
-from rlprep.pipelines.stages.blocks import Keyed
+from rlprep.pipelines.stages.blocks import Block, Keyed, dump, load
 from rlprep.pipelines.stages.job import Job, JobResult, Origin, Work
 from rlprep.pipelines.stages.read import Task
 from rlprep.pipelines.stages.stats import STATS, Stats
@@ -116,7 +116,7 @@ class _Stages:
 
     @property
     def mergers(self) -> range:
-        """The partitions of the second shuffle that hold reports. They follow those of the shards."""
+        """Return the partitions of the second shuffle that hold reports. The first shuffle has as many."""
         job = self.job.value
         return range(
             job.partitions.shards,
@@ -127,7 +127,7 @@ class _Stages:
         (number, task), job, report = numbered, self.job.value, _Report()
         yield from _records(job.read(task), report)
         self.news.add({("read", number): report.error or report.stats.ledger.read})
-        yield number % job.partitions.buckets, (True, pickle.dumps(report))
+        yield job.partitions.buckets + number % len(self.mergers), (True, pickle.dumps(report))
 
     def read_partition(
         self, first_task: int, schema: pa.Schema, batches: Iterator[pa.RecordBatch]
@@ -139,6 +139,8 @@ class _Stages:
 
     def assemble(self, bucket: int, records: Iterable[Record]) -> Iterator[Record]:
         report = _Report()
+        if bucket >= self.job.value.partitions.buckets:  # the driver has had the readers' reports
+            return
         if blocks := _blocks(records, report):
             for record in _records(self.job.value.assemble(bucket, blocks), report):
                 report.shards.add(record[0])
@@ -148,7 +150,7 @@ class _Stages:
 
     def write(self, fitted: Any, records: Iterator[Record]) -> Iterator[Written | RlprepError]:
         first = next(records)
-        shard, blocks = first[0], (block for _, (_, block) in chain([first], records))
+        shard, blocks = first[0], (load(block) for _, (_, block) in chain([first], records))
         try:
             written = self.job.value.write(fitted.value, shard, blocks)
         except RlprepError as error:
@@ -164,22 +166,22 @@ def _records(keyed: Iterator[Keyed], report: _Report) -> Iterator[Record]:
     try:
         for key, block in keyed:
             if key == STATS:
-                report.stats.add(pickle.loads(block))
+                report.stats.add(block)
             else:
-                yield key, (False, bytes(block))
+                yield key, (False, dump(block).to_pybytes())
     except RlprepError as error:
         report.error = error
 
 
-def _blocks(records: Iterable[Record], report: _Report) -> Iterator[bytes] | None:
+def _blocks(records: Iterable[Record], report: _Report) -> Iterator[Block] | None:
     """The blocks among the records, if there are any. The reports among them go into this one."""
 
-    def sifted() -> Iterator[bytes]:
+    def sifted() -> Iterator[Block]:
         for _, (is_report, block) in records:
             if is_report:
                 report.add(pickle.loads(block))
             else:
-                yield block
+                yield load(block)
 
     blocks = sifted()
     first = next(blocks, None)
@@ -203,23 +205,27 @@ class _Run:
     def result(self) -> JobResult:
         stages, buckets = self._stages, self._work.job.partitions.buckets
         job, read = self._read()
-        assembled = read.partitionBy(buckets, int).mapPartitionsWithIndex(stages.assemble)
-        shuffled = assembled.partitionBy(stages.mergers.stop, int)
-
-        report, totals = _Report(), {"read": read.getNumPartitions(), "assemble": buckets}
-        for part in self._results(shuffled, _merge, stages.mergers, totals):
-            report.add(part)
-        if report.error:
-            raise report.error
+        report, readers = _Report(), range(buckets, buckets + len(stages.mergers))
+        by_bucket = read.partitionBy(readers.stop, int)
+        self._add_reports(report, by_bucket, readers, {"read": read.getNumPartitions()})
+        # Each later job finds the shuffle's files in place, so nothing is read or assembled twice.
+        shuffled = by_bucket.mapPartitionsWithIndex(stages.assemble).partitionBy(stages.mergers.stop, int)
+        if job.has_room_for(report.stats):
+            self._add_reports(report, shuffled, stages.mergers, {"assemble": buckets})
         fitted = job.fit(report.stats)
         if fitted.halted or not report.shards:
             return JobResult(report.stats, fitted, [])
 
-        # This job finds the shuffle's files in place, so nothing is read or assembled again.
         write = partial(stages.write, self._context.broadcast(fitted))
         written = self._results(shuffled, write, sorted(report.shards), {"write": len(report.shards)})
         _raise_any(written)
         return JobResult(report.stats, fitted, written)
+
+    def _add_reports(self, total: _Report, shuffled: Any, partitions: range, tasks: dict[str, int]) -> None:
+        for part in self._results(shuffled, _merge, partitions, tasks):
+            total.add(part)
+        if total.error:
+            raise total.error
 
     def _read(self) -> tuple[Job, Any]:
         """The records of the first stage, and the job with an input split for each partition of a frame."""

@@ -8,12 +8,12 @@ import gc
 import sys
 from importlib import import_module
 
-from rlprep.pipelines.engines.worker import spare_pandas
+from rlprep.tuning import defer_pandas
 
 if __name__ == "__main__":
     sys.path[:] = [entry for entry in sys.path if "pyspark" not in entry or not entry.endswith((".zip", ".jar"))]
     sys.path_importer_cache.clear()
-    spare_pandas()
+    defer_pandas()
     import_module("pyspark.worker")
     import_module("rlprep.pipelines.engines.spark")
     gc.freeze()  # Spark collects after every task

@@ -1,12 +1,13 @@
-"""Setting up a process of the local engine."""
+"""Sets up a worker process of the local engine."""
 
 import gc
 import os
 import signal
-import sys
 import threading
 import time
 from importlib import import_module
+
+from rlprep.tuning import defer_pandas
 
 SETTINGS = {
     "OMP_NUM_THREADS": "1",
@@ -20,7 +21,7 @@ SETTINGS = {
 
 
 def start_worker(driver: int) -> None:
-    """The worker leaves Ctrl-C to the driver, and ends with it even if it is killed."""
+    """Make this worker leave Ctrl-C to the driver, and end with the driver even if that is killed."""
 
     def follow() -> None:
         while os.getppid() == driver:
@@ -29,25 +30,7 @@ def start_worker(driver: int) -> None:
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=follow, daemon=True).start()
-    spare_pandas()
+    defer_pandas()
     import_module("rlprep.pipelines.engines.local")
     gc.freeze()
     gc.set_threshold(200_000)  # parsed JSON is many containers and no cycle
-
-
-def spare_pandas() -> None:
-    """pyarrow imports pandas on its first array, in case it is handed a Series: 0.4 s and 50 MB for each process.
-
-    It looks only once, and imports pandas later if a table is really converted.
-    """
-    sys.meta_path.insert(0, refusal := _NoPandas())
-    try:
-        import_module("pyarrow").array([])
-    finally:
-        sys.meta_path.remove(refusal)
-
-
-class _NoPandas:
-    def find_spec(self, name: str, *_: object) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError(name=name)

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from rlprep.errors import InputError, excerpt
-from rlprep.pipelines.kernels.packed import unpack
+from rlprep.pipelines.kernels.packed import Entries, unpack
 from rlprep.pipelines.kernels.rows import Arrays
 from rlprep.pipelines.kernels.segments import Ints, lists, owners, unlist
 from rlprep.transform.normalization import Feature
@@ -29,6 +29,7 @@ class DenseFeatures:
     def __init__(self, features: list[Feature], tokens: list[tuple[str, str | None]]) -> None:
         self.space = FeatureSpace(features)
         self._slots = np.array([self.space.slot(*token) for token in tokens], np.intp)
+        self._keys_are_slots = np.array_equal(self._slots, np.arange(len(tokens)))
 
     def columns(self, name: str, packed: pa.Array, ids: pa.Array, per_row: Ints | None = None) -> Arrays:
         """Return the column `name` and its presence. An error names the row's episode, from `ids`."""
@@ -36,7 +37,7 @@ class DenseFeatures:
             return {}
         counts, entries = unpack(packed)
         try:
-            values, present = self.space.dense(counts, self._slots.take(entries["key"]), entries["value"])
+            values, present = self.space.dense(counts, self._slots_of(entries), entries["value"].copy())
         except NameClashError as error:
             row = error.row if per_row is None else int(owners(per_row)[error.row])
             raise InputError(f"in the episode {excerpt(ids[row].as_py())}, {error}") from None
@@ -51,7 +52,11 @@ class DenseFeatures:
         if not any(feature.type for feature in self.space.features):
             return {}
         entries = unpack(packed)[1]
-        return self.space.out_of_range(self._slots.take(entries["key"]), entries["value"])
+        return self.space.out_of_range(self._slots_of(entries), entries["value"])
+
+    def _slots_of(self, entries: Entries) -> Ints:
+        keys = entries["key"].astype(np.intp)
+        return keys if self._keys_are_slots else self._slots.take(keys)
 
 
 def show_features(names: list[str], row: dict[str, Any], column: str, width: int = 70) -> str:

@@ -13,6 +13,7 @@ from rlprep.pipelines.kernels.segments import Flags, Ints, is_list, offsets_of, 
 ENTRY = np.dtype([("key", "<u4"), ("value", "<f4")])  # the key is a place in a `Vocabulary`
 Entries = NDArray[np.void]
 Name = TypeVar("Name")
+_CACHED_KEYS = 1 << 16  # NumPy counts a wider copy of the keys, and this much of it stays in the processor's cache
 
 
 def entries_of(keys: NDArray[np.integer], values: NDArray[np.floating] | float) -> Entries:
@@ -53,5 +54,8 @@ def rows_with(array: pa.Array, marked: Flags) -> Flags:
 
 def count_keys(keys: NDArray[np.integer], names: Sequence[Name]) -> Counter[Name]:
     """Count how often each name occurs, where a key is a place in `names`."""
-    totals = np.bincount(keys)
+    totals = np.zeros(len(names), np.int64)
+    step = max(_CACHED_KEYS, len(names))
+    for start in range(0, len(keys), step):
+        totals += np.bincount(keys[start : start + step], minlength=len(names))
     return Counter({names[key]: int(totals[key]) for key in np.flatnonzero(totals).tolist()})

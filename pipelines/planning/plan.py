@@ -1,7 +1,10 @@
 """Putting together the job that an engine runs. Whatever varies between builds is chosen here, once."""
 
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
 
 from rlprep.errors import listing
 from rlprep.pipelines.decode.columns import wanted_by
@@ -10,22 +13,25 @@ from rlprep.pipelines.incremental.full import FullBuild
 from rlprep.pipelines.planning.infer import Inference, named_columns
 from rlprep.pipelines.planning.reward_log import PlannedRewards, plan_rewards
 from rlprep.pipelines.planning.sample import Sample
-from rlprep.pipelines.planning.sizing import Volume, partitions_for, read_tasks
+from rlprep.pipelines.planning.sizing import Sizing, read_tasks
 from rlprep.pipelines.planning.step_log import PlannedSteps, plan_steps
 from rlprep.pipelines.publishing.commit import Publication
 from rlprep.pipelines.sources.base import Source
 from rlprep.pipelines.stages.assemble import EpisodeRules
 from rlprep.pipelines.stages.assemble.emit import Output
 from rlprep.pipelines.stages.assemble.faults import FaultRules
+from rlprep.pipelines.stages.assemble.ids import DigestIds, LoggedIds
 from rlprep.pipelines.stages.assemble.logs.base import LogKind
 from rlprep.pipelines.stages.assemble.logs.episodes import BanditLog, ContinuingBanditLog, ContinuingLog, EpisodeLog
 from rlprep.pipelines.stages.assemble.logs.joined import JoinedLog
 from rlprep.pipelines.stages.assemble.repeats import RepeatRules
 from rlprep.pipelines.stages.assemble.splits import Splitter, split_names
 from rlprep.pipelines.stages.assemble.survey import Survey
+from rlprep.pipelines.stages.counts import Decoded
 from rlprep.pipelines.stages.fit import FitRules
 from rlprep.pipelines.stages.gates import Gates
 from rlprep.pipelines.stages.job import Job, Origin, Work
+from rlprep.pipelines.stages.partitions import working_bytes
 from rlprep.pipelines.stages.read import ReadRules, Task
 from rlprep.pipelines.stages.write import WriteRules
 from rlprep.pipelines.stages.write.dense import ColumnRules
@@ -37,6 +43,12 @@ from rlprep.transform.stored import Fit
 class Plan:
     work: Work
     notices: list[str]
+    sizing: Sizing
+
+    def resized(self, work: Work, rows: Decoded) -> Work:
+        """Size the work for the rows that reading has really found."""
+        partitions = replace(self.sizing.partitions(rows), room=math.inf)
+        return replace(work, job=replace(work.job, partitions=partitions), size=working_bytes(rows))
 
 
 def plan_build(build: FullBuild, source: Source, reward_source: Source | None, into: Publication, workers: int) -> Plan:
@@ -54,11 +66,12 @@ def plan_build(build: FullBuild, source: Source, reward_source: Source | None, i
     episodes = _episode_rules(build, steps, rewards)
 
     log, fixed, layout, tables = steps.log, steps.fixed, steps.log.layout, spec.output.tables
-    volume = Volume(steps.rows, steps.row_bytes, rewards.rows, build.stored)
     shares = {
         name: 1 if spec.splits.time or own_splits else spec.splits.fractions[name] for name in episodes.splitter.names
     }
-    partitions = partitions_for(volume, spec.output, shares, log.packing.tokens, episodes.increment, workers)
+    sizing = Sizing(spec.output, shares, log.packing.tokens, build.stored, episodes.increment, workers)
+    rows = sizing.estimate(steps.rows, steps.row_bytes, rewards.rows)
+    partitions = sizing.partitions(rows)
     reward_splits = reward_source.input_splits if reward_source else []
     columns = ColumnRules(layout, log.actions, has_reward=bool(layout.reward or rewards.log))
     to_fit = {"state": layout.has_state, "action": log.actions.has_features}
@@ -66,7 +79,9 @@ def plan_build(build: FullBuild, source: Source, reward_source: Source | None, i
         reading=ReadRules({each.name: each for each in (log, rewards.log) if each}, log.packing, into.folder),
         episodes=episodes,
         fitting=FitRules(spec.features, layout, log.packing, log.actions, fixed),
-        writing=WriteRules(columns, log.packing, tables[0], into.folder, into.directory, build.day),
+        writing=WriteRules(
+            columns, log.packing, tables[0], into.folder, into.directory, build.day, spec.output.compression
+        ),
         gates=Gates(
             spec.checks,
             build.day,
@@ -83,8 +98,9 @@ def plan_build(build: FullBuild, source: Source, reward_source: Source | None, i
 
     notices = [*source.notices, *(reward_source.notices if reward_source else ()), *inference.notices]
     notices += [f"columns that are not used: {listing(unused, 12)}"] if unused else []
-    work = Work(job, tasks, int(max(volume.working_bytes, sample.size)), into.scratch, source.frame)
-    return Plan(work, list(dict.fromkeys([*notices, *_role_notices(spec, layout, source)])))
+    is_native = all(each.is_native for each in (*source.input_splits, *reward_splits)) and not _has_json(sample, layout)
+    work = Work(job, tasks, max(working_bytes(rows), sample.size), into.scratch, source.frame, is_native)
+    return Plan(work, list(dict.fromkeys([*notices, *_role_notices(spec, layout, source)])), sizing)
 
 
 def _episode_rules(build: FullBuild, steps: PlannedSteps, rewards: PlannedRewards) -> EpisodeRules:
@@ -93,6 +109,7 @@ def _episode_rules(build: FullBuild, steps: PlannedSteps, rewards: PlannedReward
     return EpisodeRules(
         schema=steps.log.schema,
         packing=packing,
+        ids=LoggedIds() if layout.ids else DigestIds(build.day),
         log=log,
         increment=build.increment(log, rewards.rules.window, _leaves_a_fit(spec, steps)),
         repeats=RepeatRules(spec.episodes.on_conflict == "latest", layout.number),
@@ -127,6 +144,15 @@ def _sample(spec: Spec, source: Source) -> tuple[Sample, list[str]]:
         name for part in sample.parts for name in part.columns.names if name not in part.input_split.constants
     )
     return sample, [] if source.defaults else sorted(name for name in offered if not is_wanted(name))
+
+
+def _has_json(sample: Sample, layout: Layout) -> bool:
+    """Tell whether a column of maps or lists is logged as text, which Python has to parse cell by cell."""
+    names = [name for each in layout.features.values() if each.shape != "columns" for name in each.columns]
+    names += [name for role, name in layout.roles.items() if role.startswith("possible")]
+    names += [name for kinds in layout.kinds.values() for name in kinds.groups]
+    columns = (column for name in names for column in sample.each(name, lambda column, _: column))
+    return any(isinstance(column, list) or not pa.types.is_nested(column.type) for column in columns)
 
 
 def _leaves_a_fit(spec: Spec, steps: PlannedSteps) -> bool:

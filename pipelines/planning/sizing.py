@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from rlprep.pipelines.decode.layout import Tokens
 from rlprep.pipelines.sources.base import SPLIT_BYTES, InputSplit
 from rlprep.pipelines.stages.assemble.increment import Increment
-from rlprep.pipelines.stages.partitions import Partitions, Target
+from rlprep.pipelines.stages.counts import Decoded
+from rlprep.pipelines.stages.partitions import Partitions, Target, working_bytes
 from rlprep.pipelines.stages.read import Task
 from rlprep.schemas.manifest import Shard
 from rlprep.schemas.spec import Output
@@ -19,53 +20,52 @@ _MOST_SHARD_ROWS = 250_000
 # Blocks number as the square of the tasks. Past this much, tasks grow as its root, which keeps blocks per byte level.
 _GROWS_PAST_BYTES = 16 << 30
 _MOST_GROWTH = 16
-_BOOKKEEPING_BYTES = 120  # for each row, in the arrays that `assemble` works with
-_REWARD_BYTES = 60
+_MOST_OVERRUN = 2.5  # a log that decodes to so many times its estimate is read again, into more buckets and shards
 _FILE_COST = 256 << 10  # opening a file takes about as long as reading this much of one
 
 
 @dataclass(frozen=True)
-class Volume:
-    """How much a build reads, as estimated from the sample."""
+class Sizing:
+    """This holds all that the number of buckets and shards depends on, apart from the size of the log."""
 
-    rows: float
-    row_bytes: float  # once decoded
-    reward_rows: float
+    output: Output
+    shares: dict[str, float]  # the largest part of the rows that each split can be expected to get
+    tokens: Tokens
     stored: list[Shard]  # left by other days
+    increment: Increment
+    workers: int
 
-    @property
-    def all_rows(self) -> float:
-        return self.rows + sum(shard.rows for shard in self.stored if shard.table == "carry")
+    def estimate(self, steps: float, row_bytes: float, rewards: float) -> Decoded:
+        """Add the rows that earlier days have carried to those that the sample suggests."""
+        steps += sum(shard.rows for shard in self.stored if shard.table == "carry")
+        return Decoded(math.ceil(steps), math.ceil(steps * row_bytes), math.ceil(rewards))
 
-    @property
-    def working_bytes(self) -> float:
-        """The bytes that take time. Seen rows take room but little time, and are left out."""
-        rewards = self.reward_rows * (_REWARD_BYTES + _BOOKKEEPING_BYTES)
-        return self.all_rows * (self.row_bytes + _BOOKKEEPING_BYTES) + rewards
+    def partitions(self, rows: Decoded) -> Partitions:
+        total = working_bytes(rows) + sum(each.bytes + each.rows * 40 for each in self.stored if each.table != "carry")
+        growth = min(max(math.sqrt(total / _GROWS_PAST_BYTES), 1), _MOST_GROWTH)
+        needed = total / (_BUCKET_BYTES * growth)
+        # The buckets make whole rounds, so that no worker idles at the end.
+        buckets = 1 if needed < 0.25 else math.ceil(needed / self.workers) * self.workers
 
+        shards = self._shards(rows, growth)
+        counts: dict[tuple[str, str], int] = {
+            (table, split): max(math.ceil(shards * share), 1)
+            for table in self.output.tables
+            for split, share in self.shares.items()
+        }
+        counts |= {("quarantine", log): math.ceil(buckets / 16) for log in ("steps", "rewards")}
+        targets: list[Target] = []
+        for (table, split), count in (counts | self.increment.shard_counts(buckets)).items():
+            targets.append(Target(table, split, sum(each.count for each in targets), count))
+        return Partitions(buckets, targets, growth, _MOST_OVERRUN * max(total, _BUCKET_BYTES))
 
-def partitions_for(
-    volume: Volume, output: Output, shares: dict[str, float], tokens: Tokens, increment: Increment, workers: int
-) -> Partitions:
-    """`shares` gives the largest part of the rows that each split can be expected to get."""
-    total = volume.working_bytes + sum(each.bytes + each.rows * 40 for each in volume.stored if each.table != "carry")
-    growth = min(max(math.sqrt(total / _GROWS_PAST_BYTES), 1), _MOST_GROWTH)
-    needed = total / (_BUCKET_BYTES * growth)
-    buckets = 1 if needed < 0.25 else math.ceil(needed / workers) * workers  # whole rounds, so that no worker idles
-
-    dense_bytes = 10 * len(tokens["state"]) + 2 * len(tokens["action"]) + 1
-    fitting = min(
-        growth * min(_SHARD_BYTES / (2 * volume.row_bytes), _MOST_SHARD_ROWS), _DENSE_SHARD_BYTES / dense_bytes
-    )
-    shards = volume.all_rows / (output.shard_rows or max(fitting, 1))
-    counts: dict[tuple[str, str], int] = {
-        (table, split): max(math.ceil(shards * share), 1) for table in output.tables for split, share in shares.items()
-    }
-    counts |= {("quarantine", log): math.ceil(buckets / 16) for log in ("steps", "rewards")}
-    targets: list[Target] = []
-    for (table, split), count in (counts | increment.shard_counts(buckets)).items():
-        targets.append(Target(table, split, sum(each.count for each in targets), count))
-    return Partitions(buckets, targets, growth)
+    def _shards(self, rows: Decoded, growth: float) -> float:
+        """Return how many shards one table needs for all these rows."""
+        if self.output.shard_rows:
+            return rows.steps / self.output.shard_rows
+        dense_bytes = 10 * len(self.tokens["state"]) + 2 * len(self.tokens["action"]) + 1
+        by_task = max(2 * rows.step_bytes / _SHARD_BYTES, rows.steps / _MOST_SHARD_ROWS) / growth
+        return min(max(by_task, rows.steps * dense_bytes / _DENSE_SHARD_BYTES), rows.steps)
 
 
 def read_tasks(

@@ -10,6 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from rlprep.schemas.spec import Spec
+from rlprep.tuning import load_pandas_for
 
 SPLIT_BYTES = 48 << 20  # of a file, for one task
 CHUNK_BYTES = 8 << 20  # decoded at a time, roughly
@@ -32,9 +33,8 @@ class Chunk:
     filler: int = 0  # stored rows that only close an episode and hold nothing true, which the ledger counts as closing
 
     def __post_init__(self) -> None:
-        # Python has nanoseconds only through pandas. This makes pyarrow load it, which `spare_pandas` put off.
-        if isinstance(self.rows, pa.Table) and any("[ns" in str(kind) for kind in self.rows.schema.types):
-            pa.nulls(0).to_pandas()
+        if isinstance(self.rows, pa.Table):
+            load_pandas_for(self.rows.schema)
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,7 @@ class InputSplit(ABC):
     """A part of the input that one task can read alone. It is pickled, so it holds no open file."""
 
     unit: ClassVar[str] = "row"  # what a position counts
+    is_native: ClassVar[bool] = False  # `chunks` is safe in threads, and mostly runs without Python's global lock
 
     path: str
     size: int  # in bytes, as stored

@@ -20,6 +20,8 @@ _DICTS_PER_SPLIT = 20_000
 
 @dataclass(frozen=True)
 class TableSplit(InputSplit):
+    is_native = True
+
     stream: bytes  # Arrow IPC, since a pickled slice would carry the whole table
     rows_before: int = 0
 

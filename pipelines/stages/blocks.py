@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import orjson
@@ -12,37 +12,47 @@ import pyarrow as pa
 from rlprep.pipelines.decode.layout import Tokens
 from rlprep.pipelines.decode.vocabulary import Vocabulary
 from rlprep.pipelines.kernels.packed import entries_in, entries_of, pack, unpack
+from rlprep.pipelines.kernels.references import gathered, with_references, without_references
 from rlprep.pipelines.kernels.segments import Ints, Segments, is_list, is_valid, lists, unlist
 from rlprep.pipelines.stages.packing import Packing
 
-Block: TypeAlias = bytes | pa.Buffer
-Keyed = tuple[int, Block]
-_SLICE_BYTES = 24 << 20
+Block: TypeAlias = pa.Table
+Keyed = tuple[int, Any]  # a block under its bucket or shard, or the task's `Stats` under the key STATS
+_SLICE_BYTES = 64 << 20
+_LARGE_BLOCK_BYTES = 512 << 10
+_READING = pa.ipc.IpcReadOptions(use_threads=False)
 
 
 @dataclass(frozen=True)
 class Merged:
-    tables: dict[str, pa.Table]  # by kind, each column in one piece
+    tables: dict[str, pa.Table]  # by kind, with each column in one array, and references to the packed rows
     tokens: Tokens
 
 
 def label(packing: Packing, kind: str, tokens: Tokens | None = None) -> dict[str, bytes]:
+    """Return a block's metadata, which lists the names that its task met beyond those of the sample."""
     further = {space: own[len(packing.tokens[space]) :] for space, own in (tokens or {}).items()}
     return {"kind": kind.encode(), "further": orjson.dumps(further)}
 
 
-def dump(table: pa.Table, metadata: dict[str, bytes] | None = None, compression: str | None = None) -> pa.Buffer:
-    table = table.replace_schema_metadata(metadata) if metadata else table
-    sink = pa.BufferOutputStream()
+def dump(block: Block, compression: str | None = None) -> pa.Buffer:
+    """Encode a block as Arrow IPC, so that it can leave this process."""
+    block, sink = without_references(block), pa.BufferOutputStream()
     options = pa.ipc.IpcWriteOptions(compression=compression, use_threads=False)
-    with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
-        writer.write_table(table)
+    with pa.ipc.new_stream(sink, block.schema, options=options) as writer:
+        writer.write_table(block)
     return sink.getvalue()
+
+
+def load(data: bytes | pa.Buffer) -> Block:
+    """Open what `dump` has encoded, without a copy."""
+    return pa.ipc.open_stream(data, options=_READING).read_all()
 
 
 def dump_alone(packing: Packing, kind: str, table: pa.Table, tokens: Tokens) -> pa.Buffer:
     """Encode a table for a later build, which shares no vocabulary with this one, with the names that it uses."""
     used: Tokens = {}
+    table = without_references(table)
     for space, own in tokens.items():
         names = [name for name in packing.columns_of(space) if name in table.column_names]
         is_used = np.zeros(len(own), bool)
@@ -50,29 +60,32 @@ def dump_alone(packing: Packing, kind: str, table: pa.Table, tokens: Tokens) -> 
             is_used[entries_in(table[name].combine_chunks())[1]["key"]] = True
         used[space] = [own[key] for key in np.flatnonzero(is_used)]
         table = _renumbered(table, names, np.cumsum(is_used) - 1)
-    return dump(table, {"kind": kind.encode(), "tokens": orjson.dumps(used)}, "zstd")
+    return dump(table.replace_schema_metadata({"kind": kind.encode(), "tokens": orjson.dumps(used)}), "zstd")
 
 
 def cut(
     keys: Ints, rows_at: Callable[[Ints], pa.Table], row_bytes: float, metadata: dict[str, bytes]
 ) -> Iterator[Keyed]:
-    """Cut rows into blocks by key. They are gathered a slice at a time, which bounds memory and block size."""
+    """Cut rows into blocks by key. `rows_at` gathers them a slice at a time, which bounds memory and block size.
+
+    Small blocks hold no references, since they are resolved much faster all at once than one by one.
+    """
     order = np.argsort(keys.astype(np.uint16) if keys.max(initial=0) < 2**16 else keys, kind="stable")
     size = max(int(_SLICE_BYTES / max(row_bytes, 1)), 1)
     for start in range(0, len(order), size):
         index = order[start : start + size]
         table, runs = rows_at(index).replace_schema_metadata(metadata), Segments(keys[index])
+        if len(index) * row_bytes < len(runs.starts) * _LARGE_BLOCK_BYTES:
+            table = without_references(table)
         for first, length in zip(runs.starts.tolist(), runs.lengths.tolist(), strict=True):
-            yield int(keys[index[first]]), dump(table.slice(first, length))
+            yield int(keys[index[first]]), table.slice(first, length)
 
 
 def merge(packing: Packing, blocks: Iterable[Block]) -> Merged:
-    """Join blocks into one table for each kind, under one vocabulary."""
+    """Join blocks into one table for each kind, under one vocabulary. Packed rows stay where they are."""
     vocabularies = {space: Vocabulary(shared) for space, shared in packing.tokens.items()}
     parts = defaultdict(list)
-    options = pa.ipc.IpcReadOptions(use_threads=False)
-    for block in blocks:
-        table = pa.ipc.open_stream(block, options=options).read_all()
+    for table in blocks:
         metadata = table.schema.metadata
         is_alone = b"tokens" in metadata
         for space, tokens in orjson.loads(metadata[b"tokens" if is_alone else b"further"]).items():
@@ -81,16 +94,26 @@ def merge(packing: Packing, blocks: Iterable[Block]) -> Merged:
             if keys != list(range(shared, shared + len(keys))):
                 table = _renumbered(table, packing.columns_of(space), np.concatenate([np.arange(shared), keys]))
         parts[metadata[b"kind"].decode()].append(table)
-    tables = {kind: pa.concat_tables(parts.pop(kind)).combine_chunks() for kind in list(parts)}
+    tables = {kind: joined(parts.pop(kind), packing.spaces) for kind in list(parts)}
     return Merged(tables, {space: vocabulary.tokens for space, vocabulary in vocabularies.items()})
 
 
+def joined(tables: list[pa.Table], referred_to: Iterable[str]) -> pa.Table:
+    """Return one table with each column in one array, and with references in place of the packed columns named."""
+    names, schema = set(referred_to), tables[0].schema
+    if not all(table.schema.equals(schema) for table in tables):  # some blocks hold references already
+        tables = [with_references(table, names) for table in tables]
+    return with_references(pa.concat_tables(tables), names).combine_chunks()
+
+
 def _renumbered(table: pa.Table, names: Iterable[str], keys: Ints) -> pa.Table:
+    """Replace each key in these packed columns with the one that `keys` holds in its place."""
+
     def renumber(array: pa.Array) -> pa.Array:
         if is_list(array.type):
             counts, items = unlist(array)
             return lists(renumber(items), counts, is_valid(array))
-        counts, entries = unpack(array)
+        counts, entries = unpack(gathered(array))
         return pack(counts, entries_of(keys.take(entries["key"]), entries["value"]), is_valid(array))
 
     for name in names:

@@ -48,6 +48,15 @@ class RewardLedger(Balance):
 
 
 @dataclass(frozen=True)
+class Decoded(Counts):
+    """This is what the read stage really sent on, which planning could only estimate from a sample."""
+
+    steps: int = 0
+    step_bytes: int = 0
+    rewards: int = 0
+
+
+@dataclass(frozen=True)
 class Endings(Counts):
     terminated: int = 0
     truncated: int = 0

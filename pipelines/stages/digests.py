@@ -7,6 +7,7 @@ from rlprep.pipelines.decode.layout import Tokens
 from rlprep.pipelines.decode.vocabulary import Token
 from rlprep.pipelines.kernels.hashing import combine, hash_values, left_out_codes, mix, salt
 from rlprep.pipelines.kernels.packed import unpack
+from rlprep.pipelines.kernels.references import gathered
 from rlprep.pipelines.kernels.rows import EpisodeRows
 from rlprep.pipelines.kernels.segments import (
     Hashes,
@@ -36,7 +37,7 @@ def digests(
         if space := packing.spaces.get(name):
             names = np.array([salt(seed, name, *token) for token in tokens[space]], np.uint64)
             _as_if_left_out(names, tokens[space], set() if lasting else packing.known[space], seed, name)
-            total += _hash_packed(rows[name], names, salt(seed, name))
+            total += _hash_packed(gathered(rows[name]), names, salt(seed, name))
         else:
             hashes = hash_values(rows[name], salt(seed, name))
             total += hashes * rows.values(name, False) if name in ("terminated", "truncated") else hashes

@@ -1,10 +1,12 @@
 """A build as an engine sees it.
 
     for task in tasks:            (bucket, block), ... = job.read(task)
+    once:                         go on only if job.has_room_for(the sum of those tasks' statistics)
     for each bucket:              (shard, block), ...  = job.assemble(bucket, its blocks)
-    once:                         fitted               = job.fit(the sum of all blocks under the key STATS)
+    once:                         fitted               = job.fit(the sum of all statistics)
     for each shard:               written              = job.write(fitted, shard, its blocks)
 
+A task's statistics come along with its blocks, under the key STATS.
 Each call is a pure function of its arguments, whatever the order of the blocks, so any of them may be retried.
 """
 
@@ -21,7 +23,7 @@ from rlprep.pipelines.stages.assemble.observer import Observer
 from rlprep.pipelines.stages.blocks import Block, Keyed
 from rlprep.pipelines.stages.fit import FitRules, fit
 from rlprep.pipelines.stages.gates import Gates, Verdict
-from rlprep.pipelines.stages.partitions import Partitions
+from rlprep.pipelines.stages.partitions import Partitions, working_bytes
 from rlprep.pipelines.stages.quarantine import Origins, describe, locate_examples
 from rlprep.pipelines.stages.read import ReadRules, Task, read
 from rlprep.pipelines.stages.stats import Stats
@@ -66,6 +68,10 @@ class Job:
     def read(self, task: Task) -> Iterator[Keyed]:
         return read(self.reading, self.partitions, task)
 
+    def has_room_for(self, stats: Stats) -> bool:
+        """Tell whether the rows that were read fit the buckets and shards. If not, the job is sized and run again."""
+        return working_bytes(stats.decoded) <= self.partitions.room
+
     def assemble(self, bucket: int, blocks: Iterable[Block]) -> Iterator[Keyed]:
         return assemble(self.episodes, self.partitions, self.observer, bucket, blocks)
 
@@ -75,6 +81,8 @@ class Job:
             if origin.continues:
                 before[number] = before[number - 1] + stats.extents.get(number - 1, 0)
         origins = Origins([each.path for each in self.origins], [each.unit for each in self.origins], before)
+        if not self.has_room_for(stats):
+            return Fitted(Fit(), origins, [], halted=True)
         transform, verdicts = fit(self.fitting, stats), self.gates.evaluate(stats)
         if failed := next((each for each in verdicts if each.failure), None):
             examples = list(map(describe, locate_examples(stats, origins)[:10]))
@@ -102,6 +110,7 @@ class Work:
     size: int  # of the rows once they are read, in bytes, roughly
     scratch: str  # a folder below the dataset's that is cleared after the build
     frame: Any = None  # a Spark frame of steps, which the engine reads beside the tasks
+    reads_natively: bool = False  # reading spends its time in Arrow and NumPy, so that threads can share it
 
 
 @dataclass(frozen=True)

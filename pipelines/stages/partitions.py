@@ -1,6 +1,17 @@
 """How many tasks each exchange feeds, and which key leads to which of them."""
 
+import math
 from dataclasses import dataclass
+
+from rlprep.pipelines.stages.counts import Decoded
+
+_BOOKKEEPING_BYTES = 120  # for each row, in the arrays that `assemble` works with
+_REWARD_BYTES = 60
+
+
+def working_bytes(rows: Decoded) -> int:
+    """Estimate the memory that `assemble` needs for these rows."""
+    return rows.step_bytes + rows.rewards * _REWARD_BYTES + (rows.steps + rows.rewards) * _BOOKKEEPING_BYTES
 
 
 @dataclass(frozen=True)
@@ -18,6 +29,7 @@ class Partitions:
     buckets: int  # an episode's rows all go to one of these
     targets: list[Target]
     growth: float = 1.0  # how many times their usual size the tasks are
+    room: float = math.inf  # past so many working bytes in all, the tasks would be too large
 
     @property
     def shards(self) -> int:

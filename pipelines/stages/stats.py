@@ -1,12 +1,11 @@
 """What the tasks count. It is all that reaches the driver, and it merges in any order."""
 
-import pickle
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
 from rlprep.pipelines.decode.vocabulary import Token
-from rlprep.pipelines.stages.counts import Counts, Endings, Handover, Ledger, Remarks, RewardLedger
+from rlprep.pipelines.stages.counts import Counts, Decoded, Endings, Handover, Ledger, Remarks, RewardLedger
 from rlprep.pipelines.stages.profiles import Profile, sample_size
 
 STATS = -1  # the key under which a task sends its `Stats` along with its blocks
@@ -24,6 +23,7 @@ class Stats:
 
     ledger: Ledger = field(default_factory=Ledger)
     reward_ledger: RewardLedger = field(default_factory=RewardLedger)
+    decoded: Decoded = field(default_factory=Decoded)
     endings: Endings = field(default_factory=Endings)
     remarks: Remarks = field(default_factory=Remarks)
     handover: Handover = field(default_factory=Handover)
@@ -76,7 +76,3 @@ class Stats:
             seen[row["log"], row["reason"]] += 1
             if seen[row["log"], row["reason"]] <= EXAMPLES_PER_REASON:
                 self.examples.append(row)
-
-    def to_bytes(self) -> bytes:
-        """These bytes pass only between a build's own tasks, and are never stored."""
-        return pickle.dumps(self, pickle.HIGHEST_PROTOCOL)

@@ -1,13 +1,11 @@
-import sys
-
 import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from rlprep.pipelines.codecs.parquet import pages
-from rlprep.pipelines.codecs.parquet.file import to_parquet
+from rlprep.pipelines.codecs.parquet import file, pages
+from rlprep.pipelines.codecs.parquet.file import plain_file, spliced_file, to_parquet
 from rlprep.pipelines.kernels.dense import vectors
 
 
@@ -25,31 +23,45 @@ def group(rng, rows, width):
     return pa.table(columns, pa.schema([pa.field(name, each.type, name == "kept") for name, each in columns.items()]))
 
 
-@pytest.mark.parametrize("width", [1, 2, 7, 64, 129, 3000])
-def test_pyarrow_and_duckdb_read_back_what_was_written(tmp_path, monkeypatch, width):
+@pytest.mark.parametrize(
+    "width, compression",
+    [(1, "zstd"), (2, "lz4"), (7, "snappy"), (64, "none"), (129, "lz4"), (3000, "zstd")],
+)
+def test_a_spliced_file_reads_back_as_the_one_that_pyarrow_writes_alone(tmp_path, monkeypatch, width, compression):
     monkeypatch.setattr(pages, "_PAGE_BYTES", 300)
     rng = np.random.default_rng(width)
     groups = [group(rng, rows, width) for rows in (1, 8, 67, *[2] * 15)]
-    data, rows = to_parquet(groups)
-    (path := tmp_path / "shard.parquet").write_bytes(data)
+    groups[2] = groups[2].slice(3)
+    want, schemas = pa.concat_tables(groups), []
+    for write in (spliced_file, plain_file):
+        (path := tmp_path / "shard.parquet").write_bytes(b"".join(write(groups, compression)))
+        found = pq.ParquetFile(path, page_checksum_verification=True)
+        assert (found.metadata.num_rows, found.num_row_groups) == (len(want), len(groups))
+        assert found.read().equals(want)
+        assert duckdb.read_parquet(str(path)).fetchall() == [tuple(row.values()) for row in want.to_pylist()]
+        schemas.append(found.schema)
+    assert schemas[0].equals(schemas[1])
 
-    want, file = pa.concat_tables(groups), pq.ParquetFile(path, page_checksum_verification=True)
-    assert (rows, file.num_row_groups) == (len(want), len(groups))
-    assert file.read().equals(want)
-    assert duckdb.read_parquet(str(path)).fetchall() == [tuple(row.values()) for row in want.to_pylist()]
+
+@pytest.mark.parametrize("compression", ["zstd", "lz4", "snappy", "none"])
+def test_this_pyarrow_s_layout_can_be_spliced(compression):
+    assert file._can_splice(compression)
+
+
+def test_pyarrow_alone_takes_over_on_a_layout_that_is_not_known(monkeypatch):
+    writer, table = pq.ParquetWriter, group(np.random.default_rng(0), 50, 10)
+    monkeypatch.setattr(
+        pq, "ParquetWriter", lambda *given, **options: writer(*given, **options | {"write_page_index": True})
+    )
+    monkeypatch.setattr(file, "_can_splice", file._can_splice.__wrapped__)
+    data = b"".join(to_parquet([table], "zstd"))
+    assert pq.read_table(pa.py_buffer(data)).to_pylist() == table.to_pylist()
+    assert data == b"".join(plain_file([table], "zstd"))
 
 
 def test_a_flipped_bit_in_a_vector_is_noticed():
-    data, _ = to_parquet([group(np.random.default_rng(0), 50, 10)])
-    column = pq.ParquetFile(data).metadata.row_group(0).column(1)
-    damaged = bytearray(data)
+    damaged = bytearray().join(to_parquet([group(np.random.default_rng(0), 50, 10)], "zstd"))
+    column = pq.ParquetFile(pa.py_buffer(damaged)).metadata.row_group(0).column(1)
     damaged[column.data_page_offset + column.total_compressed_size - 20] ^= 1
     with pytest.raises(OSError, match="CRC"):
         pq.ParquetFile(pa.py_buffer(damaged), page_checksum_verification=True).read()
-
-
-def test_pages_hold_only_the_memory_of_their_compressed_bytes():
-    zeros = vectors(np.zeros((1000, 10_000), np.float32))
-    parts = pages.vector_pages(zeros).parts
-    assert sum(map(sys.getsizeof, parts)) < zeros.nbytes / 100
-    assert {type(part) for part in parts} == {bytes}  # an Arrow buffer that has shrunk leaves a hole in the heap

@@ -52,7 +52,7 @@ def test_the_cards_header_and_body(tmp_path):
 def command(monkeypatch, capsys):
     monkeypatch.setattr("signal.signal", lambda *_: None)
     monkeypatch.setattr(cli, "skip_backends", lambda: None)
-    monkeypatch.setattr("rlprep.pipelines.engines.worker.spare_pandas", lambda: None)
+    monkeypatch.setattr("rlprep.tuning.defer_pandas", lambda: None)
 
     def run(*arguments, status=0):
         monkeypatch.setattr(sys, "argv", ["rlprep", *map(str, arguments)])

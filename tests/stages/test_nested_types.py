@@ -18,6 +18,7 @@ def _small_blocks(monkeypatch):
         "pipelines.sources.memory.SPLIT_BYTES": 40_000,
         "pipelines.sources.memory.CHUNK_BYTES": 15_000,
         "pipelines.stages.blocks._SLICE_BYTES": 9000,
+        "pipelines.stages.blocks._LARGE_BLOCK_BYTES": 3000,
         "pipelines.planning.sizing._BUCKET_BYTES": 30_000,
         "pipelines.stages.write.ROW_GROUP_BYTES": 9000,
     }.items():

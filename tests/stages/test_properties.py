@@ -26,6 +26,7 @@ def tiny_parts(monkeypatch):
     """Many buckets, blocks and row groups, even for a small log."""
     monkeypatch.setattr(sizing, "_BUCKET_BYTES", 10_000)
     monkeypatch.setattr(blocks, "_SLICE_BYTES", 4_000)
+    monkeypatch.setattr(blocks, "_LARGE_BLOCK_BYTES", 800)
     monkeypatch.setattr(write, "ROW_GROUP_BYTES", 1_000)
 
 

@@ -1,50 +1,82 @@
-"""A Parquet file whose vector columns are encoded here, and whose other columns and footer come from pyarrow."""
+"""Writes a Parquet file whose vector columns are encoded here. The other columns and the footer come from pyarrow."""
 
 import io
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable, Iterator
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rlprep import thrift
-from rlprep.pipelines.codecs.parquet.pages import CODEC, LEVEL, PLAIN, RLE, Pages, is_plain_vector, vector_pages
+from rlprep.pipelines.codecs.parquet.pages import LEVELS, PLAIN, RLE, Pages, Part, is_plain_vector, vector_pages
 from rlprep.pipelines.kernels.segments import is_list
 from rlprep.schemas.tables import encode_schema
 from rlprep.thrift import I32, I64, LIST, STRUCT, Struct
 
 _MAGIC = b"PAR1"
-# Field numbers in parquet.thrift: of FileMetaData, RowGroup, ColumnChunk and ColumnMetaData.
-_ROW_GROUPS = 4
-_COLUMNS, _GROUP_BYTES, _GROUP_OFFSET, _GROUP_COMPRESSED = 1, 2, 5, 6
+# These are field numbers in parquet.thrift: of FileMetaData, RowGroup, ColumnChunk and ColumnMetaData.
+_ROWS, _ROW_GROUPS = 3, 4
+_COLUMNS, _GROUP_BYTES, _GROUP_OFFSET, _GROUP_COMPRESSED, _ORDINAL = 1, 2, 5, 6, 7
 _CHUNK_OFFSET, _METADATA = 2, 3
-_TYPE, _ENCODINGS, _PATH, _CODEC, _VALUES, _BYTES, _COMPRESSED, _DATA_OFFSET, _DICTIONARY_OFFSET = (
-    1,
-    2,
-    3,
-    4,
-    5,
-    6,
-    7,
-    9,
-    11,
-)
+_TYPE, _ENCODINGS, _PATH, _CODEC, _VALUES, _BYTES, _COMPRESSED = range(1, 8)
+_DATA_OFFSET, _DICTIONARY_OFFSET = 9, 11
+_OF_COLUMN = {*range(1, 10), 11, 12, 13, 16}  # any other field, such as a Bloom filter's, may point into the file
 
 
-def to_parquet(groups: Iterable[pa.Table]) -> tuple[pa.Buffer, int]:
-    """The file, with a row group for each table, and its number of rows. There is at least one table."""
-    sink, writer, rows = pa.BufferOutputStream(), None, 0
-    vectors: list[dict[str, Pages]] = []
+def to_parquet(groups: Iterable[pa.Table], compression: str) -> Iterator[Part]:
+    """Yield the bytes of a file that has a row group for each table. There must be at least one table."""
+    return spliced_file(groups, compression) if _can_splice(compression) else plain_file(groups, compression)
+
+
+def plain_file(groups: Iterable[pa.Table], compression: str) -> Iterator[Part]:
+    """Write the file through pyarrow alone, which takes over twice as long."""
+    sink, writer = pa.BufferOutputStream(), None
     for table in groups:
-        own = {each.name: vector_pages(table[each.name].chunk(0)) for each in table.schema if is_plain_vector(each)}
-        draft = _with_empty_lists(table, own)
-        writer = writer or _open_writer(sink, draft.schema, table.schema)
-        writer.write_table(draft, row_group_size=len(draft))
-        vectors.append(own)
-        rows += len(table)
+        writer = writer or _open_writer(sink, table.schema, table.schema, compression)
+        writer.write_table(table, row_group_size=len(table))
     assert writer
     writer.close()
-    return _spliced(sink.getvalue(), vectors) if vectors[0] else sink.getvalue(), rows
+    yield sink.getvalue()
+
+
+def spliced_file(groups: Iterable[pa.Table], compression: str) -> Iterator[Part]:
+    """Let pyarrow write a draft of each row group without its vectors, and put rlprep's own pages in their places."""
+    yield _MAGIC
+    position, rows, described = len(_MAGIC), 0, []
+    for table in groups:
+        vectors = {each.name: table[each.name].chunk(0) for each in table.schema if is_plain_vector(each)}
+        draft, footer = _draft(_with_empty_lists(table, vectors), table.schema, compression)
+        for group in _items(footer, _ROW_GROUPS):
+            position = yield from _spliced(draft, group, vectors, compression, position)
+            described.append(group)
+        rows += len(table)
+    encoded = thrift.encode(footer | {_ROWS: (I64, rows), _ROW_GROUPS: (LIST, (STRUCT, described))})
+    yield encoded + len(encoded).to_bytes(4, "little") + _MAGIC
+
+
+@cache
+def _can_splice(compression: str) -> bool:
+    """Try splicing on a small file, since another version of pyarrow may lay its files out in another way."""
+    numbers = pa.array(np.arange(6, dtype=np.float32))
+    columns = {"vector": pa.FixedSizeListArray.from_arrays(numbers, 3), "text": pa.array(["a", "b"])}
+    table = pa.table(columns, pa.schema([pa.field(name, each.type, False) for name, each in columns.items()]))
+    try:
+        data = pa.py_buffer(b"".join(spliced_file([table, table], compression)))
+        found = pq.ParquetFile(data, page_checksum_verification=True).read(use_threads=False)
+        return bool(found.equals(pa.concat_tables([table, table])))
+    except (LookupError, ValueError, OSError):
+        return False
+
+
+def _draft(table: pa.Table, schema: pa.Schema, compression: str) -> tuple[pa.Buffer, Struct]:
+    """Return a file of one row group, and its footer."""
+    sink = pa.BufferOutputStream()
+    with _open_writer(sink, table.schema, schema, compression) as writer:
+        writer.write_table(table, row_group_size=len(table))
+    draft = sink.getvalue()
+    footer_bytes = int.from_bytes(draft[-8:-4].to_pybytes(), "little")
+    return draft, thrift.decode(io.BytesIO(draft[-8 - footer_bytes : -8].to_pybytes()))
 
 
 def _with_empty_lists(table: pa.Table, names: Iterable[str]) -> pa.Table:
@@ -56,12 +88,12 @@ def _with_empty_lists(table: pa.Table, names: Iterable[str]) -> pa.Table:
     return table
 
 
-def _open_writer(sink: pa.NativeFile, draft: pa.Schema, schema: pa.Schema) -> pq.ParquetWriter:
+def _open_writer(sink: pa.NativeFile, draft: pa.Schema, schema: pa.Schema, compression: str) -> pq.ParquetWriter:
     writer = pq.ParquetWriter(
         sink,
         draft,
-        compression=CODEC,
-        compression_level=LEVEL,
+        compression=compression,
+        compression_level=LEVELS.get(compression),
         write_statistics=False,  # of no use on shuffled rows
         use_dictionary=[path for each in schema if each.name != "mdp_id" for path in _repetitive(each.name, each.type)],
         write_page_index=False,
@@ -73,7 +105,7 @@ def _open_writer(sink: pa.NativeFile, draft: pa.Schema, schema: pa.Schema) -> pq
 
 
 def _repetitive(path: str, kind: pa.DataType) -> list[str]:
-    """The paths of the integers and strings in a column, which a dictionary makes smaller and quicker."""
+    """Return the paths of the integers and strings in a column, which a dictionary makes smaller and quicker."""
     if is_list(kind):
         return _repetitive(f"{path}.list.element", kind.value_type)
     if pa.types.is_struct(kind):
@@ -81,34 +113,34 @@ def _repetitive(path: str, kind: pa.DataType) -> list[str]:
     return [path] if pa.types.is_integer(kind) or pa.types.is_string(kind) else []
 
 
-def _spliced(draft: pa.Buffer, vectors: list[dict[str, Pages]]) -> pa.Buffer:
-    """The draft's column chunks in order, with the vectors' pages in their places, under a footer that says so."""
-    footer_bytes = int.from_bytes(draft[-8:-4].to_pybytes(), "little")
-    footer: Struct = thrift.decode(io.BytesIO(draft[-8 - footer_bytes : -8].to_pybytes()))
-    parts: list[bytes | pa.Buffer] = [_MAGIC]
-    position = len(_MAGIC)
-    for group, own in zip(_items(footer, _ROW_GROUPS), vectors, strict=True):
-        start, uncompressed = position, 0
-        for chunk in _items(group, _COLUMNS):
-            column: Struct = chunk[_METADATA][1]
-            if pages := own.get(_items(column, _PATH)[0].decode()):
-                parts += pages.parts
-                column = _described(column, pages, position)
-            else:
-                old = column.get(_DICTIONARY_OFFSET, column[_DATA_OFFSET])[1]
-                parts.append(draft.slice(old, column[_COMPRESSED][1]))
-                for offset in column.keys() & {_DATA_OFFSET, _DICTIONARY_OFFSET}:
-                    column[offset] = I64, column[offset][1] + position - old
-            chunk |= {_CHUNK_OFFSET: (I64, 0), _METADATA: (STRUCT, column)}
-            position += column[_COMPRESSED][1]
-            uncompressed += column[_BYTES][1]
-        group |= {
-            _GROUP_BYTES: (I64, uncompressed),
-            _GROUP_OFFSET: (I64, start),
-            _GROUP_COMPRESSED: (I64, position - start),
-        }
-    encoded = thrift.encode(footer)
-    return pa.py_buffer(b"".join([*parts, encoded, len(encoded).to_bytes(4, "little"), _MAGIC]))
+def _spliced(
+    draft: pa.Buffer, group: Struct, vectors: dict[str, pa.Array], compression: str, position: int
+) -> Generator[Part, None, int]:
+    """Yield a row group's bytes, which begin at `position`, and return where they end. `group` is corrected to fit."""
+    start, uncompressed = position, 0
+    for chunk in _items(group, _COLUMNS):
+        column: Struct = chunk[_METADATA][1]
+        if chunk.keys() - {_CHUNK_OFFSET, _METADATA} or column.keys() - _OF_COLUMN:
+            raise ValueError("pyarrow wrote a field whose place in the file cannot be moved")
+        if (name := _items(column, _PATH)[0].decode()) in vectors:
+            pages = vector_pages(vectors[name], compression)
+            yield from pages.parts
+            column = _described(column, pages, position)
+        else:
+            old = column.get(_DICTIONARY_OFFSET, column[_DATA_OFFSET])[1]
+            yield draft.slice(old, column[_COMPRESSED][1])
+            for offset in column.keys() & {_DATA_OFFSET, _DICTIONARY_OFFSET}:
+                column[offset] = I64, column[offset][1] + position - old
+        chunk |= {_CHUNK_OFFSET: (I64, 0), _METADATA: (STRUCT, column)}
+        position += column[_COMPRESSED][1]
+        uncompressed += column[_BYTES][1]
+    group.pop(_ORDINAL, None)
+    group |= {
+        _GROUP_BYTES: (I64, uncompressed),
+        _GROUP_OFFSET: (I64, start),
+        _GROUP_COMPRESSED: (I64, position - start),
+    }
+    return position
 
 
 def _described(draft: Struct, pages: Pages, position: int) -> Struct:

@@ -1,6 +1,6 @@
 """The second stage decides the outcome of each row of a bucket, and cuts what is written into blocks by shard."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,10 +11,11 @@ from rlprep.arrays import take
 from rlprep.pipelines.kernels.rows import EpisodeRows
 from rlprep.pipelines.kernels.segments import Flags, Floats
 from rlprep.pipelines.stages import blocks
-from rlprep.pipelines.stages.assemble.bucket import Bucket, open_bucket
+from rlprep.pipelines.stages.assemble.bucket import Bucket, open_buckets
 from rlprep.pipelines.stages.assemble.emit import Output
 from rlprep.pipelines.stages.assemble.faults import FaultRules, quarantine
 from rlprep.pipelines.stages.assemble.gaps import count_gaps
+from rlprep.pipelines.stages.assemble.ids import LoggedIds
 from rlprep.pipelines.stages.assemble.increment import History, Increment, Settled
 from rlprep.pipelines.stages.assemble.linked import Steps, count_steps
 from rlprep.pipelines.stages.assemble.logs.base import LogKind
@@ -36,6 +37,7 @@ class EpisodeRules:
 
     schema: pa.Schema  # of the decoded steps
     packing: Packing
+    ids: LoggedIds
     log: LogKind
     increment: Increment
     repeats: RepeatRules
@@ -49,8 +51,16 @@ class EpisodeRules:
 def assemble(
     rules: EpisodeRules, partitions: Partitions, observer: Observer, number: int, parts: Iterable[Block]
 ) -> Iterator[Keyed]:
+    stats = Stats()
+    for bucket in open_buckets(rules.packing, rules.schema, rules.ids, parts):
+        stats.add((yield from _assemble(rules, partitions, observer, number, bucket)))
+    yield STATS, stats
+
+
+def _assemble(
+    rules: EpisodeRules, partitions: Partitions, observer: Observer, number: int, bucket: Bucket
+) -> Generator[Keyed, None, Stats]:
     """Each step returns the rows that it keeps and what it has decided about the others. None changes its input."""
-    bucket = open_bucket(rules.packing, rules.schema, rules.increment.day, parts)
     history = rules.increment.history(bucket)
 
     new, seen = history.drop_seen(bucket.rows)
@@ -69,7 +79,7 @@ def assemble(
     fitted_on = rules.survey.count(bucket, sound, placement, steps.linked, outcomes, history.fits_on_carried)
     measured = Stats(measured=observer.measure_steps(steps, bucket.tokens))
 
-    yield from rules.output.cut(steps, bucket.tokens, partitions)
+    yield from rules.output.cut(steps, bucket, partitions)
     aside = [("quarantine", "steps", rejected), ("quarantine", "rewards", rewards.rejected), *bucket.rejected, *left]
     for name, kind, table in aside:
         if len(table):
@@ -78,12 +88,12 @@ def assemble(
             label = blocks.label(rules.packing, name, bucket.tokens)
             yield from blocks.cut(keys, partial(take, table), table.nbytes / len(table), label)
     published = count_steps(steps, rules.splitter.names, rules.packing.feature_spaces)
-    yield STATS, counted.add(published, rewards.stats, gaps, handover, fitted_on, measured).to_bytes()
+    return counted.add(published, rewards.stats, gaps, handover, fitted_on, measured)
 
 
 def empty_rows(rules: EpisodeRules, table: str) -> pa.Table:
     """Return what `assemble` emits for a table, without a row."""
-    bucket = open_bucket(rules.packing, rules.schema, None, [])
+    (bucket,) = open_buckets(rules.packing, rules.schema, rules.ids, [])
     history = History(bucket)
     placement = rules.splitter.place(bucket, bucket.rows, history.placed)
     return rules.output.empty(_link(rules, bucket, history, bucket.rows, placement, np.zeros(0))[0], table)

@@ -1,17 +1,19 @@
 """Turning linked steps into sparse rows of the transitions and episodes tables, in blocks by shard."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
 from rlprep.arrays import take
 from rlprep.pipelines.actions.base import ActionSpace
-from rlprep.pipelines.decode.layout import Layout, Tokens, passed
+from rlprep.pipelines.decode.layout import Layout, passed
 from rlprep.pipelines.kernels.hashing import combine, hash_values, ranges, salt
+from rlprep.pipelines.kernels.rows import Arrays
 from rlprep.pipelines.kernels.segments import Flags, Hashes, Ints, Segments, as_float32, is_valid, pick
 from rlprep.pipelines.stages import blocks
+from rlprep.pipelines.stages.assemble.bucket import Bucket
 from rlprep.pipelines.stages.assemble.linked import Steps
 from rlprep.pipelines.stages.packing import Packing
 from rlprep.pipelines.stages.partitions import Partitions
@@ -28,8 +30,8 @@ class Output:
     actions: ActionSpace
     packing: Packing
 
-    def cut(self, steps: Steps, tokens: Tokens, partitions: Partitions) -> Iterator[blocks.Keyed]:
-        linked, rows, sparse = steps.linked, steps.linked.steps, _SparseRows(self.layout, self.actions, steps)
+    def cut(self, steps: Steps, bucket: Bucket, partitions: Partitions) -> Iterator[blocks.Keyed]:
+        linked, rows, sparse = steps.linked, steps.linked.steps, _SparseRows(self, steps, bucket.references)
         id_hashes = hash_values(steps.ids, salt("order", self.seed))[rows.episode]
         row_bytes = sum(column.nbytes for column in rows.columns.values()) / max(len(rows.columns["id"]), 1)
         if "transitions" in self.tables:
@@ -39,7 +41,7 @@ class Output:
                 self._keys(partitions, "transitions", steps.split[at], order),
                 lambda part: sparse.transitions(at[part], order[part]),
                 2 * row_bytes,
-                blocks.label(self.packing, "transitions", tokens),
+                blocks.label(self.packing, "transitions", bucket.tokens),
             )
         if "episodes" in self.tables:
             entries, *marks = sparse.episode_entries()
@@ -47,12 +49,12 @@ class Output:
                 self._keys(partitions, "episodes", steps.split[entries], id_hashes[entries]),
                 lambda part: sparse.episodes(entries[part], id_hashes[entries[part]], *(each[part] for each in marks)),
                 row_bytes,
-                blocks.label(self.packing, "episodes", tokens),
+                blocks.label(self.packing, "episodes", bucket.tokens),
             )
 
     def empty(self, steps: Steps, table: str) -> pa.Table:
         at, order, none = np.zeros(0, np.int64), np.zeros(0, np.uint64), np.zeros(0, bool)
-        sparse = _SparseRows(self.layout, self.actions, steps)
+        sparse = _SparseRows(self, steps, {})
         return sparse.transitions(at, order) if table == "transitions" else sparse.episodes(at, order, none, none, none)
 
     def _keys(self, partitions: Partitions, table: str, split: Ints, order: Hashes) -> Ints:
@@ -62,10 +64,13 @@ class Output:
 
 
 class _SparseRows:
-    """Gathers the columns of the steps that `at` picks out of the linked ones."""
+    """Gathers the columns of the steps that `at` picks out of the linked ones. Packed rows go by reference."""
 
-    def __init__(self, layout: Layout, actions: ActionSpace, steps: Steps) -> None:
-        self._layout, self._actions, self._steps, self.linked = layout, actions, steps, steps.linked
+    def __init__(self, output: Output, steps: Steps, references: Arrays) -> None:
+        self._layout, self._actions, self._steps, rows = output.layout, output.actions, steps, steps.linked.steps
+        self.linked = replace(steps.linked, steps=replace(rows, columns=rows.columns | references))
+        if "possible" in rows:
+            self._gives_next = output.actions.gives_possible_next(rows.columns["possible"])
 
     def transitions(self, at: Ints, order: Hashes) -> pa.Table:
         linked, layout = self.linked, self._layout
@@ -124,7 +129,7 @@ class _SparseRows:
         if "possible_next" in columns:
             choices["possible_next"] = pick(columns["possible_next"], np.where(terminated, -1, here))
         elif "possible" in columns:
-            choices["possible_next"] = self._actions.possible_next(pick(columns["possible"], follower))
+            choices["possible_next"] = pick(columns["possible"], np.where(self._gives_next[follower], follower, -1))
         return choices
 
     def episode_entries(self) -> tuple[Ints, Flags, Flags, Flags]:

@@ -42,7 +42,7 @@ class Survey:
             if name == "next_action":
                 is_used = is_used & self.actions.names_next_action(rows, bucket.tokens[space])
             for in_train, counts in ((True, stats.train), (False, stats.elsewhere)):
-                if len(index := np.sort(rows.index[is_used & (is_train == in_train)])):
+                if len(index := _in_order(rows.index[is_used & (is_train == in_train)], len(column))):
                     array = column if len(index) == len(column) else take(column, index)
                     counts[space].update(count_keys(entries_in(array)[1]["key"], bucket.tokens[space]))
                     vectors = array.flatten() if is_list(array.type) else array
@@ -60,3 +60,10 @@ class Survey:
         known, tokens = bucket.packing.known[space], enumerate(bucket.tokens[space])
         names = {key: each for key, (each, text) in tokens if text is None and (known is None or each in known)}
         return profile(*entries_in(array), hashes, names)
+
+
+def _in_order(index: Ints, rows: int) -> Ints:
+    """Sort distinct row numbers, in linear time."""
+    is_chosen = np.zeros(rows, bool)
+    is_chosen[index] = True
+    return np.flatnonzero(is_chosen)

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -14,12 +13,13 @@ from rlprep.errors import InputError
 from rlprep.pipelines.decode.columns import CellError, Columns, wanted_by
 from rlprep.pipelines.decode.layout import Tokens
 from rlprep.pipelines.kernels.hashing import hash_values, ranges
-from rlprep.pipelines.kernels.rows import EpisodeRows, arrays_of, conformed
-from rlprep.pipelines.kernels.segments import Flags
+from rlprep.pipelines.kernels.references import without_references
+from rlprep.pipelines.kernels.rows import Arrays, EpisodeRows, arrays_of, conformed
+from rlprep.pipelines.kernels.segments import Flags, Ints
 from rlprep.pipelines.sources.base import InputSplit
 from rlprep.pipelines.stages import blocks
 from rlprep.pipelines.stages.blocks import Keyed
-from rlprep.pipelines.stages.counts import Ledger, RewardLedger
+from rlprep.pipelines.stages.counts import Decoded, Ledger, RewardLedger
 from rlprep.pipelines.stages.digests import digests
 from rlprep.pipelines.stages.packing import Packing
 from rlprep.pipelines.stages.partitions import Partitions
@@ -78,7 +78,7 @@ class _Reader:
                 self._stats.extents[number] = chunk.extent
             if filtered := len(chunk.positions) - len(rows.positions):
                 self._filtered += filtered
-                yield from self._cut("filtered", self._decoder.filtered(rows), {})
+                yield from self._cut("filtered", [self._decoder.filtered(rows)], {})
             if chunk.unreadable:
                 positions, texts = zip(*chunk.unreadable, strict=True)
                 lines = {"piece": pa.array([number] * len(texts), pa.int32()), "position": positions, "text": texts}
@@ -96,16 +96,17 @@ class _Reader:
         data = folder.read(shard.path)
         if xxhash.xxh3_128_hexdigest(data) != shard.checksum:
             raise InputError(f"{folder.locate(shard.path)} is damaged.\nWrite it again with --date {shard.day}")
-        merged = blocks.merge(self._rules.packing, [data])
-        for kind, table in merged.tables.items():
+        merged = blocks.merge(self._rules.packing, [blocks.load(data)])
+        for kind, referring in merged.tables.items():
+            table = without_references(referring)
             steps, rewards = (len(table) * (kind == name) for name in ("steps", "rewards"))
             self._stats.add(Stats(ledger=Ledger(carried_in=steps), reward_ledger=RewardLedger(carried_in=rewards)))
-            yield from self._cut(kind, conformed(table, logs[kind].schema) if kind in logs else table, merged.tokens)
+            yield from self._cut(kind, [conformed(table, logs[kind].schema) if kind in logs else table], merged.tokens)
 
     def finish(self) -> Iterator[Keyed]:
         yield from self._decode_waiting()
         yield from self._flush()
-        yield STATS, self._stats.add(self._decoder.stats(self._read, self._filtered, self._quarantined)).to_bytes()
+        yield STATS, self._stats.add(self._decoder.stats(self._read, self._filtered, self._quarantined))
 
     def _decode_waiting(self) -> Iterator[Keyed]:
         """Small files are decoded together, since each decoding has a fixed cost."""
@@ -136,27 +137,37 @@ class _Reader:
         self._quarantined += len(table)
         self._stats.add(stats)
         bucket = table["piece"][0].as_py() % self._partitions.buckets
-        return bucket, blocks.dump(rejected, blocks.label(self._rules.packing, f"rejected {self._log.name}"))
+        return bucket, rejected.replace_schema_metadata(blocks.label(self._rules.packing, f"rejected {self._log.name}"))
 
     def _flush(self) -> Iterator[Keyed]:
         if self._buffer:
-            table, self._buffer, self._buffered = pa.concat_tables(self._buffer).combine_chunks(), [], 0
-            yield from self._cut(self._log.name, table, self._decoder.tokens)
+            yield from self._cut(self._log.name, self._buffer, self._decoder.tokens)
+            self._buffer, self._buffered = [], 0
 
-    def _cut(self, kind: str, table: pa.Table, tokens: Tokens) -> Iterator[Keyed]:
-        packing, buckets, columns = self._rules.packing, self._partitions.buckets, arrays_of(table)
-        if not len(table):
+    def _cut(self, kind: str, tables: list[pa.Table], tokens: Tokens) -> Iterator[Keyed]:
+        """Cut rows into blocks by bucket. They are joined and sorted by reference, and so copied only once."""
+        packing, rows, size = self._rules.packing, sum(map(len, tables)), sum(table.nbytes for table in tables)
+        if not rows:
             return
+        self._stats.decoded += {"steps": Decoded(rows, size), "rewards": Decoded(rewards=rows)}.get(kind, Decoded())
+        table = blocks.joined(tables, packing.spaces)
+        columns, label = arrays_of(table), blocks.label(packing, kind, tokens)
+
+        def rows_at(index: Ints) -> pa.Table:
+            return pa.table([take(column, index) for column in columns.values()], schema=table.schema)
+
+        for key, block in blocks.cut(self._buckets(columns, tokens), rows_at, size / rows, label):
+            yield key, without_references(block)  # with its own copy, a block is freed as soon as it has been used
+
+    def _buckets(self, columns: Arrays, tokens: Tokens) -> Ints:
+        """Return each row's bucket, by its id or, if the log has no ids, by its values."""
+        ids, buckets = columns["id"], self._partitions.buckets
         if buckets == 1:
-            keys = np.zeros(len(table), np.int64)
-        elif columns["id"].null_count:
-            rows = EpisodeRows.each_alone(columns, np.arange(len(table)))
-            keys = ranges(digests(packing, rows, tokens, 0, with_time=True), buckets)
-        else:
-            keys = ranges(hash_values(columns["id"], 0), buckets)
-        yield from blocks.cut(
-            keys, partial(take, table), table.nbytes / len(table), blocks.label(packing, kind, tokens)
-        )
+            return np.zeros(len(ids), np.int64)
+        if not ids.null_count:
+            return ranges(hash_values(ids, 0), buckets)
+        rows = EpisodeRows.each_alone(columns, np.arange(len(ids)))
+        return ranges(digests(self._rules.packing, rows, tokens, 0, with_time=True), buckets)
 
 
 def _can_join(one: LoggedRows, other: LoggedRows) -> bool:

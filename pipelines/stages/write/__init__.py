@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 from typing import Any
 
@@ -14,6 +14,8 @@ import xxhash
 from rlprep.arrays import take
 from rlprep.errors import InputError, excerpt
 from rlprep.pipelines.codecs.parquet.file import to_parquet
+from rlprep.pipelines.codecs.parquet.pages import Part
+from rlprep.pipelines.kernels.references import gathered, without_references
 from rlprep.pipelines.kernels.rows import Arrays, arrays_of
 from rlprep.pipelines.kernels.segments import Ints, Segments, to_numpy
 from rlprep.pipelines.stages import blocks
@@ -40,49 +42,67 @@ class WriteRules:
     folder: Folder
     directory: str  # this build's own, below `folder`
     day: date | None
+    compression: str
 
 
 @dataclass(frozen=True)
 class Written:
     shard: Shard
-    measures: Any  # what the `Observer` found in a published table
-    clamped: Counter[tuple[str, str]]  # values, by feature space and name
+    measures: Any = None  # what the `Observer` found in a published table
+    clamped: Counter[tuple[str, str]] = field(default_factory=Counter)  # values, by feature space and name
 
 
 def write(
     rules: WriteRules, observer: Observer, fit: Fit, origins: Origins, target: Target, key: int, parts: Iterable[Block]
 ) -> Written:
-    """A task that runs twice writes the same file twice, or another file if its bytes depend on the blocks' order."""
+    """Write one shard. A task that runs twice writes the same file twice, or a second one under another name."""
     merged = blocks.merge(rules.packing, parts)
-    table, suffix, measures, clamped = merged.tables[target.table], "parquet", None, Counter[tuple[str, str]]()
-    if target.table in TABLES:
-        densifier, arrays = Densifier(rules.columns, fit, merged.tokens), arrays_of(table)
-        groups = _transition_groups if target.table == "transitions" else _episode_groups
-        watch = observer.watch_shard(fit, target.table)
-        data, rows = to_parquet(watch.through(groups(densifier, arrays)))
-        measures, clamped = (
-            watch.measures,
-            densifier.count_clamped(arrays) if target.table == rules.first_table else clamped,
-        )
-    elif target.table == "quarantine":
-        data, rows = to_parquet([origins.published(table)])
-    else:  # a later build reads these rows back as a block
+    table, file = merged.tables.pop(target.table), _File(rules, target, key)
+    if target.table == "quarantine":
+        return Written(file.write_parquet([origins.published(without_references(table))]))
+    if target.table not in TABLES:  # a later build reads these rows back as a block
         kind = target.split if target.table == "carry" else target.table
         table = origins.resolve(table) if "piece" in table.column_names else table
-        data, rows = blocks.dump_alone(rules.packing, kind, table, merged.tokens), len(table)
-        suffix = f"{xxhash.xxh3_64_hexdigest(data)}.arrow"
-    path = f"{rules.directory}/{target.table}/{target.split}/part-{key - target.first_key:06d}.{suffix}"
-    rules.folder.write(path, data)
-    shard = Shard(
-        target.table,
-        target.split,
-        str(rules.day) if rules.day else None,
-        path,
-        rows,
-        len(data),
-        xxhash.xxh3_128_hexdigest(data),
-    )
-    return Written(shard, measures, clamped)
+        data = blocks.dump_alone(rules.packing, kind, table, merged.tokens)
+        return Written(file.write_block(data, len(table)))
+    densifier, watch = Densifier(rules.columns, fit, merged.tokens), observer.watch_shard(fit, target.table)
+    groups = _transition_groups if target.table == "transitions" else _episode_groups
+    shard = file.write_parquet(watch.through(groups(densifier, arrays_of(table))))
+    return Written(shard, watch.measures, densifier.clamped if target.table == rules.first_table else Counter())
+
+
+class _File:
+    """Stores a shard's bytes, and describes them for the manifest."""
+
+    def __init__(self, rules: WriteRules, target: Target, key: int) -> None:
+        self._rules, self._target, self._key, self._rows = rules, target, key, 0
+
+    def write_parquet(self, groups: Iterable[pa.Table]) -> Shard:
+        def counted() -> Iterator[pa.Table]:
+            for group in groups:
+                self._rows += len(group)
+                yield group
+
+        return self._write("parquet", to_parquet(counted(), self._rules.compression))
+
+    def write_block(self, data: pa.Buffer, rows: int) -> Shard:
+        """The name holds a hash of the bytes, since those depend on the order in which the blocks came."""
+        self._rows = rows
+        return self._write(f"{xxhash.xxh3_64_hexdigest(data)}.arrow", [data])
+
+    def _write(self, suffix: str, parts: Iterable[Part]) -> Shard:
+        rules, target, checksum, sizes = self._rules, self._target, xxhash.xxh3_128(), []
+
+        def hashed() -> Iterator[Part]:
+            for part in parts:
+                checksum.update(part)
+                sizes.append(len(part))
+                yield part
+
+        path = f"{rules.directory}/{target.table}/{target.split}/part-{self._key - target.first_key:06d}.{suffix}"
+        rules.folder.write_parts(path, hashed())
+        day = str(rules.day) if rules.day else None
+        return Shard(target.table, target.split, day, path, self._rows, sum(sizes), checksum.hexdigest())
 
 
 def dense_schema(rules: WriteRules, fit: Fit, table: str, no_rows: pa.Table) -> pa.Schema:
@@ -92,8 +112,7 @@ def dense_schema(rules: WriteRules, fit: Fit, table: str, no_rows: pa.Table) -> 
 
 def _transition_groups(densifier: Densifier, rows: Arrays) -> Iterator[pa.Table]:
     order = _shuffled(rows)
-    for group in _in_groups(order, np.cumsum(densifier.row_bytes(rows)[order])):
-        yield densifier.transitions({name: take(column, group) for name, column in rows.items()})
+    yield from map(densifier.transitions, _row_groups(rows, order, np.cumsum(densifier.row_bytes(rows)[order])))
 
 
 def _episode_groups(densifier: Densifier, entries: Arrays) -> Iterator[pa.Table]:
@@ -109,8 +128,22 @@ def _episode_groups(densifier: Densifier, entries: Arrays) -> Iterator[pa.Table]
             f"the episode {excerpt(name)} has {length:,} rows, over {MAX_EPISODE_BYTES >> 30} GB, which is too large "
             "for one row of the episodes table.\nSet episodes.max_steps, or write only the transitions table."
         )
-    for group in _in_groups(order, episodes.at_last(np.cumsum(sizes))):
-        yield densifier.episodes({name: take(column, group) for name, column in entries.items()})
+    yield from map(densifier.episodes, _row_groups(entries, order, episodes.at_last(np.cumsum(sizes))))
+
+
+def _row_groups(rows: Arrays, order: Ints, bytes_so_far: Ints) -> Iterator[Arrays]:
+    """Yield the rows in this order, a row group at a time. This is where packed rows are copied from their place."""
+    # Light columns are put in order whole, each while it fits the processor's cache.
+    light = {
+        name: take(column, order) for name, column in rows.items() if "." not in name and not column.type.num_fields
+    }
+    groups = Segments(bytes_so_far // ROW_GROUP_BYTES)
+    for start, length in zip(groups.starts.tolist(), groups.lengths.tolist(), strict=True):
+        index = order[start : start + length]
+        yield {
+            name: gathered(light[name].slice(start, length)) if name in light else take(rows[name], index)
+            for name in rows
+        }
 
 
 def _shuffled(rows: Arrays) -> Ints:
@@ -122,7 +155,3 @@ def _shuffled(rows: Arrays) -> Ints:
     ids = rows["id"].dictionary_encode()
     id_ranks = to_numpy(pc.rank(ids.dictionary))[to_numpy(ids.indices)]
     return np.lexsort([*(to_numpy(rows[name]) for name in ("final", "number") if name in rows), id_ranks, hashes])
-
-
-def _in_groups(order: Ints, bytes_so_far: Ints) -> list[Ints]:
-    return np.split(order, Segments(bytes_so_far // ROW_GROUP_BYTES).starts[1:])

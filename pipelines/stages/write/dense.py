@@ -27,6 +27,7 @@ class ColumnRules:
 class Densifier:
     def __init__(self, rules: ColumnRules, fit: Fit, tokens: Tokens) -> None:
         self._rules = rules
+        self.clamped = Counter[tuple[str, str]]()  # values of states and chosen actions, by space and feature
         self._state = DenseFeatures(fit.state_features or [], tokens["state"])
         self._action = DenseFeatures(fit.action_features or [], tokens["action"])
         self._raw = {
@@ -53,18 +54,8 @@ class Densifier:
                 sizes += unlist(rows[name])[0] * (action_bytes or 16)
         return sizes
 
-    def count_clamped(self, rows: Arrays) -> Counter[tuple[str, str]]:
-        """Count the values of states and chosen actions that normalization clamps."""
-        spaces = {space: own for space, own in (("state", self._state), ("action", self._action)) if space in rows}
-        return Counter(
-            {
-                (space, name): count
-                for space, own in spaces.items()
-                for name, count in own.count_clamped(rows[space]).items()
-            }
-        )
-
     def transitions(self, rows: Arrays) -> pa.Table:
+        self._count_clamped(rows)
         rules, terminated = self._rules, to_numpy(rows["terminated"])
         columns = {"mdp_id": rows["id"], "sequence_number": rows["number"], "step_index": rows["step_index"]}
         if "state" in rows:
@@ -88,6 +79,7 @@ class Densifier:
 
     def episodes(self, entries: Arrays) -> pa.Table:
         """`entries` are whole episodes in order: their steps, each followed by its final state if it has one."""
+        self._count_clamped(entries)
         rules, is_step = self._rules, ~to_numpy(entries["final"])
         episodes = Segments(np.cumsum(to_numpy(entries["first"])))
         lengths = episodes.count(is_step)[episodes.starts]
@@ -118,6 +110,11 @@ class Densifier:
         columns |= {"terminated": terminated, "truncated": ~terminated, "has_final_state": episodes.lengths > lengths}
         columns |= {name: lists(column, episodes.lengths) for name, column in states.items()}
         return pa.table(columns | {name: lists(column, lengths) for name, column in own.items()})
+
+    def _count_clamped(self, rows: Arrays) -> None:
+        for space, features in (("state", self._state), ("action", self._action)):
+            if space in rows:
+                self.clamped.update({(space, name): n for name, n in features.count_clamped(rows[space]).items()})
 
     def _choices(self, rows: Arrays) -> Arrays:
         choices = Choices("", rows["action"], rows.get("possible"), np.zeros(len(rows["id"]), bool), rows["id"])

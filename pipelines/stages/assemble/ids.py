@@ -1,0 +1,81 @@
+"""Rows take their episode's id from the log or, if it has no ids, from a digest of their values."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from datetime import date
+
+import numpy as np
+import pyarrow as pa
+
+from rlprep.pipelines.kernels.hashing import combine, salt
+from rlprep.pipelines.kernels.rows import EpisodeRows, arrays_of
+from rlprep.pipelines.kernels.segments import Hashes, Ints, Segments
+from rlprep.pipelines.stages import blocks
+from rlprep.pipelines.stages.blocks import Block, Merged
+from rlprep.pipelines.stages.counts import Decoded
+from rlprep.pipelines.stages.digests import digests
+from rlprep.pipelines.stages.packing import Packing
+from rlprep.pipelines.stages.partitions import working_bytes
+
+_GROUP_BYTES = 64 << 20
+
+
+@dataclass(frozen=True)
+class LoggedIds:
+    def merge(self, packing: Packing, parts: Iterable[Block]) -> Iterator[Merged]:
+        """Join a bucket's blocks into groups of whole episodes, in which every step has an id."""
+        yield blocks.merge(packing, parts)
+
+
+@dataclass(frozen=True)
+class DigestIds(LoggedIds):
+    """Gives each row an id of 128 bits, from its values, from which copy of them it is, and from the day.
+
+    Equal rows all come to one bucket, however many they are. Each is an episode, so they are taken a group at a time.
+    """
+
+    day: date | None
+
+    def merge(self, packing: Packing, parts: Iterable[Block]) -> Iterator[Merged]:
+        copies = _Copies()
+        for group in _groups(parts):
+            merged = blocks.merge(packing, group)
+            group.clear()
+            if steps := merged.tables.get("steps"):
+                rows = EpisodeRows.each_alone(arrays_of(steps), np.arange(len(steps)))
+                halves = np.stack([digests(packing, rows, merged.tokens, seed, with_time=True) for seed in (0, 1)])
+                words = combine(halves + np.uint64(salt(self.day)), copies.number(halves))
+                digits = pa.py_buffer(words.T.astype(">u8").tobytes().hex().encode())
+                ids = pa.Array.from_buffers(pa.binary(32), len(steps), [None, digits]).cast(pa.binary())
+                merged.tables["steps"] = steps.set_column(steps.column_names.index("id"), "id", ids.cast(pa.string()))
+            yield merged
+
+
+class _Copies:
+    """Counts how often each digest has occurred. A digest is a column of two hashes."""
+
+    def __init__(self) -> None:
+        self._met, self._counts = np.zeros((2, 0), np.uint64), np.zeros(0, np.int64)
+
+    def number(self, halves: Hashes) -> Ints:
+        """Return how many equal digests came before each of these, in this call or in an earlier one."""
+        known, every = len(self._counts), np.concatenate([self._met, halves], axis=1)
+        order = np.lexsort(every)
+        runs, weights = Segments(*every[:, order]), np.append(self._counts, np.ones(halves.shape[1], np.int64))[order]
+        before = np.cumsum(weights) - weights
+        numbers = np.empty(len(order), np.int64)
+        numbers[order] = before - runs.spread(before[runs.starts])
+        self._met, self._counts = every[:, order[runs.starts]], np.add.reduceat(weights, runs.starts)
+        return numbers[known:]
+
+
+def _groups(parts: Iterable[Block]) -> Iterator[list[Block]]:
+    group: list[Block] = []
+    size = 0
+    for block in parts:
+        if size > _GROUP_BYTES:
+            yield group
+            group, size = [], 0
+        group.append(block)
+        size += working_bytes(Decoded(len(block), block.nbytes))
+    yield group
