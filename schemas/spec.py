@@ -149,7 +149,7 @@ class Output(Section):
     )
     shard_rows: int | None = _key(None, "Rows per shard, roughly. If null, it follows the size of a row.", ge=1)
     compression: Literal["zstd", "lz4", "snappy", "none"] = _key(
-        "zstd", "The Parquet codec: `zstd`, `lz4`, `snappy` or `none`. `lz4` is faster, and its files are larger."
+        "zstd", "The Parquet codec. `lz4` builds and loads faster than `zstd`, and its files are larger."
     )
     keep_versions: int = _key(3, "How many versions stay readable.", ge=2)
 

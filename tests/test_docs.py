@@ -1,3 +1,4 @@
+import math
 import os
 import re
 import subprocess
@@ -7,7 +8,10 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
+import rlprep
 from rlprep.pipelines import sources
+from rlprep.pipelines.actions import ACTION_SPACES
+from rlprep.pipelines.quality.judging import warnings
 from rlprep.schemas import limits
 from tests import spec_page
 from tests.support import build, step
@@ -60,12 +64,36 @@ def test_the_serving_example(tmp_path, monkeypatch):
 
 def test_the_example_of_a_new_source(tmp_path, monkeypatch):
     monkeypatch.setattr(sources, "READERS", dict(sources.READERS))
-    exec(*blocks("docs/architecture.md", "python"), {})
+    exec(blocks("docs/architecture.md", "python")[0], {})
     table = pa.Table.from_pylist([step("A", 0), step("A", 1)])
     with pa.ipc.new_file(tmp_path / "log.feather", table.schema) as file:
         file.write_table(table)
     built = build(tmp_path / "out", input={"path": tmp_path / "log.feather", "format": "feather"})
     assert built.result.ledger["published"] == 2
+
+
+def test_the_example_of_a_new_action_space(tmp_path, monkeypatch):
+    (tmp_path / "headings.py").write_text(blocks("docs/architecture.md", "python")[1])
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(ACTION_SPACES, "heading", "headings:Headings")
+    rows = [step("A", 0, 90), step("A", 1, -180.0), step("A", 2, None), step("B", 0, 270)]
+    built = build(tmp_path / "out", rows, actions={"kind": "heading"}, checks={"max_quarantined": 1})
+    assert built.result.quarantine == {"unknown_action": 1}
+    (batch,) = rlprep.load(built.path).batches(9)
+    assert sorted(batch.action) == [-math.pi, math.pi / 2]
+
+
+def test_the_example_of_a_new_check(tmp_path, monkeypatch):
+    monkeypatch.setattr(warnings, "WARNINGS", dict(warnings.WARNINGS))
+    exec(blocks("docs/architecture.md", "python")[2], {})
+    assert "few_episodes" in [each["check"] for each in build(tmp_path, [step("A", 0)]).result.warnings]
+
+
+def test_the_upgrade_page_tells_a_released_dataset_from_a_new_one(tmp_path):
+    build(tmp_path / "new" / "dataset", [step("A", 0)])
+    (tmp_path / "dataset").symlink_to(next((ROOT / "tests" / "released").rglob("_versions")).parent)
+    script = blocks("docs/upgrading.md", "bash")[0]
+    assert [shell(script, folder).strip() for folder in (tmp_path, tmp_path / "new")] == ["False", "True"]
 
 
 def test_the_spec_reference_is_that_of_the_model():
