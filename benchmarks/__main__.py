@@ -53,7 +53,7 @@ class Bench:
         return [sys.executable, "-m", f"benchmarks.baselines.{name}", log, self.folder / "out", *more]
 
     def race(self, commands: dict[str, list[object]], repeats: int = 1, compared: Collection[str] = ()) -> None:
-        """The outputs of the commands in `compared` must agree."""
+        """Time these commands in turn. The outputs of those in `compared` must agree."""
         out, expected = self.folder / "out", None
         timings: dict[str, list[Timing]] = {name: [] for name in commands}
         for turn in range(repeats):

@@ -1,4 +1,4 @@
-"""The main comparison as an SVG bar chart."""
+"""Draws the main comparison as an SVG bar chart."""
 
 GROUPS = (
     ("rlprep", "Polars", "NumPy", "DuckDB"),

@@ -1,4 +1,4 @@
-"""Whole processes: their time and memory, and whether their outputs agree."""
+"""Measures the time and memory of whole processes, and checks that their outputs agree."""
 
 import subprocess
 import tempfile

@@ -1,4 +1,4 @@
-"""Day 30 against day 2, as whole processes."""
+"""Times day 30 of a nightly dataset against day 2, as whole processes."""
 
 import json
 import os
@@ -34,7 +34,7 @@ def day_of(number: int) -> date:
 
 
 def write_day(home: Path, log: str, number: int, template: pa.Table) -> None:
-    """The template's features and actions, under the day's own ids and times."""
+    """Write the template's features and actions under the day's own ids and times."""
     row = np.random.default_rng(number).permutation(len(template))
     group, place = np.divmod(row, 50)
     if log == "continuing":  # the same users, each with 50 steps a day

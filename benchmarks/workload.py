@@ -1,4 +1,4 @@
-"""Seeded logs to time builds on. Usage: python -m benchmarks.workload ROWS DIR [SHAPE]"""
+"""Writes seeded logs to time builds on. Usage: python -m benchmarks.workload ROWS DIR [SHAPE]"""
 
 import sys
 from dataclasses import dataclass
@@ -45,7 +45,7 @@ STANDARD = SHAPES["standard"]
 
 
 def write_log(rows: int, folder: Path, shape: Shape = STANDARD) -> None:
-    """Episodes of geometric length, whose steps arrive in random order."""
+    """Write episodes of geometric length, whose steps arrive in random order."""
     rng = np.random.default_rng(1)
     lengths = np.append(int(rows * shape.longest_share), rng.geometric(1 / shape.mean_length, rows))
     starts = np.cumsum(lengths) - lengths
@@ -63,7 +63,7 @@ def write_log(rows: int, folder: Path, shape: Shape = STANDARD) -> None:
 
 
 def _chosen(rng: np.random.Generator, rows: int, width: int, share: float) -> np.ndarray:
-    """The flat places of the cells that are set in a random [rows, width] matrix."""
+    """Return the flat places of the cells that are set in a random [rows, width] matrix."""
     cells = np.cumsum(rng.geometric(share, int(rows * width * share * 1.1) + 100)) - 1
     return cells[cells < rows * width]
 

@@ -1,4 +1,4 @@
-"""Choosing rows of Arrow arrays and tables. All of rlprep does that here, since Arrow's own kernels can go wrong.
+"""Chooses rows of Arrow arrays and tables. All of rlprep does that here, since Arrow's own kernels can go wrong.
 
 pyarrow 25's `take` and `filter` give other rows, or crash, on a sliced fixed-size list of fixed-size lists, which is
 how images and matrices are held. They also refuse string views and run-end encoding.

@@ -1,1 +1,1 @@
-"""What data looks like: the spec, the tables, the manifest and the expectations."""
+"""These modules define what data looks like: the spec, the tables, the manifest and the expectations."""

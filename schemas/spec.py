@@ -1,4 +1,4 @@
-"""The spec: every choice that shapes a dataset. The descriptions here are the reference in docs/spec.md."""
+"""The spec holds every choice that shapes a dataset. The descriptions here are the reference in docs/spec.md."""
 
 import codecs
 import os
@@ -16,7 +16,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def microseconds(value: str | datetime) -> int:
-    """The length of a duration such as 90s, or an instant's distance from 1970."""
+    """Return the length of a duration such as 90s, or an instant's distance from 1970."""
     if isinstance(value, datetime):
         return (value - _EPOCH) // timedelta(microseconds=1)
     parts = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?(ms|s|m|h|d|w)", value.strip().lower())
@@ -299,7 +299,7 @@ _MEANINGFUL_IF_GIVEN = {
 
 
 class Spec(Section):
-    """What to read, how to interpret it and where to publish it."""
+    """A spec says what to read, how to interpret it and where to publish it."""
 
     input: Input = Input()
     output: Output = Output()

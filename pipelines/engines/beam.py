@@ -1,4 +1,4 @@
-"""The Beam engine: runs a build's transforms as one pipeline, and waits for it."""
+"""The Beam engine runs a build's transforms as one pipeline, and waits for it."""
 
 import logging
 from collections import Counter
@@ -35,7 +35,7 @@ _IN_PROCESS = "FnApiRunner"
 
 
 class BeamEngine(Engine):
-    """`options` are Beam's pipeline options, as flags.
+    """Runs a build on Beam. `options` are Beam's pipeline options, as flags.
 
     `compose(pipeline, build)` applies the build, a PTransform, to the pipeline, and may add transforms of its own.
     The dataset is published only if all of them succeed. `result` is Beam's `PipelineResult` for the last run.
@@ -69,7 +69,7 @@ class BeamEngine(Engine):
         try:
             pipeline = beam.Pipeline(options=self._options())
         except ValueError as error:
-            raise InputError(f"Beam refuses these options: {' '.join(str(error).split())}\nMend them.") from None
+            raise InputError(f"Beam refuses these options: {' '.join(str(error).split())}\nFix them.") from None
         self._compose(pipeline, Build(work, mailbox))
         try:
             with _following(mailbox, work, progress), _quiet(logging.ERROR if self._is_in_process else 0):
@@ -102,7 +102,7 @@ class BeamEngine(Engine):
             raise RuntimeError(f"the pipeline is {self.result.state}")
 
     def _options(self) -> Any:
-        """New ones each time, since a runner writes to them."""
+        """Return new pipeline options each time, since a runner writes to them."""
         return PipelineOptions(self._flags)
 
 

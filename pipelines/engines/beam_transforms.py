@@ -1,4 +1,4 @@
-"""A build as composite PTransforms: two GroupByKeys for the blocks, and a combiner for the statistics."""
+"""Expresses a build as PTransforms, with two GroupByKeys for the blocks and a combiner for the statistics."""
 
 import hmac
 import pickle
@@ -44,7 +44,7 @@ class Mailbox:
         self.folder.write(self._path(subject), hmac.digest(self.key, letter, "sha256") + letter)
 
     def take(self, subject: str) -> Any:
-        """None unless a task has posted it."""
+        """Return what a task has posted under this subject, or None."""
         if not self.folder.info(self._path(subject)).is_file:
             return None
         data = self.folder.read(self._path(subject))
@@ -70,7 +70,7 @@ class Mailbox:
 
 
 class Build(beam.PTransform):
-    """From a pipeline to a PCollection of the `Shard` of each file written. The files are not yet published."""
+    """Applied to a pipeline, this gives the `Shard` of each file that it writes. The files are not yet published."""
 
     def __init__(self, work: Work, mailbox: Mailbox) -> None:
         super().__init__("rlprep")
@@ -126,7 +126,7 @@ class _MergeStats(beam.CombineFn):
 
 @dataclass(frozen=True)
 class _Stages:
-    """What runs on the workers."""
+    """These methods run on the workers."""
 
     job: Job
     mailbox: Mailbox
@@ -174,7 +174,7 @@ class _Stages:
 
 
 def _packed(block: Block) -> bytes:
-    """Under half the shuffle, which the runner in process holds three times and Dataflow bills by the byte.
+    """Compress a block to under half, since the runner in process holds it three times and Dataflow bills by the byte.
 
     A block is words of 8 bytes. Their first bytes together, then their second and so on, compress thrice as fast.
     """

@@ -1,4 +1,4 @@
-"""The local engine's exchange, which keeps blocks in memory while they fit a budget, and spills the rest to files."""
+"""The local engine's exchange keeps blocks in memory while they fit a budget, and spills the rest to files."""
 
 import os
 import shutil

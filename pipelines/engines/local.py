@@ -1,4 +1,4 @@
-"""The embedded engine, which runs a build in threads if it fits in memory, and else in a pool of processes."""
+"""The local engine runs a build in threads if it fits in memory, and else in a pool of processes."""
 
 import os
 import tempfile

@@ -1,4 +1,4 @@
-"""The Spark engine: blocks pass through two of Spark's shuffles, and only statistics reach the driver."""
+"""On Spark, blocks pass through two of its shuffles, and only statistics reach the driver."""
 
 import math
 import pickle
@@ -64,7 +64,7 @@ class SparkEngine(Engine):
             return _Run(self.context, work, progress).result()
 
     def table(self, name: str, where: str | None = None) -> Any:
-        """A table of Spark's catalog as a frame, or its rows that meet a condition in SQL."""
+        """Return a table of Spark's catalog as a frame, with only the rows that meet the SQL condition `where`."""
         self.context  # noqa: B018  (the session must find it started)
         try:
             frame = pyspark.sql.SparkSession.builder.getOrCreate().table(name)
@@ -83,7 +83,7 @@ class SparkEngine(Engine):
 
 @dataclass
 class _Report:
-    """What tasks tell the driver. It travels in the shuffle, so it counts once however often a task runs.
+    """A task's report to the driver travels in the shuffle, so it counts once however often the task runs.
 
     A task's error travels here too. If it were raised, Spark would retry the task and log a stack each time.
     """
@@ -109,7 +109,7 @@ class _Latest(pyspark.AccumulatorParam):  # type: ignore[name-defined]
 
 @dataclass(frozen=True)
 class _Stages:
-    """What runs on the executors."""
+    """These methods run on the executors."""
 
     job: Any  # a broadcast
     news: Any  # an accumulator, for progress and for stopping early
@@ -162,7 +162,7 @@ class _Stages:
 
 
 def _records(keyed: Iterator[Keyed], report: _Report) -> Iterator[Record]:
-    """A stage's blocks. Its statistics, or its error, go into the report."""
+    """Yield a stage's blocks as records, and put its statistics or its error into the report."""
     try:
         for key, block in keyed:
             if key == STATS:
@@ -174,7 +174,7 @@ def _records(keyed: Iterator[Keyed], report: _Report) -> Iterator[Record]:
 
 
 def _blocks(records: Iterable[Record], report: _Report) -> Iterator[Block] | None:
-    """The blocks among the records, if there are any. The reports among them go into this one."""
+    """Return the blocks among the records, or None if there is none. The reports among them are added to `report`."""
 
     def sifted() -> Iterator[Block]:
         for _, (is_report, block) in records:
@@ -195,7 +195,7 @@ def _merge(records: Iterable[Record]) -> list[_Report]:
 
 
 class _Run:
-    """What runs on the driver."""
+    """These methods run on the driver."""
 
     def __init__(self, context: Any, work: Work, progress: Progress) -> None:
         self._context, self._work, self._progress = context, work, progress
@@ -228,7 +228,7 @@ class _Run:
             raise total.error
 
     def _read(self) -> tuple[Job, Any]:
-        """The records of the first stage, and the job with an input split for each partition of a frame."""
+        """Return the job, with an input split for each partition of a frame, and the records of the first stage."""
         job, tasks, frame = self._work.job, self._work.tasks, self._work.frame
         read = self._context.parallelize(list(enumerate(tasks)), max(len(tasks), 1)).flatMap(self._stages.read)
         if frame is None:
@@ -290,7 +290,7 @@ def explaining_failures() -> Iterator[None]:
 
 
 def _explained(error: Exception) -> RlprepError:
-    """The cause in one line: the last of a task's Python traceback, or else the first of the JVM's."""
+    """Give the cause in one line, which is the last of a task's Python traceback or else the first of the JVM's."""
     text = str(error)
     in_task = re.search(r"Traceback \(most recent call last\):\n(?: .*\n)+(.+)", text)
     in_jvm = re.search(r"^: (.+)", text, re.MULTILINE)

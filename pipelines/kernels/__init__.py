@@ -1,1 +1,1 @@
-"""Small pure functions over NumPy and Arrow arrays."""
+"""The kernels are small pure functions over NumPy and Arrow arrays."""

@@ -1,4 +1,4 @@
-"""Turning packed features into the dense vector columns of a published table."""
+"""Turns packed features into the dense vector columns of a published table."""
 
 from typing import Any
 

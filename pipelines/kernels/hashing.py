@@ -1,6 +1,6 @@
-"""Hashes that depend on values alone, never on the process or on how an array was cut.
+"""These hashes depend on values alone, never on the process or on how an array was cut.
 
-They fix splits, row order and remembered rows, so changing one changes the format of a dataset.
+They fix splits, row order and seen rows, so changing one changes the format of a dataset.
 """
 
 import numpy as np
@@ -25,7 +25,7 @@ _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
 def mix(values: Hashes) -> Hashes:
-    """SplitMix64: a bijection in which every input bit reaches every output bit."""
+    """Apply SplitMix64, a bijection in which every input bit reaches every output bit."""
     mixed = values + _GOLDEN
     mixed ^= mixed >> np.uint64(30)
     mixed *= np.uint64(0xBF58476D1CE4E5B9)
@@ -44,12 +44,12 @@ def combine(hashes: Hashes, numbers: Ints | Hashes) -> Hashes:
 
 
 def ranges(hashes: Hashes, count: int | Ints) -> Ints:
-    """Which of `count` equal ranges each hash lies in. Higher hashes lie in later ranges."""
+    """Return which of `count` equal ranges each hash lies in. Higher hashes lie in later ranges."""
     return ((hashes >> np.uint64(33)).astype(np.int64) * count) >> 31
 
 
 def hash_values(array: pa.Array, seed: int) -> Hashes:
-    """One hash for each value of any Arrow type. A null gives 0, and the order of a map's keys does not matter."""
+    """Hash each value of any Arrow type. A null gives 0, and the order of a map's keys does not matter."""
     kind = array.type
     if pa.types.is_null(kind):
         return np.zeros(len(array), np.uint64)
@@ -72,7 +72,7 @@ def hash_values(array: pa.Array, seed: int) -> Hashes:
 
 
 def left_out_codes(texts: pa.Array) -> NDArray[np.float32]:
-    """What stands for the values of a string feature that the transform leaves out."""
+    """Return the numbers that stand for the values of a string feature which the transform leaves out."""
     return (hash_values(texts, 0) >> np.uint64(40)).astype(np.float32)
 
 

@@ -1,4 +1,4 @@
-"""Sparse rows as one binary value each, so that moving a row is one copy however many entries it has."""
+"""Packs each sparse row into one binary value, so that moving it is one copy however many entries it has."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -31,7 +31,7 @@ def pack(counts: Ints, entries: Entries, valid: Flags) -> pa.Array:
 
 
 def unpack(array: pa.Array) -> tuple[Ints, Entries]:
-    """How many entries each row has, and the entries, without a copy."""
+    """Return how many entries each row has, and the entries, without a copy."""
     _, offsets_buffer, data = array.buffers()
     if not len(array) or not data:
         return np.zeros(len(array), np.int64), np.empty(0, ENTRY)

@@ -1,4 +1,4 @@
-"""Discounted sums. They only multiply and add, so no episode is too long for them."""
+"""These discounted sums only multiply and add, so no episode is too long for them."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from rlprep.pipelines.kernels.segments import Floats, Ints
 
 
 def episode_values(rewards: Floats, discounts: Floats) -> Floats:
-    """G[t] = rewards[t] + discounts[t] * G[t+1], for episodes laid end to end.
+    """Return G, where G[t] = rewards[t] + discounts[t] * G[t+1], for episodes laid end to end.
 
     `discounts` is 0 on each episode's last step, which keeps the episodes apart. Each pass doubles the steps summed.
     """
@@ -19,7 +19,7 @@ def episode_values(rewards: Floats, discounts: Floats) -> Floats:
 
 
 def window_sums(rewards: Floats, discounts: Floats, lengths: Ints) -> tuple[Floats, Floats]:
-    """The discounted sum of the `lengths[t]` rewards from t on, and the product of their discounts.
+    """Return the discounted sum of the `lengths[t]` rewards from t on, and the product of their discounts.
 
     A window is put together from spans of 1, 2, 4, ... steps, one for each bit of its length.
     """
@@ -39,7 +39,7 @@ def window_sums(rewards: Floats, discounts: Floats, lengths: Ints) -> tuple[Floa
 
 
 def steps_within(clock: Ints, remaining: Ints, distance: int) -> Ints:
-    """How many steps from t on, t included, lie less than `distance` ahead on a clock that rises in each episode."""
+    """Count the steps from t on that lie less than `distance` ahead, on a clock that rises in each episode."""
     rows = np.arange(len(clock))
     ahead = np.zeros(len(clock), np.int64)
     for bit in reversed(range(int(remaining.max(initial=0)).bit_length())):

@@ -1,4 +1,4 @@
-"""Rows in episode order. Only an index is sorted and filtered, so the heavy columns are copied once."""
+"""Keeps rows in episode order by sorting and filtering an index, so that the heavy columns need not move."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,7 +16,7 @@ Arrays = dict[str, pa.Array]
 
 @dataclass(frozen=True)
 class EpisodeRows:
-    """Some rows of a table, chosen and ordered by `index`. `episode` numbers the id of each."""
+    """Holds the rows of a table that `index` chooses and orders. `episode` numbers the id of each."""
 
     columns: Arrays
     index: Ints

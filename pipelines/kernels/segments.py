@@ -1,4 +1,4 @@
-"""Runs of rows laid end to end, such as episodes or the items of lists."""
+"""Works on runs of rows that lie end to end, such as episodes or the items of lists."""
 
 from functools import cached_property
 from typing import Any
@@ -19,7 +19,7 @@ LOWEST, HIGHEST = -(2**63), 2**63 - 1
 
 
 class Segments:
-    """The runs of equal keys. Reductions give each row its own run's result."""
+    """Finds the runs of equal keys. A reduction, such as `min`, gives each row its own run's result."""
 
     def __init__(self, *keys: NDArray[Any]) -> None:
         self.first = np.ones(len(keys[0]), bool)
@@ -34,12 +34,12 @@ class Segments:
 
     @cached_property
     def place(self) -> Ints:
-        """Each row's position in its run, from 0."""
+        """Return each row's position in its run, from 0."""
         return np.arange(len(self.first)) - self.spread(self.starts)
 
     @cached_property
     def remaining(self) -> Ints:
-        """How many rows follow each row in its run."""
+        """Return how many rows follow each row in its run."""
         return self.spread(self.ends) - np.arange(len(self.first))
 
     def spread(self, per_run: NDArray[Any]) -> NDArray[Any]:
@@ -68,18 +68,18 @@ def offsets_of(counts: NDArray[Any]) -> Ints:
 
 
 def places(counts: Ints) -> Ints:
-    """0 to count - 1, for each count in turn."""
+    """Return the numbers from 0 to count - 1, for each count in turn."""
     offsets = offsets_of(counts)
     return np.arange(offsets[-1]) - offsets[:-1].repeat(counts)
 
 
 def owners(counts: Ints) -> Ints:
-    """The row that each item belongs to."""
+    """Return the row that each item belongs to, given each row's number of items."""
     return np.arange(len(counts)).repeat(counts)
 
 
 def sums(values: NDArray[Any], counts: Ints) -> NDArray[Any]:
-    """The sum of each row's items; 0 where it has none."""
+    """Return the sum of each row's items, which is 0 where it has none."""
     totals = np.zeros(len(counts), np.int64 if values.dtype == bool else values.dtype)
     filled = counts > 0
     totals[filled] = np.add.reduceat(values, offsets_of(counts)[:-1][filled], dtype=totals.dtype)
@@ -87,7 +87,7 @@ def sums(values: NDArray[Any], counts: Ints) -> NDArray[Any]:
 
 
 def to_numpy(array: pa.Array, fill: Any = None) -> NDArray[Any]:
-    """With `fill` in place of nulls."""
+    """Convert an array to NumPy, with `fill` in place of nulls."""
     return (array.fill_null(fill) if array.null_count else array).to_numpy(zero_copy_only=False)
 
 
@@ -100,7 +100,7 @@ def is_list(kind: pa.DataType) -> bool:
 
 
 def unlist(array: pa.Array) -> tuple[Ints, pa.Array]:
-    """How many items each row of a list or map has, and those items."""
+    """Return how many items each row of a list or map has, and those items."""
     if pa.types.is_map(array.type):
         array = array.view(pa.list_(array.type.field(0)))
     return to_numpy(array.value_lengths(), 0).astype(np.int64), array.flatten()
@@ -112,7 +112,7 @@ def lists(items: pa.Array, counts: Ints, valid: Flags | None = None) -> pa.Array
 
 
 def pick(array: pa.Array, index: Ints) -> pa.Array:
-    """The rows at `index`, and null where it is negative."""
+    """Return the rows at `index`, and null where it is negative."""
     return take(array, pa.array(index, mask=index < 0))
 
 

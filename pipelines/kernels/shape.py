@@ -1,4 +1,4 @@
-"""How far a sample is from normal. SciPy has both functions, and takes longer to import than a build takes to fit."""
+"""Measures how far a sample is from normal. SciPy could, but it takes longer to import than these take to run."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ _GOLDEN = (5**0.5 - 1) / 2
 
 
 def best_power(logs: Floats) -> float:
-    """Box-Cox's lambda of highest likelihood, to three decimals, for the values with these logarithms."""
+    """Return Box-Cox's lambda of highest likelihood, to three decimals, for the values with these logarithms."""
     centred = logs - logs.mean()  # then the likelihood depends on the variance alone
 
     def spread(power: float) -> float:
@@ -29,7 +29,7 @@ def best_power(logs: Floats) -> float:
 
 
 def departure_from_normal(sample: Floats) -> float:
-    """D'Agostino and Pearson's K2: the squared z-scores of skewness and kurtosis. It needs 20 values or more."""
+    """Return D'Agostino and Pearson's K2, from the skewness and the kurtosis. It needs 20 values or more."""
     n = len(sample)
     with np.errstate(all="ignore"):
         scaled = (sample - sample.mean()) / sample.std()

@@ -1,4 +1,4 @@
-"""Putting together the job that an engine runs. Whatever varies between builds is chosen here, once."""
+"""Puts together the job that an engine runs. Whatever varies between builds is chosen here, once."""
 
 import math
 from collections.abc import Iterator
@@ -132,7 +132,7 @@ def _log_kind(spec: Spec, layout: Layout) -> type[LogKind]:
 
 
 def _sample(spec: Spec, source: Source) -> tuple[Sample, list[str]]:
-    """Also list the columns that no role reads, since one may be an end flag or a propensity under another name."""
+    """Return the sample and the columns that no role reads, since one may be an end flag under another name."""
     is_wanted, offered = wanted_by(named_columns(spec)), set()
 
     def wanted(name: str) -> bool:
@@ -156,7 +156,7 @@ def _has_json(sample: Sample, layout: Layout) -> bool:
 
 
 def _leaves_a_fit(spec: Spec, steps: PlannedSteps) -> bool:
-    """Whether the spec leaves any of the transform or the action ids to the data."""
+    """Tell whether the spec leaves any of the transform or the action ids to the data."""
     features, layout = spec.features, steps.log.layout
     given = steps.fixed if features.from_ else Fit()
     is_listed = features.names and not features.normalize and not set(features.names) & set(layout.kinds["state"].text)

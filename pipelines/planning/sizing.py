@@ -1,4 +1,4 @@
-"""Choosing how many tasks each stage has, so that each fits in memory and the blocks between them stay few."""
+"""Chooses how many tasks each stage has, so that each fits in memory and the blocks between them stay few."""
 
 import math
 from collections.abc import Sequence

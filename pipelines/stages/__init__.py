@@ -1,1 +1,1 @@
-"""The stages of a build, as pure functions over Arrow blocks. Start with `job.py`."""
+"""The stages of a build are pure functions over Arrow blocks. Start reading at `job.py`."""

@@ -1,4 +1,4 @@
-"""Typed counts, which steps return and which add up in any order."""
+"""The steps of a build return these typed counts, which add up in any order."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -12,7 +12,7 @@ class Counts:
 
 @dataclass(frozen=True)
 class Balance(Counts):
-    """The rows of a log that came in. A subclass adds the outcomes, of which each row has one."""
+    """Counts the rows of a log that came in. A subclass adds the outcomes, of which each row has one."""
 
     read: int = 0
     carried_in: int = 0
@@ -65,7 +65,7 @@ class Endings(Counts):
 
 @dataclass(frozen=True)
 class Remarks(Counts):
-    """Counts that the notices and the gates draw on."""
+    """The notices and the gates draw on these counts."""
 
     null_like_ids: int = 0  # rows whose id is a word such as NULL
     gapped_episodes: int = 0  # `input.where` took a row from their middle
@@ -82,7 +82,7 @@ class Remarks(Counts):
 
 @dataclass(frozen=True)
 class Handover(Counts):
-    """What tells whether a day that is built again hands the next day the same as before."""
+    """These counts tell whether a day that is built again hands the next day the same rows as before."""
 
     digest: int = 0  # the sum of the carried rows' hashes
     misled_ids: int = 0  # a later day was built on other seen rows of these ids than it would find now

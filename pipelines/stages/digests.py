@@ -1,4 +1,4 @@
-"""Hashes of whole rows, which tell a repeat from a conflict and give ids to rows that have none."""
+"""A digest is a hash of a whole row. It tells a repeat from a conflict, and gives an id to a row that has none."""
 
 import numpy as np
 import pyarrow as pa

@@ -1,4 +1,4 @@
-"""The gates that every build passes, whether or not the checks are enabled. They are evaluated here, once."""
+"""Every build must pass these gates, whether or not the checks are enabled. They are evaluated here, once."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field

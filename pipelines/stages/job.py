@@ -1,4 +1,4 @@
-"""A build as an engine sees it.
+"""An engine sees a build as these calls.
 
     for task in tasks:            (bucket, block), ... = job.read(task)
     once:                         go on only if job.has_room_for(the sum of those tasks' statistics)
@@ -33,7 +33,7 @@ from rlprep.transform.stored import Fit
 
 @dataclass(frozen=True)
 class Origin:
-    """What is needed of an input split to turn a position in it into a position in its file."""
+    """Holds what is needed to turn a position in an input split into a position in its file."""
 
     path: str
     unit: str
@@ -46,7 +46,7 @@ class Origin:
 
 @dataclass(frozen=True)
 class Fitted:
-    """What follows from the merged statistics."""
+    """Holds what the driver works out from the merged statistics, and the write stage needs."""
 
     fit: Fit
     origins: Origins
@@ -103,7 +103,7 @@ class Job:
 
 @dataclass(frozen=True)
 class Work:
-    """What an engine is given."""
+    """An engine is given this to run."""
 
     job: Job
     tasks: list[Task]
@@ -115,7 +115,7 @@ class Work:
 
 @dataclass(frozen=True)
 class JobResult:
-    """What an engine gives back."""
+    """An engine returns this when the job has ended."""
 
     stats: Stats
     fitted: Fitted

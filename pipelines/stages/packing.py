@@ -1,4 +1,4 @@
-"""Which columns of the decoded steps hold packed entries, and what the keys of those entries stand for."""
+"""Says which columns of the decoded steps hold packed entries, and what the keys of those entries stand for."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""How many tasks each exchange feeds, and which key leads to which of them."""
+"""Says how many buckets and shards there are, and which table and split each shard belongs to."""
 
 import math
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ def working_bytes(rows: Decoded) -> int:
 
 @dataclass(frozen=True)
 class Target:
-    """A partition of the output, written as `count` shards whose keys begin at `first_key`."""
+    """One split of one table is written as `count` shards, whose keys begin at `first_key`."""
 
     table: str  # transitions, episodes or quarantine, or a table that is kept for later days
     split: str  # for a table that is not published, the kind of its rows, such as steps or rewards

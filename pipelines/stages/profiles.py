@@ -1,4 +1,4 @@
-"""What is known of a numeric feature, in a form that merges exactly in any order."""
+"""A profile describes the values of a numeric feature, in a form that merges exactly in any order."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,7 @@ _HIGH_HALF = np.uint64(0xFFFFFFFF00000000)
 
 
 def sample_size(features: int) -> int:
-    """It shrinks as features are added, so a part of the data always keeps what the whole will need."""
+    """Return how many values to sample of each feature. More features only lower it, so no task keeps too few."""
     return min(max(_ALL_SAMPLES // max(features, 1), _SMALLEST_SAMPLE), _SAMPLE)
 
 
@@ -26,7 +26,7 @@ class Profile:
 
     @property
     def sample(self) -> np.ndarray:
-        """A uniform sample of the values, in a fixed order."""
+        """Return a uniform sample of the values, in a fixed order."""
         return np.sort(self.draws).astype(np.uint32).view(np.float32).astype(np.float64)
 
     def merged(self, other: "Profile", size: int) -> "Profile":
@@ -39,7 +39,7 @@ class Profile:
 
 
 def profile(counts: Ints, entries: Entries, row_hashes: Hashes, names: dict[int, str]) -> dict[str, Profile]:
-    """One profile for each key in `names` that the rows hold."""
+    """Return a profile for each key in `names` that the rows hold."""
     keys = entries["key"]
     totals = np.bincount(keys)
     draws = (row_hashes & _HIGH_HALF).repeat(counts)

@@ -1,4 +1,4 @@
-"""Rows that are set aside, and the way back from a row to its file and position."""
+"""Sets rows aside for the quarantine, and finds the file and position that each came from."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -65,11 +65,11 @@ def rejects(
 
 
 def locate_examples(stats: Stats, origins: Origins) -> list[dict[str, Any]]:
-    """The first rows at fault for each reason, as rows of the quarantine."""
+    """Return the first rows at fault for each reason, as rows of the quarantine."""
     return origins.published(pa.Table.from_pylist(stats.examples, REJECTED)).to_pylist()
 
 
 def describe(row: dict[str, Any]) -> str:
-    """A row of the quarantine, on one line."""
+    """Describe a row of the quarantine on one line."""
     what = excerpt(row["text"]) if row["text"] else f"episode {excerpt(row['mdp_id'])}, number {row['sequence_number']}"
     return f"{row['reason']}: {row['file']}, {row['unit']} {row['position']} ({what})"

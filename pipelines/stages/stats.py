@@ -1,4 +1,4 @@
-"""What the tasks count. It is all that reaches the driver, and it merges in any order."""
+"""The tasks' statistics are all that reaches the driver, and they merge in any order."""
 
 from collections import Counter
 from dataclasses import dataclass, field

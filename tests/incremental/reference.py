@@ -102,14 +102,14 @@ class Reference:
             self.disturbed.add(name)  # it was forgotten
         rows = self.distinct(logged)
         steps = [row for row in rows if row.action]
-        fates = self.fates(rows, steps)
-        totals = self.join(rewards, steps, fates, before)
+        outcomes = self.outcomes(rows, steps)
+        totals = self.join(rewards, steps, outcomes, before)
 
-        is_lost = "quarantined" in fates.values()
+        is_lost = "quarantined" in outcomes.values()
         for row in logged if is_lost else rows:
-            fate = "quarantined" if is_lost else fates[row]
-            self.today.ledger[fate] += 1
-            if fate == "carried_out":
+            outcome = "quarantined" if is_lost else outcomes[row]
+            self.today.ledger[outcome] += 1
+            if outcome == "carried_out":
                 self.carried.append(row)
             else:
                 self.seen[row.values] = self.day
@@ -121,12 +121,12 @@ class Reference:
             for row in Counter(logged) - Counter(rows) if self.rules.latest_wins else ():
                 self.seen["superseded", row] = self.day
         for place, row in enumerate(steps):
-            if fates[row] == "published":
+            if outcomes[row] == "published":
                 bonus = (rows[-1].reward or 0) if row is steps[-1] and row is not rows[-1] else 0
                 self.today.steps[name, row.number] = ((row.reward or 0) + totals[row] + bonus, before.steps + place)
 
-        if any(fate != "carried_out" for fate in fates.values()):
-            done = [row for row in steps if fates[row] != "carried_out"]
+        if any(outcome != "carried_out" for outcome in outcomes.values()):
+            done = [row for row in steps if outcomes[row] != "carried_out"]
             through = done[-1].number if done and not is_lost else before.through
             through = through if self.rules.kind == "continuing" else math.inf
             self.progress[name], self.seen[name] = Progress(self.day, through, before.steps + len(done)), self.day
@@ -156,7 +156,7 @@ class Reference:
                 kept.setdefault(row.values, row)
         return list(kept.values())
 
-    def fates(self, rows, steps):
+    def outcomes(self, rows, steps):
         rules, continuing = self.rules, self.rules.kind == "continuing"
         if not rows:
             return {}
@@ -170,11 +170,11 @@ class Reference:
             sides = {row.hour >= rules.cut for row in rows} if rules.cut else {}
             if len(sides) > 1 or len(steps) > (rules.max_steps or math.inf):
                 return dict.fromkeys(rows, "filtered")
-        fates = dict.fromkeys(rows, "closing" if is_due else "carried_out")
+        outcomes = dict.fromkeys(rows, "closing" if is_due else "carried_out")
         for place, row in enumerate(steps):
             if is_due or (continuing and self.is_filled(steps, place)):
-                fates[row] = "filtered" if continuing and self.crosses_cut(rows, steps, place) else "published"
-        return fates
+                outcomes[row] = "filtered" if continuing and self.crosses_cut(rows, steps, place) else "published"
+        return outcomes
 
     def ticks_ahead(self, steps, here, there):
         return there - here if self.rules.clock == "steps" else (steps[there].number - steps[here].number) / self.tick
@@ -202,7 +202,7 @@ class Reference:
             or there < min(here + rules.n_step, makes_transition)
         )
 
-    def join(self, rewards, steps, fates, before):
+    def join(self, rewards, steps, outcomes, before):
         """Counts the rewards, and gives each step's total."""
         rules, matches = self.rules, defaultdict(list)
         self.today.reward_ledger["duplicate"] += len(rewards) - len(set(rewards))
@@ -210,27 +210,27 @@ class Reference:
             set(rewards), key=lambda each: (each.hour, -1 if each.number is None else each.number, each.value)
         ):
             owner = step_of(reward, steps)
-            fate = self.reward_fate(reward, owner, steps, fates, before)
-            self.today.reward_ledger[fate] += 1
-            if fate == "joined":
+            outcome = self.reward_outcome(reward, owner, steps, outcomes, before)
+            self.today.reward_ledger[outcome] += 1
+            if outcome == "joined":
                 matches[owner].append(reward.value)
-            if fate == "carried_out":
+            if outcome == "carried_out":
                 self.carried_rewards.append(reward)
-            elif fate != "duplicate":
+            elif outcome != "duplicate":
                 self.seen[reward if owner else ("stepless", reward)] = self.day
                 if not owner:
                     self.disturbed.add(reward.id)
         default = 0 if rules.window is None else rules.default
         return {row: COMBINE[rules.combine](matches[row]) if matches[row] else default for row in steps}
 
-    def reward_fate(self, reward, owner, steps, fates, before):
+    def reward_outcome(self, reward, owner, steps, outcomes, before):
         rules, continuing = self.rules, self.rules.kind == "continuing"
         if self.has_seen(reward) or (not owner and self.has_seen(("stepless", reward))):
             return "duplicate"
         is_recent = reward.hour >= self.end - max(rules.grace, rules.window)
         if owner:
-            if fates[owner] in ("quarantined", "carried_out"):
-                return fates[owner]
+            if outcomes[owner] in ("quarantined", "carried_out"):
+                return outcomes[owner]
             if reward.hour - owner.hour <= rules.window:
                 return "joined"
             return "carried_out" if continuing and reward.number is None and is_recent else "late"
@@ -240,8 +240,8 @@ class Reference:
             return "carried_out" if is_recent and is_open else "late" if is_past else "unmatched"
         if is_past:
             return "late"
-        for fate in {"quarantined", "carried_out"} & set(fates.values()):
-            return fate
+        for outcome in {"quarantined", "carried_out"} & set(outcomes.values()):
+            return outcome
         return "carried_out" if is_recent and not steps else "unmatched"
 
 

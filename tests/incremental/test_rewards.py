@@ -43,10 +43,10 @@ def test_numbers_need_no_timestamps(join):
 
 @pytest.mark.parametrize("number", [None, 0])
 @pytest.mark.parametrize(
-    ("hour", "fate"), [(1 - INSTANT, "unmatched"), (1, "joined"), (3, "joined"), (3 + INSTANT, "late")]
+    ("hour", "outcome"), [(1 - INSTANT, "unmatched"), (1, "joined"), (3, "joined"), (3 + INSTANT, "late")]
 )
-def test_the_window_includes_both_ends(join, number, hour, fate):
-    assert join([click("A", hour, sequence_number=number)], window="2h") == ([fate == "joined", 0, 0], {fate: 1})
+def test_the_window_includes_both_ends(join, number, hour, outcome):
+    assert join([click("A", hour, sequence_number=number)], window="2h") == ([outcome == "joined", 0, 0], {outcome: 1})
 
 
 def test_a_row_with_no_step_is_unmatched(join):

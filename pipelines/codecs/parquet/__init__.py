@@ -1,1 +1,1 @@
-"""Writing a shard as Parquet."""
+"""Writes a shard as Parquet."""

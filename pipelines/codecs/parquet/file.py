@@ -80,7 +80,7 @@ def _draft(table: pa.Table, schema: pa.Schema, compression: str) -> tuple[pa.Buf
 
 
 def _with_empty_lists(table: pa.Table, names: Iterable[str]) -> pa.Table:
-    """Parquet describes a list and a fixed-size list alike, so these hold the vectors' places."""
+    """Put empty lists in place of these vectors, which Parquet's schema describes in the same way."""
     for name in names:
         place, items = table.schema.get_field_index(name), pa.nulls(0, table[name].type.value_type)
         empty = pa.ListArray.from_arrays(np.zeros(len(table) + 1, np.int32), items)

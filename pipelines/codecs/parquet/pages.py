@@ -1,4 +1,4 @@
-"""Parquet pages for a column of vectors.
+"""Encodes the Parquet pages of a column of vectors.
 
 pyarrow works out two levels for each item of a list, which takes three times as long as compressing the values.
 Where every list has one length and no null, the levels are known beforehand.

@@ -27,7 +27,7 @@ class Evidence:
 
 
 def warnings_of(evidence: Evidence) -> list[dict[str, str]]:
-    return [{"check": check, "message": message} for check, test in _WARNINGS.items() if (message := test(evidence))]
+    return [{"check": check, "message": message} for check, test in WARNINGS.items() if (message := test(evidence))]
 
 
 def _constant_reward(evidence: Evidence) -> str | None:
@@ -174,7 +174,7 @@ def _carry_growth(evidence: Evidence) -> str | None:
     )
 
 
-_WARNINGS: dict[str, Callable[[Evidence], str | None]] = {
+WARNINGS: dict[str, Callable[[Evidence], str | None]] = {
     "constant_reward": _constant_reward,
     "no_terminals": _no_terminals,
     "unused_action": _unused_action,

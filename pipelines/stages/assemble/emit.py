@@ -1,4 +1,4 @@
-"""Turning linked steps into sparse rows of the transitions and episodes tables, in blocks by shard."""
+"""Turns linked steps into sparse rows of the transitions and episodes tables, and cuts them into blocks by shard."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -21,7 +21,7 @@ from rlprep.pipelines.stages.partitions import Partitions
 
 @dataclass(frozen=True)
 class Output:
-    """Which tables are written, and what their rows hold."""
+    """Says which tables are written and what their rows hold."""
 
     tables: list[str]
     splits: list[str]

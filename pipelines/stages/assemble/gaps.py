@@ -1,4 +1,4 @@
-"""Counting the episodes from whose middle `input.where` took a row, so that its neighbours were linked."""
+"""Counts the episodes from whose middle `input.where` took a row, so that its neighbours were linked."""
 
 import numpy as np
 import pyarrow as pa

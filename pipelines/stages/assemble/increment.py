@@ -1,4 +1,4 @@
-"""What `assemble` asks about other days. These classes are the answers of a full build, which has no other days.
+"""Defines what `assemble` asks about other days. These classes answer for a full build, which has none.
 
 `pipelines/incremental/` has the answers of a dated build.
 """
@@ -20,7 +20,7 @@ from rlprep.pipelines.stages.stats import Stats
 
 @dataclass(frozen=True)
 class Settled:
-    """All that `assemble` has decided about a bucket, from which follows what the next day needs."""
+    """Holds all that `assemble` has decided about a bucket, from which a dated build works out what to keep."""
 
     distinct: EpisodeRows  # the rows that were neither seen before nor repeats
     outcomes: Outcomes
@@ -31,7 +31,7 @@ class Settled:
 
 
 class History:
-    """What earlier days know of a bucket's ids. Each array has one entry for each id."""
+    """Tells what earlier days know of a bucket's ids. Each array has one entry for each id."""
 
     publishes_open_episodes = False  # step by step, as their values become final
     fits_on_carried = False

@@ -1,4 +1,4 @@
-"""What linking gives, whatever the kind of log."""
+"""Defines the result of linking steps, which is the same for every kind of log."""
 
 from dataclasses import dataclass
 
@@ -38,7 +38,7 @@ class Linked:
 
 @dataclass(frozen=True)
 class Steps:
-    """Linked steps with their place in the dataset."""
+    """Holds linked steps along with their split, and says which of them this build publishes."""
 
     linked: Linked
     ids: pa.Array  # the bucket's

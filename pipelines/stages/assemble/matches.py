@@ -1,4 +1,4 @@
-"""Finding the step that each row of the reward log belongs to."""
+"""Finds the step that each row of the reward log belongs to."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,7 +13,7 @@ from rlprep.pipelines.stages.stats import Stats
 
 
 class Matches:
-    """A bucket's rewards, in order of id and time. Each array has one entry for each of them."""
+    """Holds a bucket's rewards in order of id and time, with their steps. Each array has one entry for each reward."""
 
     def __init__(self, rewards: EpisodeRows, steps: EpisodeRows, window: int | None, by_id_alone: bool) -> None:
         time, number = (rewards.values(name, LOWEST) for name in ("time", "number"))

@@ -1,4 +1,4 @@
-"""The hooks through which the quality checks watch a build. With the checks off, this class measures nothing."""
+"""The quality checks watch a build through these hooks. With the checks off, these classes measure nothing."""
 
 from collections.abc import Iterator
 from typing import Any

@@ -1,4 +1,4 @@
-"""What becomes of each row. The ledgers are counts of these outcomes."""
+"""Each row gets one outcome, such as published or duplicate, and the ledgers are counts of the outcomes."""
 
 from dataclasses import dataclass
 from enum import IntEnum
@@ -29,14 +29,14 @@ class Outcome(IntEnum):
 
 
 def count_outcomes(outcomes: np.ndarray) -> dict[str, int]:
-    """A row without an outcome is left out, and the ledger then fails to balance."""
+    """Count the rows by outcome. A row without one is left out, and the ledger then fails to balance."""
     counts = np.bincount(outcomes[outcomes >= 0])
     return {Outcome(outcome).name.lower(): int(count) for outcome, count in enumerate(counts) if count}
 
 
 @dataclass(frozen=True)
 class Decided:
-    """The outcome that one step gives to some rows, which `index` picks out of the bucket."""
+    """Records the outcome that one step of `assemble` gives to the rows at `index` in the bucket."""
 
     index: Ints
     outcome: Outcome | Ints
@@ -46,7 +46,7 @@ class Decided:
 
 @dataclass(frozen=True)
 class Outcomes:
-    """The outcome of every row of a bucket, in the order in which the rows came."""
+    """Holds the outcome of every row of a bucket, in the order in which the rows came."""
 
     outcome: np.ndarray
     reason: Ints

@@ -1,4 +1,4 @@
-"""Giving each step its reward, and each row of a separate reward log its outcome: joined, late, unmatched and so on."""
+"""Gives each step its reward, and each row of a separate reward log its outcome, such as joined or late."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ from rlprep.schemas.spec import Rewards, microseconds
 
 
 class LoggedRewards:
-    """The rewards in a bucket's own rows. `rewards` has one entry for each row, in the order in which they came."""
+    """Takes the rewards from a bucket's own rows. `rewards` has one entry for each row, in their first order."""
 
     def __init__(self, bucket: Bucket) -> None:
         own = bucket.rows.columns.get("reward")
@@ -75,7 +75,7 @@ class _JoinedRewards(LoggedRewards):
         self.rewards[steps.index] += totals
 
     def settle(self, outcomes: Outcomes, by_id: Ints) -> SettledRewards:
-        """What becomes of a reward follows what becomes of its step."""
+        """Give each reward its outcome, which depends on its delay and on the outcome of its step."""
         matches, rows, waits = self._matches, self._matches.rows, self._waits
         of_steps = outcomes.outcome[matches.steps.index]
         of_its_step = np.where(matches.has_step, np.append(of_steps, -1)[matches.step], by_id[rows.episode])

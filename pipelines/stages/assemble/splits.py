@@ -1,4 +1,4 @@
-"""Choosing the split of each episode, and filtering those that cross a time cut or are too long."""
+"""Chooses the split of each episode, and filters those that cross a time cut or are too long."""
 
 from dataclasses import dataclass
 
@@ -38,7 +38,7 @@ class Splitter:
     log: LogKind
 
     def place(self, bucket: Bucket, rows: EpisodeRows, placed: Ints) -> Placement:
-        """`placed` is what earlier days chose, and an episode that they began stays there."""
+        """Choose each row's split. `placed` is what earlier days chose, and an episode that they began stays there."""
         is_filtered = np.zeros(len(rows), bool)
         if "split" in rows:
             split = _one_for_each_episode(rows, rows.values("split").astype(np.int64) + 1, "the source's split") - 1
@@ -59,7 +59,7 @@ class Splitter:
         return Placement(split, is_filtered, placed)
 
     def _group_hashes(self, rows: EpisodeRows, id_hashes: Hashes, placed: Ints) -> Hashes:
-        """An episode with no value of `splits.by` goes by its id."""
+        """Return the hash of each row's `splits.by` value, or of its id if its episode has no such value."""
         by, is_placed, before = f'"{self.options.by}"', placed != LOWEST, placed.view(np.uint64)
         groups = _one_for_each_episode(rows, rows.values("group"), by)
         _refuse_any(is_placed & (before != id_hashes) & (groups != 0) & (groups != before), rows, by)

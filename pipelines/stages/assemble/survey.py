@@ -1,4 +1,4 @@
-"""Counting and sampling the features and actions that the transform will be fitted on."""
+"""Counts and samples the features and actions that the transform will be fitted on."""
 
 from dataclasses import dataclass
 

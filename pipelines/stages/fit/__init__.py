@@ -141,7 +141,7 @@ def _obvious_type(profile: Profile) -> str | None:
 
 
 def _shape(declared: str | None, sample: np.ndarray, shift: float) -> tuple[str, float]:
-    """The type that suits the distribution, and Box-Cox's lambda."""
+    """Return the type that suits the distribution, and Box-Cox's lambda."""
     if declared in ("CONTINUOUS", "QUANTILE"):
         return declared, 1.0
     if sample.min() == sample.max() or (not declared and len(sample) < _FEWEST_TO_TEST):

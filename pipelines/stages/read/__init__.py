@@ -1,4 +1,4 @@
-"""The first stage decodes input splits of the input, and cuts the rows into blocks by episode."""
+"""The first stage decodes the input splits, and cuts their rows into blocks by episode."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -43,7 +43,7 @@ class ReadRules:
 
 @dataclass(frozen=True)
 class Task:
-    """What one worker reads in one go."""
+    """One worker reads all of this in one go."""
 
     log: str  # steps or rewards
     input_splits: Iterable[tuple[int, InputSplit]] = ()  # each with its number in `Job.origins`

@@ -1,4 +1,4 @@
-"""The rows of a chunk that pass `input.where`, still under the log's own names."""
+"""Keeps the rows of a chunk that pass `input.where`, still under the log's own column names."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -46,7 +46,7 @@ class LoggedRows:
         except (UnicodeError, RecursionError) as error:
             cause = "text that is not Unicode" if isinstance(error, UnicodeError) else "a value nested too deep"
             place = self.input_split.place(int(self.positions[0]))
-            raise InputError(f"{place} or a later row holds {cause}.\nMend it, or leave its column out.") from None
+            raise InputError(f"{place} or a later row holds {cause}.\nFix it, or leave its column out.") from None
 
 
 def _is_among(columns: Columns, name: str, values: list[Any]) -> Flags:

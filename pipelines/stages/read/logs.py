@@ -1,4 +1,4 @@
-"""The two logs that a build reads, behind one interface: the main log of steps, and the reward log."""
+"""Puts the main log of steps and the reward log behind one interface."""
 
 from abc import ABC, abstractmethod
 from collections import Counter

@@ -1,4 +1,4 @@
-"""Turning sparse rows into the columns of the published tables."""
+"""Turns sparse rows into the columns of the published tables."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -78,7 +78,7 @@ class Densifier:
         return pa.Table.from_arrays(list(columns.values()), schema=schema)
 
     def episodes(self, entries: Arrays) -> pa.Table:
-        """`entries` are whole episodes in order: their steps, each followed by its final state if it has one."""
+        """Return one row for each episode. `entries` are its steps in order, and then its final state if it has one."""
         self._count_clamped(entries)
         rules, is_step = self._rules, ~to_numpy(entries["final"])
         episodes = Segments(np.cumsum(to_numpy(entries["first"])))

@@ -1,1 +1,1 @@
-"""The kinds of log. Each says how its rows are linked, how an episode ends and where its values come from."""
+"""Each kind of log says how its rows are linked, how an episode ends and where its values come from."""

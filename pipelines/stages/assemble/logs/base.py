@@ -1,4 +1,4 @@
-"""What `assemble` asks of a kind of log, and the discounting that all kinds share."""
+"""Defines what `assemble` asks of a kind of log, and holds the discounting that all kinds share."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -37,11 +37,11 @@ class LogKind(ABC):
         return first, first != np.searchsorted(cuts, rows.episodes.max(rows.values("time", LOWEST)), "right")
 
     def link(self, rows: EpisodeRows, rewards: Floats, is_open: Flags) -> Linked:
-        """`rewards` and `is_open` have an entry for each row. An open episode goes on in a later build."""
+        """Link each step to the next. `is_open` marks the rows of episodes that go on in a later build."""
         if (overflows := rows.episodes.at_last(rows.number) - rows.number < 0).any():
             raise InputError(
                 f"the sequence numbers of the episode {excerpt(rows['id'][int(overflows.argmax())].as_py())} "
-                "lie further apart than int64 holds.\nMend the log."
+                "lie further apart than int64 holds.\nFix the log."
             )
         return self._link(rows, rewards, is_open)
 
@@ -61,7 +61,7 @@ class LogKind(ABC):
 
     @property
     def has_recurrence(self) -> bool:
-        """Whether each value must equal the step's reward plus its discount times the next step's value."""
+        """Tell whether each value must equal the step's reward plus its discount times the next step's value."""
         return self.returns.horizon is None and self.returns.n_step == 1
 
     @property

@@ -1,4 +1,4 @@
-"""Logs with one row for each step: of episodes, of single decisions, and of episodes that never end."""
+"""Links logs that have one row for each step: of episodes, of single decisions, or of episodes that never end."""
 
 import numpy as np
 
@@ -80,7 +80,7 @@ class EpisodeLog(LogKind):
         return episodes.spread(terminated), episodes.spread(unflagged)
 
     def _has_state(self, rows: EpisodeRows) -> Flags:
-        """Whether a closing row gives a final state."""
+        """Mark the rows that would give a final state if they closed an episode."""
         parts = [passed(name) for name in self.layout.observations]
         return np.logical_or.reduce(
             [rows.has(name) for name in (["state"] if "state" in rows else parts)] or [rows.has("id")]
@@ -109,4 +109,4 @@ class ContinuingLog(EpisodeLog):
 
 
 class ContinuingBanditLog(BanditLog, ContinuingLog):
-    """A spec may ask for both."""
+    """This is a bandit log whose spec also sets `episodes.continuing`."""

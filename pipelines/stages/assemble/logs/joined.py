@@ -1,4 +1,4 @@
-"""A joined log, whose rows already are transitions and only need to be chained for their values."""
+"""The rows of a joined log already are transitions, and only need to be chained for their values."""
 
 import numpy as np
 import pyarrow as pa
