@@ -13,8 +13,10 @@ from pathlib import Path
 
 import rlprep
 from benchmarks import loader as loading
+from benchmarks import loader_shapes
 from benchmarks import nightly as days
 from benchmarks.chart import bar_chart
+from benchmarks.cliffs import CLIFFS
 from benchmarks.measure import Timing, check_agreement, signature, timed
 from benchmarks.workload import SHAPES, write_log
 
@@ -56,33 +58,49 @@ class Bench:
         """Time these commands in turn. The outputs of those in `compared` must agree."""
         out, expected = self.folder / "out", None
         timings: dict[str, list[Timing]] = {name: [] for name in commands}
+        sizes = {}
         for turn in range(repeats):
             for name, command in commands.items():
                 shutil.rmtree(out, ignore_errors=True)
                 timings[name].append(timed(command))
+                sizes[name] = sum({file.stat().st_ino: file.stat().st_size for file in out.rglob("*.parquet")}.values())
                 if name in compared and not turn:
                     found = signature(out / "transitions" if command[0] == RLPREP else out)
                     check_agreement(name, found, expected := found if expected is None else expected)
         for name, own in timings.items():
-            self.note(
-                name, seconds=statistics.median(each.seconds for each in own), peak_gb=max(each.peak_gb for each in own)
-            )
+            seconds = statistics.median(each.seconds for each in own)
+            self.note(name, seconds=seconds, peak_gb=max(each.peak_gb for each in own), files_gb=sizes[name] / 1e9)
 
     def note(self, name: str, **figures: float) -> None:
         self.figures[name] = figures
         print(f"{name:48}" + "  ".join(f"{key} {value:.2f}" for key, value in figures.items()), flush=True)
 
 
-def local(bench: Bench) -> None:
+def polars(bench: Bench) -> None:
     log = bench.log()
-    own = {"rlprep": bench.build(log)}
-    own |= {name: bench.baseline(f"with_{name.lower()}", log) for name in ("Polars", "NumPy", "DuckDB")}
-    options = {
-        "rlprep, normalized": bench.build(log, "--set=features.normalize=true"),
+    own = {
+        "rlprep": bench.build(log),
+        "Polars": bench.baseline("with_polars", log),
+        "rlprep, LZ4": bench.build(log, "--set=output.compression=lz4"),
         "rlprep, checks on": bench.build(log, "--set=checks.enabled=true"),
     }
     scripts = {script.name: [sys.executable, script, log, bench.folder / "out"] for script in bench.scripts}
-    bench.race(own | options | scripts, bench.repeats, compared=own)
+    bench.race(own | scripts, bench.repeats, compared=own)
+
+
+def codecs(bench: Bench) -> None:
+    for codec in ("zstd", "lz4", "snappy", "none"):
+        bench.race(
+            {f"written with {codec}": bench.build(bench.log(), f"--set=output.compression={codec}")}, bench.repeats
+        )
+        bench.note(f"loaded with {codec}", **loading.in_own_process(loading.loader, str(bench.folder / "out")))
+
+
+def local(bench: Bench) -> None:
+    log = bench.log()
+    own = {"rlprep, beside the others": bench.build(log)}
+    own |= {name: bench.baseline(f"with_{name.lower()}", log) for name in ("NumPy", "DuckDB")}
+    bench.race(own | {"rlprep, normalized": bench.build(log, "--set=features.normalize=true")}, bench.repeats, own)
     floors = []
     for _ in range(bench.repeats):
         shutil.rmtree(bench.folder / "out")
@@ -112,7 +130,6 @@ def scale(bench: Bench) -> None:
     commands = {
         "rlprep, beside ten times the rows": bench.build(bench.log()),
         "rlprep, ten times the rows": bench.build(log),
-        "rlprep, ten times the rows, checks on": bench.build(log, "--set=checks.enabled=true"),
     }
     bench.race(commands, bench.repeats)
 
@@ -121,6 +138,19 @@ def shapes(bench: Bench) -> None:
     shares = {shape: SHAPE_ROWS.get(shape, 1) for shape in SHAPES if shape != "json"}
     logs = {f"{shape}, {int(bench.rows * share):,} rows": bench.log(shape, share) for shape, share in shares.items()}
     bench.race({name: bench.build(log) for name, log in logs.items()}, bench.repeats)
+
+
+def cliffs(bench: Bench) -> None:
+    for name, write in CLIFFS.items():
+        with tempfile.TemporaryDirectory(dir=bench.folder) as log:
+            flags = write(Path(log))
+            bench.race({name: bench.build(Path(log), *flags)}, bench.repeats)
+
+
+def loader_cliffs(bench: Bench) -> None:
+    with tempfile.TemporaryDirectory(dir=bench.folder) as home:
+        for name, figures in loader_shapes.measure(Path(home)):
+            bench.note(f"loading {name}", **figures)
 
 
 def use(bench: Bench) -> None:
@@ -139,7 +169,10 @@ def nightly(bench: Bench) -> None:
             bench.note(f"days {days.EARLY} and {days.LATE}, {log}", **days.measure(log, bench.rows // 10, Path(home)))
 
 
-PARTS = {part.__name__: part for part in (local, engines, json_lines, scale, shapes, use, nightly)}
+PARTS = {
+    part.__name__: part
+    for part in (polars, codecs, local, engines, json_lines, scale, shapes, cliffs, use, loader_cliffs, nightly)
+}
 
 
 def main() -> None:

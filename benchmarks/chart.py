@@ -1,7 +1,7 @@
 """Draws the main comparison as an SVG bar chart."""
 
 GROUPS = (
-    ("rlprep", "Polars", "NumPy", "DuckDB"),
+    ("rlprep, LZ4", "rlprep", "Polars", "NumPy", "DuckDB"),
     ("rlprep, JSON lines", "DuckDB, JSON lines"),
     ("rlprep on Spark", "Spark SQL"),
 )
