@@ -3,23 +3,18 @@
 import errno
 import math
 import re
-import struct
-import zlib
+import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
-from zipfile import BadZipFile
 
 import pyarrow as pa
 
-from rlprep.errors import InputError, excerpt
+from rlprep.errors import InputError, RlprepError, excerpt
 from rlprep.schemas.limits import MAX_EPISODE_BYTES
 from rlprep.storage import is_outage
 
-_LIBRARY_ERRORS = (
-    ValueError, LookupError, TypeError, ArithmeticError, EOFError, OSError, RuntimeError, SyntaxError,
-    struct.error, zlib.error, BadZipFile, pa.ArrowException,
-)  # fmt: skip
+_MISTAKES = (AttributeError, NameError, AssertionError, ImportError)
 _REQUIRED = object()
 
 
@@ -49,19 +44,27 @@ def reading(path: str, position: str = "") -> Iterator[None]:
 def library_decoding() -> Iterator[None]:
     """Turn another library's failure to decode the input into a `DamageError`.
 
-    h5py, Arrow, NumPy, Pillow and zipfile have no exception of their own for bad bytes, and raise almost any built-in
-    one. So this catches broadly, and must enclose only calls into such a library, never rlprep's own logic.
+    This is the one place that catches broadly. h5py, Arrow, Pillow, zipfile, deltalake and pyiceberg have no single
+    exception for bad bytes, and raise almost any. So it should enclose little but calls into such a library.
     """
     try:
         yield
-    except (InputError, DamageError, PermissionError, ConnectionError, TimeoutError):
+    except (RlprepError, DamageError, PermissionError, ConnectionError, TimeoutError):
         raise
-    except _LIBRARY_ERRORS as error:
+    except Exception as error:
+        if _is_own_mistake(error) or (isinstance(error, MemoryError) and not isinstance(error, pa.ArrowException)):
+            raise
         for cause in (error, error.__context__):  # zipfile hides the storage's error behind its own
             # A missing part, or a seek to a corrupt offset, is the input's fault.
             if isinstance(cause, OSError) and is_outage(cause) and cause.errno not in (errno.ENOENT, errno.EINVAL):
                 raise cause from None
         raise DamageError(str(error).partition("\n")[0]) from None
+
+
+def _is_own_mistake(error: Exception) -> bool:
+    """Return whether rlprep's own code raised an error of a kind that no input should be able to cause."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    return isinstance(error, _MISTAKES) and frame.f_globals.get("__name__", "").startswith("rlprep.")
 
 
 def entry(holder: Any, key: str, kind: Any = object, default: Any = _REQUIRED) -> Any:

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from rlprep.errors import InputError, RlprepError
+from rlprep.errors import InputError
+from rlprep.pipelines.codecs.damage import DamageError, library_decoding
 from rlprep.pipelines.sources.tables.rows import LiveRows
-from rlprep.storage import is_outage
 
 
 @dataclass(frozen=True)
@@ -37,14 +37,12 @@ def location_of(uri: str) -> str:
 
 @contextmanager
 def reading_metadata(table: str, version: int | None = None) -> Iterator[None]:
-    """Report a library's failure as bad input, unless the storage failed. The libraries raise many kinds of errors."""
+    """Report a table whose metadata cannot be decoded as bad input, and a request that failed as the storage's."""
     try:
-        yield
-    except RlprepError:
-        raise
-    except Exception as error:
-        if is_outage(error) and not isinstance(error, FileNotFoundError):
-            raise
+        with library_decoding():
+            yield
+    except DamageError as damage:
+        error = damage.__context__ or damage  # with the library's whole message
         cause = " ".join(re.sub(r"\x1b\[[\d;]*m", "", str(error)).split())[:400] or type(error).__name__
         if re.search(r"Generic \w+ error", cause):  # how `deltalake` words a request that failed
             raise OSError(re.sub(r"https?://\S+", "the endpoint", cause)) from None

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from urllib.parse import unquote
 
+from rlprep.pipelines.codecs.damage import entry
 from rlprep.pipelines.sources.hive import hive_values
 from rlprep.pipelines.sources.locations import ask_each, is_visible
 from rlprep.pipelines.sources.tables.snapshot import DataFile, Snapshot, location_of, reading_metadata
@@ -47,9 +48,8 @@ def _entries(location: str) -> list[tuple[str, str]]:
     if version.strip() != "v1":
         raise ValueError(f"{location} is of the log version {version[:20]!r}, and rlprep reads v1")
     entries = [json.loads(line) for line in lines if line.strip()]
-    return [
-        (each.get("action", "add"), location_of(unquote(each["path"]))) for each in entries if not each.get("isDir")
-    ]
+    files = (each for each in entries if not entry(each, "isDir", default=False))
+    return [(entry(each, "action", default="add"), location_of(unquote(entry(each, "path", str)))) for each in files]
 
 
 def _name_below(root: str, path: str, present: set[str]) -> str:
