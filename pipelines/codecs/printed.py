@@ -4,6 +4,7 @@ import ast
 import csv
 import json
 import re
+import threading
 import warnings
 from typing import Any
 
@@ -19,6 +20,7 @@ WRAPPER = (
     r"|c|List|Vector|DenseVector|WrappedArray|ArraySeq)"
 )
 _LONGEST = 1 << 20
+_ONE_PARSER = threading.Lock()  # the filters of warnings are shared by all threads
 _QUOTED = r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
 _KEYWORD = r",\s*(?:dtype|device|requires_grad|grad_fn|shape|size|weak_type)=(?:\([^()]*\)|<[^<>]*>|[^,()]+)"
 _EAGER_TENSOR = re.compile(r"<tf\.Tensor: shape=\([^()]*\), dtype=\w+, numpy=(.*)>", re.DOTALL)
@@ -95,7 +97,7 @@ def _literal(text: str) -> Any:
         # NumPy prints no commas, and Python would join two strings that have none between them.
         is_gap = 0 < at < len(parts) - 1 and code.isspace()
         parts[at] = "," if is_gap else re.sub(r"(?<=[\w.\]])\s+(?=[-\w\[])", ",", code)
-    with warnings.catch_warnings(action="ignore"):
+    with _ONE_PARSER, warnings.catch_warnings(action="ignore"):
         return ast.literal_eval("".join(parts))
 
 

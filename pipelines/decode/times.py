@@ -1,21 +1,16 @@
 """Instants, however they were spelled, as UTC microseconds."""
 
-import re
-import warnings
-from datetime import UTC, datetime
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from dateutil import parser
 
-from rlprep.arrays import keep, take, without_nulls
+from rlprep.arrays import keep, without_nulls
 from rlprep.pipelines.decode.columns import CellError, Column, is_text
 from rlprep.pipelines.decode.scalars import cell, integers, nulled, numbers, scalars, texts
+from rlprep.pipelines.decode.spelled_times import NUMBERED_DATE, parse_time, parse_times
 from rlprep.pipelines.kernels.segments import Ints, is_valid, matches, to_numpy
-from rlprep.schemas.spec import Input, microseconds
+from rlprep.schemas.spec import Input
 
-_NUMBERED_DATE = r"^(?P<first>\d{1,2})[/.-](?P<second>\d{1,2})[/.-]\d{2}"
 _ANY_DIGITS = r"^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$"
 _COMPACT_DATE = r"^(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{6})?$"
 
@@ -34,7 +29,7 @@ def holds_times(column: Column, name: str) -> bool:
             np.median(seconds) > 1e8
             and ((seconds[np.isfinite(seconds)] % 1).any() or matches(text, r"^\d+\.0{6}0*[1-9]").any())
         )
-    return sum(_parse(value, True) is not None for value in keep(text, ~is_number).to_pylist()) * 2 > len(text)
+    return sum(parse_time(value, True) is not None for value in keep(text, ~is_number).to_pylist()) * 2 > len(text)
 
 
 def holds_compact_dates(column: Column, name: str) -> bool:
@@ -118,25 +113,23 @@ def _from_epochs(array: pa.Array, name: str) -> pa.Array:
 
 
 def _from_text(text: pa.Array, name: str, options: Input) -> pa.Array:
-    text = pc.replace_substring_regex(text, r"(:\d\d(?:\.\d+)?) UTC$", r"\1Z")  # as BigQuery writes it
+    if pc.any(pc.ends_with(text, " UTC")).as_py():  # as BigQuery writes it
+        text = pc.replace_substring_regex(text, r"(:\d\d(?:\.\d+)?) UTC$", r"\1Z")
     for kind in (pa.timestamp("us", "UTC"), pa.timestamp("us"), pa.timestamp("ns", "UTC"), pa.timestamp("ns")):
         try:
+            text.slice(0, 50).cast(kind)  # a cast that fails is slow, since Arrow words an error for every value
             return _from_timestamps(text.cast(kind), name, options)
         except pa.ArrowInvalid:
             continue
-    day_first = _day_first(text, name) if options.day_first is None else options.day_first
-    encoded = text.dictionary_encode()
-    spellings = encoded.dictionary
-    times = [_parse(value, day_first) for value in spellings.to_pylist()]
-    zoned = pa.array([microseconds(each) if each and each.tzinfo else None for each in times], pa.int64())
-    local = pa.array([None if each and each.tzinfo else each for each in times], pa.timestamp("us"))
-    is_epoch = matches(spellings, _ANY_DIGITS) & ~matches(spellings, _COMPACT_DATE)
-    absolute = take(pc.if_else(is_epoch, _from_epochs(spellings, name), zoned), encoded.indices)
-    return pc.coalesce(absolute, _from_timestamps(take(nulled(local, is_epoch), encoded.indices), name, options))
+    zoned, local = parse_times(text, _day_first(text, name) if options.day_first is None else options.day_first)
+    if (is_epoch := matches(text, _ANY_DIGITS)).any():
+        is_epoch = is_epoch & ~matches(text, _COMPACT_DATE)
+        zoned = pc.if_else(is_epoch, _from_epochs(nulled(text, ~is_epoch), name), zoned)
+    return pc.coalesce(zoned, _from_timestamps(nulled(local, is_epoch), name, options))
 
 
 def _day_first(text: pa.Array, name: str) -> bool:
-    parts = pc.extract_regex(text, _NUMBERED_DATE)
+    parts = pc.extract_regex(text, NUMBERED_DATE)
     first, second = (to_numpy(part.cast(pa.int64()), 0) for part in parts.flatten())
     day_leads, month_leads = (first > 12).any(), (second > 12).any()
     if day_leads == month_leads and (unclear := is_valid(parts) & (first != second)).any():
@@ -146,21 +139,3 @@ def _day_first(text: pa.Array, name: str) -> bool:
             f'"{name}" is {cell(text, row)}, and either number could be the day.\nSet input.day_first: true or false.',
         )
     return bool(day_leads)
-
-
-def _parse(text: str, day_first: bool) -> datetime | None:
-    if re.fullmatch(r"\d+\.\d+\.\d", text):  # a version, which dateutil would take for a date
-        return None
-    day_first = day_first and bool(re.match(_NUMBERED_DATE, text))
-    # dateutil reads GMT+0100 as an hour behind. JavaScript, which writes it, adds the zone's name in brackets.
-    text = re.sub(r"(?:GMT|UTC)([+-][\d:]+)(?: \(.*)?", r"\1", text[:100])
-    with warnings.catch_warnings(action="error"):  # dateutil only warns of a zone that it does not know
-        try:
-            # A part that the text lacks is taken from the default, and so differs between the two.
-            one, other = (
-                parser.parse(text, dayfirst=day_first, default=default)
-                for default in (datetime(2000, 1, 1), datetime(2004, 3, 2))
-            )
-            return (one.astimezone(UTC) if one.tzinfo else one) if one == other else None
-        except (ValueError, ArithmeticError, Warning):
-            return None
