@@ -57,6 +57,21 @@ class ActionSpace(ABC):
     layout: Layout
     names: list[str] | None  # the actions in id order, if the spec or an earlier build has fixed them
 
+    @classmethod
+    def feature_roles(cls) -> tuple[str, ...]:
+        """Name the roles whose columns are found as features are, by lists and globs."""
+        return ("action",) if cls.has_features else ()
+
+    @classmethod
+    def widening_roles(cls) -> tuple[str, ...]:
+        """Name the optional roles that add columns to the dataset when the log has them."""
+        return () if cls.has_ids else ("possible_actions", "possible_next_actions")
+
+    @property
+    def packed_columns(self) -> tuple[str, ...]:
+        """Name the decoded columns whose keys are in the "action" vocabulary."""
+        return ("action", "next_action", "possible", "possible_next") if self.is_packed else ()
+
     @abstractmethod
     def decode(self, values: Column, name: str, untyped: bool, features: FeatureDecoder) -> pa.Array:
         """Return one action for each logged value of the column `name`, and null where none was taken.
@@ -70,7 +85,7 @@ class ActionSpace(ABC):
         return self.decode(columns.or_nulls(name), name, columns.untyped, features)
 
     def decode_possible(self, column: Column, name: str, features: FeatureDecoder) -> pa.Array:
-        """Decode a column that lists the possible actions of each row."""
+        """Decode a column that lists the possible actions of each row. Its strings may be dictionary-encoded."""
         counts, items, valid = list_items(column, name, AS_LIST)
         with items_of(counts):
             return lists(self.decode(items, name, False, features), counts, valid)

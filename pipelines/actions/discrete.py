@@ -12,15 +12,16 @@ import pyarrow as pa
 from rlprep.arrays import without_nulls
 from rlprep.errors import InputError, listing
 from rlprep.pipelines.actions.base import AS_LIST, ActionSpace, Choices, FittedActions
-from rlprep.pipelines.actions.names import action_names, possible_names
+from rlprep.pipelines.actions.names import action_names, possible_labels
 from rlprep.pipelines.decode import scalars
 from rlprep.pipelines.decode.columns import CellError, Column
 from rlprep.pipelines.decode.features import FeatureDecoder, items_of, list_items
+from rlprep.pipelines.decode.labels import Labels
 from rlprep.pipelines.decode.vocabulary import Token, Vocabulary
 from rlprep.pipelines.kernels.dense import vectors
 from rlprep.pipelines.kernels.packed import count_keys, entries_of, pack, rows_with, unpack
 from rlprep.pipelines.kernels.rows import Arrays, EpisodeRows
-from rlprep.pipelines.kernels.segments import Flags, Ints, is_valid, matches, places, sums, to_numpy
+from rlprep.pipelines.kernels.segments import Flags, Ints, is_valid, matches, places, sums
 from rlprep.schemas.limits import MAX_ACTIONS
 from rlprep.transform.normalization import Feature
 from rlprep.transform.stored import Fit
@@ -39,16 +40,15 @@ class DiscreteActions(ActionSpace):
     def decode(self, values: Column, name: str, untyped: bool, features: FeatureDecoder) -> pa.Array:
         names = action_names(values, name, untyped, self.layout.integer_actions)
         self._check_no_fractions(names, name)
-        valid, keys = is_valid(names), self._keys(without_nulls(names), features.vocabulary)
+        valid, keys = is_valid(names), self._keys(Labels.of(without_nulls(names)), features.vocabulary)
         return pack(valid.astype(np.int64), entries_of(keys, 1.0), valid)
 
     def decode_possible(self, column: Column, name: str, features: FeatureDecoder) -> pa.Array:
-        counts, items, valid = list_items(column, name, AS_LIST)
+        counts, items, valid = list_items(column, name, AS_LIST, as_stored=not self.options.masks)
         with items_of(counts):
             if not self.options.masks:
-                return pack(
-                    counts, entries_of(self._keys(possible_names(items, name), features.vocabulary), 1.0), valid
-                )
+                keys = self._keys(possible_labels(items, name), features.vocabulary)
+                return pack(counts, entries_of(keys, 1.0), valid)
             allowed = scalars.flags(items, name).astype(np.float32)
         return pack(counts, entries_of(self._mask_keys(counts, name, features.vocabulary), allowed), valid)
 
@@ -117,10 +117,9 @@ class DiscreteActions(ActionSpace):
         is_by_id = self.layout.integer_actions and not any(map(spells_integer, names))
         return {str(place): name for place, name in enumerate(names)} if is_by_id else {}
 
-    def _keys(self, names: pa.Array, vocabulary: Vocabulary) -> np.ndarray:
-        encoded = names.dictionary_encode()
-        keys = [vocabulary.key(self._name_of_id.get(name, name)) for name in encoded.dictionary.to_pylist()]
-        return np.array(keys, np.uint32).take(to_numpy(encoded.indices))
+    def _keys(self, labels: Labels, vocabulary: Vocabulary) -> np.ndarray:
+        keys = [vocabulary.key(self._name_of_id.get(name, name)) for name in labels.names]
+        return labels.spread(np.array(keys, np.uint32))
 
     def _mask_keys(self, counts: Ints, name: str, vocabulary: Vocabulary) -> np.ndarray:
         names = self.options.names or list(map(str, range(counts.max(initial=0))))

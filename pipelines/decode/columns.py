@@ -1,9 +1,10 @@
 """Finding a chunk's columns by name, dotted path or glob."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import compress, islice
 from typing import Any, TypeAlias
 
@@ -19,6 +20,8 @@ from rlprep.transform.values import fold
 
 # Rows from JSON stay Python values until their role is known, since Arrow would read each sparse map as a struct.
 Column: TypeAlias = pa.Array | list[Any]
+_STACKED_CELLS = 1 << 17
+_ENCODED_NAMES = pa.list_(pa.dictionary(pa.int32(), pa.string()))
 SQL_NULL = "\\N"  # as PostgreSQL, MySQL and Hive write a null into text
 
 
@@ -126,10 +129,7 @@ class Columns:
 
     @cached_property
     def _spellings(self) -> dict[str, list[str]]:
-        spellings: dict[str, list[str]] = {}
-        for name in self.names:
-            spellings.setdefault(fold(name), []).append(name)
-        return spellings
+        return _spellings(tuple(self.names))
 
     def get(self, name: str) -> Column | None:
         spellings = self._spellings.get(fold(name))
@@ -146,13 +146,41 @@ class Columns:
         column = self.get(name)
         return pa.nulls(len(self)) if column is None else column
 
+    def encoded(self, name: str) -> Column:
+        """Return a column as `or_nulls` does, except that lists of dictionary-encoded strings stay encoded."""
+        if not isinstance(self.rows, list) and (place := self.rows.schema.get_field_index(name)) >= 0:
+            column = self.rows.column(place)
+            if column.type == _ENCODED_NAMES and column.num_chunks == 1:
+                return column.chunk(0)
+        return self.or_nulls(name)
+
+    def stacked(self, names: Iterable[str]) -> Iterator[tuple[list[str], pa.Array]]:
+        """Yield groups of flat columns of one type, each as its names and their cells laid end to end.
+
+        A name is passed over unless it is the exact name of one such column of a table.
+        """
+        if isinstance(self.rows, list) or not len(self.rows):
+            return
+        stored = self.rows.column_names
+        places = {name: place for place, name in enumerate(stored)}
+        if len(places) < len(stored):
+            return
+        table = self.rows.select([places[name] for name in names if name in places])
+        count, groups = max(_STACKED_CELLS // len(table), 1), defaultdict(list)
+        for place, kind in enumerate(table.schema.types):
+            if pa.types.is_primitive(kind) or is_text(kind):
+                groups[kind].append(place)
+        for group in groups.values():
+            for start in range(0, len(group), count):
+                part = table.select(group[start : start + count]).combine_chunks().to_batches()[0]
+                yield part.schema.names, self._without_sql_nulls(pa.concat_arrays(part.columns))
+
     def matching(self, pattern: str) -> list[str]:
         """The paths that a glob names."""
-        found = [name for name in self.names if fnmatchcase(fold(name), fold(pattern))]
+        found = list(_matching(tuple(self.names), pattern))
         for dot in re.finditer(r"\.", pattern):
-            for name in self.names:
-                if fnmatchcase(fold(name), fold(pattern[: dot.start()])):
-                    found += [f"{name}.{path}" for path in self.child(name).matching(pattern[dot.end() :])]
+            for name in _matching(tuple(self.names), pattern[: dot.start()]):
+                found += [f"{name}.{path}" for path in self.child(name).matching(pattern[dot.end() :])]
         return list(dict.fromkeys(found))
 
     def child(self, name: str) -> "Columns":
@@ -184,10 +212,27 @@ class Columns:
             raise CellError(0, f'two columns are named "{exact}".\nRename one of them.')
         if not places:
             return pa.repeat(self.constants[exact], len(self))
-        column = plain(self.rows.column(places[0]))
+        return self._without_sql_nulls(plain(self.rows.column(places[0])))
+
+    def _without_sql_nulls(self, column: pa.Array) -> pa.Array:
         if self.untyped and is_text(column.type) and (is_null := pc.equal(column, SQL_NULL)).true_count:
             return pc.if_else(is_null, "", column)
         return column
+
+
+# The chunks of a file have the same names, and there may be thousands of them.
+@lru_cache(16)
+def _spellings(names: tuple[str, ...]) -> dict[str, list[str]]:
+    spellings: dict[str, list[str]] = {}
+    for name in names:
+        spellings.setdefault(fold(name), []).append(name)
+    return spellings
+
+
+@lru_cache(16)
+def _matching(names: tuple[str, ...], pattern: str) -> tuple[str, ...]:
+    folded = fold(pattern)
+    return tuple(name for name in names if fnmatchcase(fold(name), folded))
 
 
 def _fields(column: Column) -> pa.Table | list[Any]:

@@ -4,18 +4,19 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from itertools import chain
+from itertools import chain, compress
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from rlprep.arrays import take, without_nulls
 from rlprep.pipelines.codecs.printed import Unparsed
 from rlprep.pipelines.decode import scalars
 from rlprep.pipelines.decode.columns import CellError, Column, Columns, as_map, is_glob, is_text, nested
+from rlprep.pipelines.decode.labels import Labels
 from rlprep.pipelines.decode.layout import FeatureColumns, FeatureKinds
+from rlprep.pipelines.decode.stacks import CODE, NumberStack, number_stacks
 from rlprep.pipelines.decode.vocabulary import Vocabulary
 from rlprep.pipelines.kernels.hashing import left_out_codes
 from rlprep.pipelines.kernels.packed import ENTRY, Entries, entries_of, pack
@@ -33,7 +34,7 @@ from rlprep.pipelines.kernels.segments import (
     unlist,
 )  # fmt: skip
 from rlprep.schemas.limits import MAX_NESTING
-from rlprep.transform.values import fold, text_of
+from rlprep.transform.values import fold
 
 VECTORS = (list, tuple, np.ndarray)
 _NUMBERS = {float, int, bool, type(None)}
@@ -54,8 +55,8 @@ def items_of(counts: Ints) -> Iterator[None]:
         raise CellError(owners(counts)[error.row], str(error)) from None
 
 
-def list_items(column: Column, name: str, remedy: str) -> tuple[Ints, Column, Flags]:
-    """The length of each list, their items, and which rows are not null."""
+def list_items(column: Column, name: str, remedy: str, as_stored: bool = False) -> tuple[Ints, Column, Flags]:
+    """Return the length of each list, their items, and which rows are not null. Items `as_stored` may be encoded."""
     column = nested(column)
     if isinstance(column, list):
         column = [[] if type(value) is dict and not value else value for value in column]  # SQL's empty array is {}
@@ -66,7 +67,7 @@ def list_items(column: Column, name: str, remedy: str) -> tuple[Ints, Column, Fl
             return counts, items, np.array([value is not None for value in column], bool)
     elif is_list(column.type):
         counts, items = unlist(column)
-        return counts, plain(items), is_valid(column)
+        return counts, items if as_stored else plain(items), is_valid(column)
     elif not (wrong := np.flatnonzero(is_valid(column)).tolist()):
         return np.zeros(len(column), np.int64), [], is_valid(column)
     raise CellError(wrong[0], f'"{name}" is {scalars.cell(column, wrong[0])}, where a list belongs.\n{remedy}')
@@ -103,15 +104,43 @@ class FeatureDecoder:
     def role(self, columns: Columns, layout: FeatureColumns, taken: Collection[str]) -> pa.Array:
         if layout.shape != "columns":
             return self.cells(columns.or_nulls(layout.columns[0]), layout.columns[0], layout)
-        parts = []
-        for name, source in matched_columns(columns, layout, taken).items():
-            if name not in self._text and name not in self._numeric and name not in layout.named:
-                name = self._spelling.get(fold(name), name)
+        sources = [
+            (name if name in self._text or name in self._numeric else self._as_sampled(name, layout), source)
+            for name, source in matched_columns(columns, layout, taken).items()
+        ]
+        parts, done = self._plain_numbers(columns, sources)
+        for name, source in (each for each in sources if each not in done):
             column = columns.or_nulls(source)
             self._untyped = columns.untyped and name not in self._groups
             parts.append(self._any(name, nested(column) if name in self._groups else column, 1))
         counts, entries = _merged(parts, len(columns))
         return pack(counts, entries, counts > 0)
+
+    def _as_sampled(self, name: str, layout: FeatureColumns) -> str:
+        """Return the sample's spelling of a name that a glob has matched."""
+        return name if name in layout.named else self._spelling.get(fold(name), name)
+
+    def _plain_numbers(
+        self, columns: Columns, sources: list[tuple[str, str]]
+    ) -> tuple[list[Sparse], set[tuple[str, str]]]:
+        """Decode the columns that hold only numbers. Also return which pairs of feature and column those are."""
+        names = {source: name for name, source in sources if name not in self._text and name not in self._groups}
+        unsettled = frozenset(source for source, name in names.items() if name not in self._numeric)
+        parts, done = [], set[tuple[str, str]]()
+        for stack in number_stacks(columns, names, self._decimal, unsettled):
+            own = [names[source] for source in stack.names]
+            parts.append(self._stack(own, stack))
+            done.update(zip(own, stack.names, strict=True))
+        return parts, done
+
+    def _stack(self, names: list[str], stack: NumberStack) -> Sparse:
+        values = np.ascontiguousarray(stack.values.T)
+        keys = np.tile(np.array([self.vocabulary.key(name) for name in names], np.uint32), len(values))
+        if (present := values == values).all():
+            self.met_numeric.update(names)
+            return Sparse(np.full(len(values), len(names)), self._entries(keys, values.ravel()))
+        self.met_numeric.update(compress(names, present.any(axis=0)))
+        return Sparse(present.sum(axis=1), self._entries(keys[present.ravel()], values[present]))
 
     def cells(self, column: Column, name: str, layout: FeatureColumns) -> pa.Array:
         """One map or vector for each row."""
@@ -147,10 +176,10 @@ class FeatureDecoder:
             return _merged([self._any(prefix + field, values, depth + 1) for field, values in fields], len(column))
         if pa.types.is_map(column.type):
             counts, pairs = unlist(column)
-            return self._keyed(prefix, counts, *_labelled(plain(pairs.field(0))), plain(pairs.field(1)), depth)
+            return self._keyed(prefix, counts, Labels.of(plain(pairs.field(0))), plain(pairs.field(1)), depth)
         if is_list(column.type):
             counts, items = unlist(column)
-            return self._keyed(prefix, counts, *_numbered(counts), plain(items), depth)
+            return self._keyed(prefix, counts, Labels.by_place(counts), plain(items), depth)
         return self._scalar(name or "", column)
 
     def _python(self, name: str | None, column: list[Any], depth: int) -> Sparse:
@@ -162,14 +191,14 @@ class FeatureDecoder:
             keys = list(chain.from_iterable(maps))
             values = list(chain.from_iterable([each.values() for each in maps]))
             try:
-                labels = _labelled(pa.array(keys, pa.string()))
+                labels = Labels.of(pa.array(keys, pa.string()))
             except pa.ArrowException:
-                labels = _labelled(pa.array(list(map(str, keys)), pa.string()))
-            parts.append(self._keyed(prefix, counts, *labels, values, depth))
+                labels = Labels.of(pa.array(list(map(str, keys)), pa.string()))
+            parts.append(self._keyed(prefix, counts, labels, values, depth))
         if is_vector.any():
             counts = _lengths(column, is_vector)
             values = list(chain.from_iterable(each for each, ok in zip(column, is_vector, strict=True) if ok))
-            parts.append(self._keyed(prefix, counts, *_numbered(counts), values, depth))
+            parts.append(self._keyed(prefix, counts, Labels.by_place(counts), values, depth))
         if is_broken.any():
             # An infinite entry sends the episode to quarantine as bad_feature.
             keys_of_broken = np.full(is_broken.sum(), self.vocabulary.key(""))
@@ -179,17 +208,17 @@ class FeatureDecoder:
             parts.append(self._scalar(name, scalars.scalars(rest, name)))
         return _merged(parts, len(column))
 
-    def _keyed(self, prefix: str, counts: Ints, labels: list[str], codes: Any, values: Column, depth: int) -> Sparse:
-        """Item i has the name `labels[codes[i]]`. Numbers are taken all at once, and the rest name by name."""
-        names = [prefix + label for label in labels]
+    def _keyed(self, prefix: str, counts: Ints, labels: Labels, values: Column, depth: int) -> Sparse:
+        """Decode the named items of maps or vectors: the numbers all at once, and the rest name by name."""
+        names = [prefix + label for label in labels.names]
         numbers, is_other = _split_numbers(values)
         if not self._text.isdisjoint(names):
-            is_other = is_other | np.array([name in self._text for name in names])[codes]
-        present = (numbers == numbers) & ~is_other
+            is_other = is_other | labels.spread(np.array([name in self._text for name in names]))
         keys = np.array([self.vocabulary.key(name) for name in names], np.uint32)
-        if present.all():
+        if not is_other.any() and not np.isnan(numbers.min(initial=0)):
             self.met_numeric.update(names)
-            return Sparse(counts, self._entries(keys.take(codes), numbers))
+            return Sparse(counts, self._entries(labels.spread(keys), numbers))
+        present, codes = (numbers == numbers) & ~is_other, labels.spread(np.arange(len(names)))
         self.met_numeric.update(names[code] for code in np.flatnonzero(np.bincount(codes[present])))
         parts = [Sparse(sums(present, counts), self._entries(keys.take(codes[present]), numbers[present]))]
         others, rows = np.flatnonzero(is_other), owners(counts)
@@ -224,7 +253,7 @@ class FeatureDecoder:
                     f'the feature "{name}" is {scalars.cell(array, row)}, and elsewhere it is a number.\n'
                     f"Fix the value, or read the feature as categories with columns.types: {{{name}: string}}.",
                 )
-            is_code = name not in self._numeric and is_text(array.type) and scalars.matches(array, r"^0\d+$").any()
+            is_code = name not in self._numeric and is_text(array.type) and scalars.matches(array, CODE).any()
             if not parsed.garbage.any() and not is_code:
                 present = parsed.values == parsed.values
                 if present.any():
@@ -239,9 +268,9 @@ class FeatureDecoder:
             # A feature that is left out still tells a repeat from a conflict, and its values need no names.
             keys = np.full(len(text), self.vocabulary.key(name), np.uint32)
             return Sparse(counts, entries_of(keys, left_out_codes(text)))
-        categories, codes = _labelled(text)
-        keys = np.array([self.vocabulary.key(name, category) for category in categories], np.uint32)
-        return Sparse(counts, entries_of(keys.take(codes), 1.0))
+        categories = Labels.of(text)
+        keys = np.array([self.vocabulary.key(name, category) for category in categories.names], np.uint32)
+        return Sparse(counts, entries_of(categories.spread(keys), 1.0))
 
 
 def _is_numeric(kind: pa.DataType) -> bool:
@@ -288,21 +317,14 @@ def _lengths(column: Column, is_vector: Flags) -> Ints:
     return unlist(column)[0] if is_list(column.type) else np.zeros(len(column), np.int64)
 
 
-def _labelled(keys: pa.Array) -> tuple[list[str], Any]:
-    """The distinct keys as text, and each key's place among them."""
-    encoded = pc.dictionary_encode(keys)
-    return [text_of(key) or "" for key in encoded.dictionary.to_pylist()], to_numpy(encoded.indices)
-
-
-def _numbered(counts: Ints) -> tuple[list[str], Ints]:
-    return list(map(str, range(counts.max(initial=0)))), places(counts)
-
-
 def _merged(parts: list[Sparse], rows: int) -> Sparse:
     """Each row's entries from all parts."""
     parts = [part for part in parts if len(part.entries)]
     if len(parts) == 1:
         return parts[0]
+    if parts and all(part.counts.min() == part.counts.max() for part in parts):
+        dense = np.hstack([part.entries.view(np.uint64).reshape(rows, -1) for part in parts])
+        return Sparse(np.full(rows, dense.shape[1]), dense.reshape(-1).view(ENTRY))
     counts = sum((part.counts for part in parts), np.zeros(rows, np.int64))
     offsets = offsets_of(counts)
     entries, cursor = np.empty(offsets[-1], np.uint64), offsets[:-1]

@@ -244,11 +244,12 @@ class StepDecoder:
             "possible_next_actions": ("possible_next", possible),
             "time_diff": ("time_diff", gap),
         }
-        return {
-            decoders[role][0]: decoders[role][1](columns.or_nulls(name), name)
-            for role, name in self._layout.roles.items()
-            if role in decoders
-        }
+        steps = {}
+        for role, name in self._layout.roles.items():
+            if role in decoders:
+                target, decode = decoders[role]
+                steps[target] = decode(columns.encoded(name) if decode is possible else columns.or_nulls(name), name)
+        return steps
 
     def _passed(self, columns: Columns) -> dict[str, pa.Array]:
         layout, given = self._layout, self._spec.columns

@@ -100,14 +100,13 @@ def _known(spec: Spec, fixed: Fit) -> dict[str, set[str] | None]:
 
 
 def _packing(spec: Spec, layout: Layout, actions: ActionSpace, tokens: Tokens, fixed: Fit) -> Packing:
-    of_actions = ("action", "next_action", "possible", "possible_next") if actions.is_packed else ()
     time = fold(layout.roles.get("timestamp", ""))
     logged_times = (
         each.name for each in layout.passed if fold(each.name) == time and not pa.types.is_nested(each.type)
     )
     return Packing(
-        spaces={"state": "state", "next_state": "state"} | dict.fromkeys(of_actions, "action"),
-        feature_spaces=("state", "action") if actions.has_features else ("state",),
+        spaces={"state": "state", "next_state": "state"} | dict.fromkeys(actions.packed_columns, "action"),
+        feature_spaces=("state", *actions.feature_roles()),
         tokens=tokens,
         known=_known(spec, fixed),
         fitted=tuple(fixed.by_space),

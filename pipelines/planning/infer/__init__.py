@@ -31,7 +31,7 @@ class Inference:
         space = action_space(kind)
         roles, absent = optional_roles(log, space, is_bandit=number is None and not spec.episodes.joined)
         check_masks(log, kind, roles)
-        features = feature_columns(log, roles, space.has_features)
+        features = feature_columns(log, roles, space.feature_roles())
         if "state_features" not in features:
             roles.pop("next_state_features", None)
             absent.pop("next_state_features", None)

@@ -1,7 +1,10 @@
 """Each column of text settles its own decimal mark. Here the columns and files of the sample are compared."""
 
+import pyarrow as pa
+
 from rlprep.pipelines.decode import scalars
 from rlprep.pipelines.decode.columns import CellError
+from rlprep.pipelines.decode.stacks import has_comma
 from rlprep.pipelines.planning.infer.evidence import Evidence
 
 _INTEGER = r"^\s*[+-]?\d+\s*$"
@@ -11,7 +14,9 @@ _DECIMAL_COMMA = r"^\s*[+-]?(0,\d+|[\d.]*\d,(\d\d?|\d{4,}))\s*$"
 
 def check_decimal_mark(log: Evidence) -> None:
     """Among numbers such as 2,5, a column that holds only the likes of 980 and 1.234 may count thousands."""
-    if log.spec.input.decimal:
+    untyped = [part.columns for part in log.sample.parts if part.columns.untyped]
+    stacks = (cells for columns in untyped for _, cells in columns.stacked(columns.names))
+    if log.spec.input.decimal or not any(map(_has_decimal_comma, stacks)):
         return
     texts = [
         (part, name, text.combine_chunks())
@@ -19,8 +24,6 @@ def check_decimal_mark(log: Evidence) -> None:
         if part.columns.untyped and not isinstance(table := part.columns.rows, list)
         for name, text in zip(table.column_names, table.columns, strict=True)
     ]
-    if not any(scalars.matches(text, _DECIMAL_COMMA).any() for _, _, text in texts):
-        return
     for part, name, text in texts:
         grouped = scalars.matches(text, _THOUSANDS)
         if grouped.any() and (grouped | scalars.matches(text, _INTEGER) | ~scalars.matches(text, r"\d")).all():
@@ -30,3 +33,7 @@ def check_decimal_mark(log: Evidence) -> None:
                     f'"{name}" is {scalars.cell(text, row)}, and other numbers have a decimal comma.\n'
                     'Name the decimal mark in input.decimal: "," or ".".',
                 )
+
+
+def _has_decimal_comma(text: pa.Array) -> bool:
+    return has_comma(text) and bool(scalars.matches(text, _DECIMAL_COMMA).any())

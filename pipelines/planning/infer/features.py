@@ -7,9 +7,10 @@ from itertools import chain
 
 from rlprep.errors import InputError
 from rlprep.pipelines.decode import scalars
-from rlprep.pipelines.decode.columns import CellError, Column, as_map, holds_nested, is_glob, is_text, nested
+from rlprep.pipelines.decode.columns import CellError, Column, Columns, as_map, holds_nested, is_glob, is_text, nested
 from rlprep.pipelines.decode.features import VECTORS
 from rlprep.pipelines.decode.layout import FeatureColumns, FeatureKinds
+from rlprep.pipelines.decode.stacks import CODE, number_stacks
 from rlprep.pipelines.kernels.segments import is_list, unlist
 from rlprep.pipelines.planning.infer.evidence import Evidence, missing_column
 from rlprep.schemas.limits import MAX_NESTING
@@ -18,7 +19,7 @@ from rlprep.schemas.spec import listed
 _AMOUNT = r"^\s*-?([$€£¥]\s?-?[\d.,]+|[\d.,]+\s?[%$€£¥])\s*$"
 
 
-def feature_columns(log: Evidence, roles: dict[str, str], actions_are_features: bool) -> dict[str, FeatureColumns]:
+def feature_columns(log: Evidence, roles: dict[str, str], of_actions: tuple[str, ...]) -> dict[str, FeatureColumns]:
     """By role: state_features, action and their next_ forms."""
     columns, features = log.spec.columns, {}
     if columns.state_features and not (columns.observations and log.is_left_out("state_features")):
@@ -26,8 +27,7 @@ def feature_columns(log: Evidence, roles: dict[str, str], actions_are_features: 
         features["state_features"] = _own_columns(log, "state_features")
         if log.spec.episodes.joined and "next_state_features" not in roles and log.sample.parts:
             raise missing_column(log.sample, "next_state_features", "columns.next_state_features")
-    if actions_are_features:
-        features["action"] = _own_columns(log, "action")
+    features |= {role: _own_columns(log, role) for role in of_actions}
     following = {
         f"next_{role}": _next_columns(log, role, features[role]) for role in features if f"next_{role}" in roles
     }
@@ -42,9 +42,10 @@ def feature_kinds(log: Evidence, features: dict[str, FeatureColumns]) -> dict[st
         layout = features.get(role)
         patterns = layout.columns if layout and layout.shape == "columns" else []
         names = {name for pattern in patterns for name in log.matching(pattern) or [pattern]}
-        groups = set(filter(log.holds_nested, names))
+        counted = [_count_plain_numbers(log, part.columns, names) for part in log.sample.parts]
+        groups = {name for name in names if not all(name in each for each in counted) and log.holds_nested(name)}
         sources = {name: name for name in names} if patterns or not layout else {layout.columns[0]: ""}
-        as_text = dict.fromkeys(_numbers_with_words(log, sources), False)
+        as_text = dict.fromkeys(_numbers_with_words(log, sources, counted), False)
         as_text |= dict.fromkeys(known.numeric, False) | dict.fromkeys(known.text, True)
         as_text |= {name: kind == "string" for name, kind in spec.columns.types.items()}
         if spec.features.normalize:
@@ -57,12 +58,23 @@ def feature_kinds(log: Evidence, features: dict[str, FeatureColumns]) -> dict[st
     return kinds
 
 
-def _numbers_with_words(log: Evidence, sources: dict[str, str]) -> list[str]:
+def _count_plain_numbers(log: Evidence, columns: Columns, names: set[str]) -> dict[str, int]:
+    """Count the values of each of these columns that holds only numbers, and so needs no closer look."""
+    counts: dict[str, int] = {}
+    for stack in number_stacks(columns, names, log.spec.input.decimal, frozenset(names)):
+        counts.update(zip(stack.names, (~stack.null).sum(axis=1).tolist(), strict=True))
+    return counts
+
+
+def _numbers_with_words(log: Evidence, sources: dict[str, str], counted: list[dict[str, int]]) -> list[str]:
     """The features that are mostly numbers. A stray word among them is an error, not a reason for categories."""
     votes: Counter[str] = Counter()
-    for part in log.sample.parts:
+    for part, counts in zip(log.sample.parts, counted, strict=True):
         with part.located():
             for source, name in sources.items():
+                if source in counts:
+                    votes[name] += counts[source] if _is_put_to_vote(log, name, part.columns.untyped) else 0
+                    continue
                 column = part.columns.or_nulls(source)
                 if isinstance(column, list) or is_text(column.type):
                     votes.update(_votes(log, name, column, part.columns.untyped))
@@ -83,10 +95,9 @@ def _votes(log: Evidence, name: str, column: Column, untyped: bool, depth: int =
     if isinstance(column, list):
         kinds = Counter(map(type, column))
         return {name: kinds[int] + kinds[float]} if kinds[str] else {}  # JSON says which are numbers: words get no vote
-    chosen = log.spec.features.names
-    if not untyped or name in log.spec.columns.types or (chosen and name not in chosen):
+    if not _is_put_to_vote(log, name, untyped):
         return {}
-    if scalars.matches(column, r"^0\d+$").any():  # codes, such as 007
+    if scalars.matches(column, CODE).any():
         return {name: -len(column)}
     parsed = scalars.numbers(column, name, log.spec.input.decimal)
     if parsed.garbage.any() and (amounts := scalars.matches(column, _AMOUNT)).sum() * 2 > (~parsed.null).sum():
@@ -97,6 +108,12 @@ def _votes(log: Evidence, name: str, column: Column, untyped: bool, depth: int =
             f"Log the number alone, or read the feature as categories with columns.types: {{{name}: string}}.",
         )
     return {name: int((~parsed.null).sum() - 2 * parsed.garbage.sum())}
+
+
+def _is_put_to_vote(log: Evidence, name: str, untyped: bool) -> bool:
+    """Return whether a column's text decides its type, which it does unless the file or the spec has a say."""
+    chosen = log.spec.features.names
+    return untyped and name not in log.spec.columns.types and (not chosen or name in chosen)
 
 
 def _own_columns(log: Evidence, role: str) -> FeatureColumns:

@@ -83,7 +83,7 @@ def optional_roles(log: Evidence, actions: type[ActionSpace], is_bandit: bool) -
     """The column of each role in use, and of each that the sample lacks."""
     columns, known = log.spec.columns, log.previous.roles if log.previous else {}
     # These add columns to the dataset, which would be empty throughout if the log's are.
-    widening = {*PASSED_ROLES, *(() if actions.has_ids else ("possible_actions", "possible_next_actions"))}
+    widening = {*PASSED_ROLES, *actions.widening_roles()}
     roles, absent = {}, {}
     for role in (*OPTIONAL, *(JOINED if log.spec.episodes.joined else ())):
         names = listed(getattr(columns, role))
@@ -106,7 +106,7 @@ def optional_roles(log: Evidence, actions: type[ActionSpace], is_bandit: bool) -
     for role in ("action_probability", "discount"):
         if role in roles:
             _require_numbers(log, roles[role], role)
-    if not actions.has_features:
+    if "action" not in actions.feature_roles():  # a role is either one column or a set of features
         roles["action"] = listed(columns.action)[0]
     return roles, absent
 
