@@ -61,6 +61,11 @@ def dates_like(pattern: str, folder: Path, rows: int = 1_000_000) -> list[str]:
     seconds = 1_772_323_200 + np.random.default_rng(1).integers(0, 86_400 * 30, rows)
     times = pc.strftime(pa.array(seconds, pa.timestamp("s")), pattern)
     pyarrow.csv.write_csv(_steps(rows).append_column("timestamp", times), folder / "log.csv")
+    return [SCALAR_FEATURES, "--set=episodes.on_conflict=latest"]  # a build that needs no time leaves it unread
+
+
+def parquet_of(columns: int, folder: Path, cells: int = 24_000_000) -> list[str]:
+    pq.write_table(_steps(cells // columns, columns), folder / "log.parquet")
     return [SCALAR_FEATURES]
 
 
@@ -87,6 +92,8 @@ CLIFFS: dict[str, Callable[[Path], list[str]]] = {
     "tiny rows, then large ones, JSON lines": growing_json,
     "CSV of 8,000 columns": partial(csv_of, 8_000),
     "CSV of 40 columns, as many cells": partial(csv_of, 40),
+    "Parquet of 8,000 columns": partial(parquet_of, 8_000),
+    "Parquet of 40 columns, as many cells": partial(parquet_of, 40),
     "dates that are not ISO": partial(dates_like, "%d %b %Y %H:%M:%S"),
     "the same dates in ISO": partial(dates_like, "%Y-%m-%dT%H:%M:%S"),
 }

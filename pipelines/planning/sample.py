@@ -1,58 +1,71 @@
-"""The fixed sample of the input from which the layout is inferred."""
+"""The layout of a log is inferred from a fixed sample of its rows, which this module reads."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
 
+from rlprep.arrays import take
 from rlprep.errors import InputError, excerpt
 from rlprep.pipelines.decode.columns import Column, Columns, is_all_null
-from rlprep.pipelines.sources.base import InputSplit, Wanted
+from rlprep.pipelines.sources.base import Chunk, InputSplit, Wanted
+from rlprep.pipelines.sources.chunking import regrouped
 from rlprep.pipelines.stages.read.logged import LoggedRows
 
 Result = TypeVar("Result")
-_SAMPLE_BYTES = 32 << 20
+_SAMPLE_BYTES = 32 << 20  # of the input splits that are sampled, where they are small
+_DECODED_BYTES = 128 << 20  # of all parts together
 _FEWEST_SPLITS, _MOST_SPLITS = 4, 64
 
 
 class Sample:
-    """The first rows of input splits that are spread evenly over the input."""
+    """Holds the first rows of input splits that are spread evenly over the input, each as one part."""
 
     def __init__(self, input_splits: Sequence[InputSplit], wanted: Wanted, where: dict[str, list[Any]]) -> None:
         self.size = sum(input_split.size for input_split in input_splits)
-        count = min(
-            max(_SAMPLE_BYTES * len(input_splits) // max(self.size, 1), _FEWEST_SPLITS), _MOST_SPLITS, len(input_splits)
-        )
+        fitting = _SAMPLE_BYTES * len(input_splits) // max(self.size, 1)
+        count = min(max(fitting, _FEWEST_SPLITS), _MOST_SPLITS, len(input_splits))
         chosen = dict.fromkeys(np.linspace(0, len(input_splits) - 1, count).round().astype(int).tolist())
         self.parts: list[LoggedRows] = []
-        self._unfiltered: list[Columns] = []
-        self._bytes = 0.0
-        unreadable = None
-        for number, index in enumerate(
-            [*chosen, *(index for index in range(len(input_splits)) if index not in chosen)]
-        ):
-            if number >= len(chosen) and self.parts:
-                break
-            input_split, share = input_splits[index], 1.0
-            for chunk in input_split.chunks(wanted):
-                if chunk.unreadable and not unreadable:
-                    unreadable = f"{input_split.place(chunk.unreadable[0][0])} is {excerpt(chunk.unreadable[0][1])}"
-                if len(chunk.positions):
-                    self._unfiltered.append(Columns(chunk.rows, chunk.untyped, input_split.constants))
-                    rows = LoggedRows.of(input_split, chunk, where)
-                    if len(rows.positions):
-                        self.parts.append(rows)
-                        share = chunk.share
-                        break
-                    del self._unfiltered[_MOST_SPLITS:]
-            self._bytes += input_split.size * share
-        if unreadable and not self._unfiltered:
-            raise InputError(f"no row can be read: {unreadable}.\nCheck the file, or name its format in input.format.")
+        self._unfiltered: list[Columns] = []  # rows of the chunks from which `input.where` took some
+        self._part_bytes = _DECODED_BYTES // max(count, 1)
+        self._unreadable = ""
+        self._bytes = sum(self._read(input_splits[index], wanted, where) for index in chosen)
+        for index, input_split in enumerate(input_splits):
+            if not self.parts and index not in chosen:
+                self._bytes += self._read(input_split, wanted, where)
+        if self._unreadable and self.is_empty:
+            raise InputError(
+                f"no row can be read: {self._unreadable}.\nCheck the file, or name its format in input.format."
+            )
+
+    def _read(self, input_split: InputSplit, wanted: Wanted, where: dict[str, list[Any]]) -> float:
+        """Add the first rows that pass `where` as a part, and return the stored bytes up to the last of them."""
+        share_before = 0.0
+        for chunk in input_split.chunks(wanted):
+            if chunk.unreadable and not self._unreadable:
+                position, text = chunk.unreadable[0]
+                self._unreadable = f"{input_split.place(position)} is {excerpt(text)}"
+            rows = LoggedRows.of(input_split, chunk, where) if len(chunk.positions) else None
+            if rows and len(rows.positions) < len(chunk.positions) and len(self._unfiltered) < _MOST_SPLITS:
+                first = _head(chunk, _DECODED_BYTES // _MOST_SPLITS)
+                self._unfiltered.append(Columns(first.rows, chunk.untyped, input_split.constants))
+            if rows and len(rows.positions):
+                size = chunk.size * len(rows.positions) // len(chunk.positions)
+                first = _head(
+                    replace(chunk, rows=rows.columns.rows, positions=rows.positions, size=size), self._part_bytes
+                )
+                self.parts.append(LoggedRows.of(input_split, first, {}))
+                used = len(first.positions) / len(rows.positions)
+                return input_split.size * (share_before + (chunk.share - share_before) * used)
+            share_before = chunk.share
+        return input_split.size
 
     @property
     def is_empty(self) -> bool:
         """The input has no row at all, whatever `input.where` says."""
-        return not self._unfiltered
+        return not self.parts and not self._unfiltered
 
     @property
     def scale(self) -> float:
@@ -65,7 +78,7 @@ class Sample:
         )
 
     def had_before_filter(self, name: str) -> bool:
-        return any(columns.get(name) is not None for columns in self._unfiltered)
+        return self.has(name) or any(columns.get(name) is not None for columns in self._unfiltered)
 
     def each(self, name: str, look: Callable[[Column, LoggedRows], Result]) -> list[Result]:
         """What `look` finds in each part where the column has a value."""
@@ -76,3 +89,15 @@ class Sample:
                 if column is not None and not is_all_null(column):
                     results.append(look(column, part))
         return results
+
+
+def _head(chunk: Chunk, size: int) -> Chunk:
+    """Return as many of a chunk's first rows as take about `size` bytes, copied so that the rest can be freed."""
+    total = len(chunk.positions)
+    if isinstance(chunk.rows, list):
+        count = max(total * size // chunk.size, 1) if chunk.size else total
+        return replace(chunk, rows=chunk.rows[:count], positions=chunk.positions[:count])
+    if chunk.rows.get_total_buffer_size() <= size:
+        return chunk
+    count = len(next(regrouped(chunk.rows.to_batches(), size, total)))
+    return replace(chunk, rows=take(chunk.rows, np.arange(count)), positions=chunk.positions[:count])

@@ -31,6 +31,7 @@ class Chunk:
     split: str | None = None  # one of `Source.splits`
     notices: list[str] = field(default_factory=list)
     filler: int = 0  # stored rows that only close an episode and hold nothing true, which the ledger counts as closing
+    size: int = 0  # the bytes that the rows take in memory, roughly, if they are dicts
 
     def __post_init__(self) -> None:
         if isinstance(self.rows, pa.Table):

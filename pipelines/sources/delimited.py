@@ -69,7 +69,7 @@ class DelimitedSplit(TextSplit):
             raise InputError(f'{self.path} has two columns named "{repeated[0]}".\nRename one of them.')
         above = [f"{self.path}: the header is on line {header.last_line}, and what is above it is not read"]
         unfinished: Lines | None = None
-        for block in self.blocks():
+        for block in self.blocks(columns=len(names)):
             if unfinished:
                 text = unfinished.text + block.text
                 block = Lines(text, unfinished.first, unfinished.count + block.count, block.share)
@@ -107,8 +107,9 @@ class DelimitedSplit(TextSplit):
             widths = Counter(len(row) for row, _ in rows)
             for place, (row, end) in enumerate(rows):
                 is_usual = widths[len(row)] == max(widths.values()) or not row[-1].strip()
-                is_full = is_usual and sum(bool(cell.strip()) for cell in row) * 2 > len(row) > 1
-                named = len(sought.intersection(map(fold, row)))
+                is_full = is_usual and sum(map(bool, map(str.strip, row))) * 2 > len(row) > 1
+                is_one_word = (joined := "".join(row)).split() == [joined]  # as a long row of numbers is
+                named = len(sought.intersection(map(str.lower if is_one_word else fold, row)))
                 # One such name may be a value, as in a column of event types.
                 score = named if named > 1 else 0, is_full, len(row)
                 if best is None or score > best[0]:
@@ -124,7 +125,7 @@ class DelimitedSplit(TextSplit):
         if chunk.rows.num_columns < 3:
             return
         names, rows = pa.array(header.names), np.arange(len(chunk.rows))
-        for column in chunk.rows.columns:
+        for column in chunk.rows.itercolumns():
             cells = column if len(rows) == len(column) else take(column, rows)
             rows = rows[pc.is_in(pc.utf8_trim(cells, " \ufeff"), names).to_numpy(zero_copy_only=False)]
             if not len(rows):
@@ -219,7 +220,7 @@ def _without_filler(chunk: Chunk, header: Header) -> Chunk:
 
 def _rows_equal_to(table: pa.Table, cells: list[str]) -> np.ndarray:
     equal = np.ones(len(table), bool)
-    for column, cell in zip(table.columns, cells, strict=True):
+    for column, cell in zip(table.itercolumns(), cells, strict=True):
         equal &= pc.equal(pc.utf8_trim(column, " \ufeff"), cell).to_numpy(zero_copy_only=False)
         if not equal.any():
             break

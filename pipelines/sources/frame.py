@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from rlprep.errors import InputError
-from rlprep.pipelines.sources.base import Chunk, InputSplit, Source, Wanted
+from rlprep.pipelines.sources.base import CHUNK_BYTES, Chunk, InputSplit, Source, Wanted
+from rlprep.pipelines.sources.chunking import regrouped, widened
 from rlprep.schemas.spec import Spec
 from rlprep.transform.values import fold, text_of
 
@@ -26,9 +27,9 @@ class PartitionSplit(InputSplit):
 
     def chunks(self, wanted: Wanted) -> Iterator[Chunk]:
         rows = 0
-        for batch in self.batches:
+        for batch in regrouped(self.batches, widened(CHUNK_BYTES, len(self.sampled))):
             positions, rows = np.arange(len(batch)) + rows + 1, rows + len(batch)
-            yield Chunk(pa.table(batch).cast(self.sampled), positions, extent=rows)
+            yield Chunk(batch.cast(self.sampled), positions, extent=rows)
 
     def place(self, position: int) -> str:
         return f"{self.path}, partition {self.partition}, row {position}"

@@ -12,12 +12,11 @@ import orjson
 
 from rlprep.errors import InputError
 from rlprep.pipelines.codecs.printed import has_long_integer, parse_json
-from rlprep.pipelines.sources.base import Chunk, File, InputSplit, Wanted
-from rlprep.pipelines.sources.lines import BOM, Lines, TextSplit
+from rlprep.pipelines.sources.base import CHUNK_BYTES, Chunk, File, InputSplit, Wanted
+from rlprep.pipelines.sources.lines import BOM, GROWTH, Lines, TextSplit
 from rlprep.schemas.limits import MAX_JSON_ARRAY_BYTES
 from rlprep.schemas.spec import Spec
 
-_ROWS_AT_A_TIME = 20_000
 _SPACE = re.compile(r"[\s,]*")
 # An array of objects, or an object that is printed over several lines.
 _DOCUMENT = re.compile(rb"\s*(\[\s*[{\]]|\{[ \t]*[\r\n]+\s*\")")
@@ -39,11 +38,11 @@ class JsonSplit(TextSplit):
             yield from self._document()
 
     def _chunk(self, block: Lines) -> Chunk:
-        lines = block.text.removesuffix(b"\n").split(b"\n")
+        lines, size = block.text.removesuffix(b"\n").split(b"\n"), len(block.text) * GROWTH
         try:
             rows = list(map(orjson.loads, lines))
             if set(map(type, rows)) == {dict} and not has_long_integer(block.text):
-                return Chunk(rows, np.arange(block.first, block.last + 1), block.share, extent=block.last)
+                return Chunk(rows, np.arange(block.first, block.last + 1), block.share, extent=block.last, size=size)
         except orjson.JSONDecodeError:
             pass
         rows, positions, unreadable = [], [], []
@@ -59,7 +58,9 @@ class JsonSplit(TextSplit):
             elif text.strip():
                 unreadable.append((position, text[:200].rstrip()))
         notices = self.notices(block, unreadable)
-        return Chunk(rows, np.array(positions, np.int64), block.share, unreadable, block.last, notices=notices)
+        return Chunk(
+            rows, np.array(positions, np.int64), block.share, unreadable, block.last, notices=notices, size=size
+        )
 
     def _document(self) -> Iterator[Chunk]:
         """Objects one after another, within brackets or not. An object's position is the line that it begins on."""
@@ -70,6 +71,7 @@ class JsonSplit(TextSplit):
         decode = json.JSONDecoder().raw_decode
         rows: list[dict[str, Any]] = []
         positions: list[int] = []
+        start = at
         try:
             while (at := _SPACE.match(text, at).end()) < len(text) and text[at] != "]":  # type: ignore[union-attr]
                 line, counted = line + text.count("\n", counted, at), at
@@ -80,16 +82,16 @@ class JsonSplit(TextSplit):
                     json.dumps(row, ensure_ascii=False).encode()  # refuses half of a surrogate pair
                 rows.append(row)
                 positions.append(line)
-                if len(rows) == _ROWS_AT_A_TIME:
-                    yield Chunk(rows, np.array(positions, np.int64), at / len(text))
-                    rows, positions = [], []
+                if (size := (at - start) * GROWTH) >= CHUNK_BYTES:
+                    yield Chunk(rows, np.array(positions, np.int64), at / len(text), size=size)
+                    rows, positions, start = [], [], at
             if text[at:].strip() != ("]" if is_array else ""):
                 raise json.JSONDecodeError("Expecting the array to end with the file", text, at)
         except (ValueError, RecursionError) as error:
             raise InputError(
                 f"{self.path} is cut off or is not valid JSON: {error}.\nMend it, or write one object on each line."
             ) from None
-        yield Chunk(rows, np.array(positions, np.int64))
+        yield Chunk(rows, np.array(positions, np.int64), size=(at - start) * GROWTH)
 
     def _whole_text(self) -> str:
         data = bytearray()

@@ -10,13 +10,15 @@ import pyarrow as pa
 
 from rlprep.errors import InputError
 from rlprep.pipelines.sources.base import CHUNK_BYTES, SPLIT_BYTES, File, InputSplit
+from rlprep.pipelines.sources.chunking import widened
 from rlprep.schemas.limits import MAX_LINE_BYTES
 from rlprep.schemas.spec import Spec
 from rlprep.storage import is_outage, open_file
 
 CODECS = {".gz": "gzip", ".gzip": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zstd": "zstd"}
 BOM = b"\xef\xbb\xbf"
-_BLOCK_BYTES = CHUNK_BYTES // 4  # text grows about fourfold as it is parsed
+GROWTH = 4  # text grows about this many times as it is parsed
+_BLOCK_BYTES = CHUNK_BYTES // GROWTH
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,24 @@ class Lines:
     @property
     def last(self) -> int:
         return self.first + self.count - 1
+
+
+class _Trickle:
+    """Feeds a decompressor in small reads at first, so that the file's position tells how much of it was decoded.
+
+    Arrow reads 64 kB ahead, which in a file that expands 1,000 times is 30 blocks of text.
+    """
+
+    closed = False
+
+    def __init__(self, file: pa.NativeFile) -> None:
+        self._file = file
+
+    def read(self, size: int) -> bytes:
+        return bytes(self._file.read(min(size, 256 + self._file.tell() // 8)))
+
+    def close(self) -> None:
+        """Leave the file open, since `blocks` closes it."""
 
 
 @dataclass(frozen=True)
@@ -79,7 +99,8 @@ class TextSplit(InputSplit):
         with open_file(self.path) as file:
             return self._read(self._decoded(file), 1 << 16, 1).removeprefix(BOM)
 
-    def blocks(self, longest: int = MAX_LINE_BYTES) -> Iterator[Lines]:
+    def blocks(self, longest: int = MAX_LINE_BYTES, columns: int = 1) -> Iterator[Lines]:
+        """Yield the decompressed text in blocks of whole lines. Those after the first grow with the `columns`."""
         with open_file(self.path) as file:
             # Reading from one byte early shows whether a line begins exactly at `start`.
             position = file.seek(max(self.start - 1, 0))
@@ -87,7 +108,7 @@ class TextSplit(InputSplit):
             stop = float("inf") if self.is_last else self.start + self.size
             held: list[bytes] = []
             while True:
-                data = self._read(stream, _BLOCK_BYTES, first)
+                data = self._read(stream, _BLOCK_BYTES if first == 1 else widened(_BLOCK_BYTES, columns, 8), first)
                 cut = (data.rfind(b"\n") + 1) or data.rfind(b"\r", 0, -1) + 1
                 if data and not cut:
                     held.append(data)
@@ -111,7 +132,7 @@ class TextSplit(InputSplit):
                     return
 
     def _decoded(self, file: pa.NativeFile) -> pa.NativeFile:
-        stream = pa.CompressedInputStream(file, self.codec) if self.codec else file
+        stream = pa.CompressedInputStream(pa.PythonFile(_Trickle(file), "r"), self.codec) if self.codec else file
         return pa.transcoding_input_stream(stream, self.spec.input.encoding, "utf-8")
 
     def _read(self, stream: pa.NativeFile, size: int, line: int) -> bytes:

@@ -1,5 +1,6 @@
 """Rows that the caller already holds: an Arrow table, a pandas or Spark frame, dicts or trajectories."""
 
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,13 +10,16 @@ import numpy as np
 import pyarrow as pa
 
 from rlprep.errors import InputError, excerpt
+from rlprep.pipelines.kernels.segments import offsets_of
 from rlprep.pipelines.sources.base import CHUNK_BYTES, SPLIT_BYTES, Chunk, InputSplit, Source, Wanted
+from rlprep.pipelines.sources.chunking import regrouped, runs_of, widened
 from rlprep.pipelines.sources.episodic import open_trajectories
 from rlprep.pipelines.sources.frame import open_frame
 from rlprep.schemas.spec import Spec
 
 NAME = "the data"
 _DICTS_PER_SPLIT = 20_000
+_DICT_CHUNK_BYTES = 4 * CHUNK_BYTES  # as Python objects, which are several times larger than Arrow's values
 
 
 @dataclass(frozen=True)
@@ -34,9 +38,10 @@ class TableSplit(InputSplit):
 
     def chunks(self, wanted: Wanted) -> Iterator[Chunk]:
         table = pa.ipc.open_stream(self.stream).read_all()
-        for start, part in _slices(table, CHUNK_BYTES):
-            positions = np.arange(len(part)) + (self.rows_before + start + 1)
-            yield Chunk(part, positions, (start + len(part)) / len(table))
+        done = 0
+        for part in regrouped(table.to_batches(), widened(CHUNK_BYTES, table.num_columns)):
+            positions, done = np.arange(len(part)) + (self.rows_before + done + 1), done + len(part)
+            yield Chunk(part, positions, done / len(table))
 
 
 @dataclass(frozen=True)
@@ -45,7 +50,10 @@ class DictsSplit(InputSplit):
     rows_before: int
 
     def chunks(self, wanted: Wanted) -> Iterator[Chunk]:
-        yield Chunk(self.rows, np.arange(len(self.rows)) + (self.rows_before + 1))
+        before = offsets_of(np.array([sum(map(sys.getsizeof, row.values())) for row in self.rows], np.int64))
+        for start, stop in runs_of(before, _DICT_CHUNK_BYTES):
+            positions, size = np.arange(start, stop) + (self.rows_before + 1), int(before[stop] - before[start])
+            yield Chunk(self.rows[start:stop], positions, stop / len(self.rows), size=size)
 
 
 def open_data(data: Any, spec: Spec) -> Source:
@@ -92,7 +100,8 @@ def _cells(column: Any) -> list[Any]:
 
 
 def _from_table(table: pa.Table, name: str) -> Source:
-    return Source(name, [TableSplit.of(part, rows_before=start) for start, part in _slices(table, SPLIT_BYTES)])
+    rows = max(SPLIT_BYTES * len(table) // max(table.nbytes, 1), 1)
+    return Source(name, [TableSplit.of(table.slice(at, rows), rows_before=at) for at in range(0, len(table), rows)])
 
 
 def _from_dicts(rows: list[Any], name: str) -> Source:
@@ -103,8 +112,3 @@ def _from_dicts(rows: list[Any], name: str) -> Source:
     return Source(
         name, [DictsSplit(NAME, len(part) * len(repr(part[0])), part, start) for start, part in parts.items()]
     )
-
-
-def _slices(table: pa.Table, size: int) -> Iterator[tuple[int, pa.Table]]:
-    rows = max(size * len(table) // max(table.nbytes, 1), 1)
-    return ((start, table.slice(start, rows)) for start in range(0, len(table), rows))

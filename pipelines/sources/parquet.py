@@ -6,14 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from rlprep.errors import InputError
 from rlprep.pipelines.sources.base import CHUNK_BYTES, SPLIT_BYTES, Chunk, File, InputSplit, Wanted
+from rlprep.pipelines.sources.chunking import regrouped, widened
+from rlprep.pipelines.sources.row_groups import OpenParquet, RowGroups
 from rlprep.schemas.spec import Spec
 from rlprep.storage import is_outage, open_file
-
-_FIRST_ROWS = 64
 
 
 def parquet_splits(file: File, spec: Spec) -> list[InputSplit]:
@@ -46,37 +45,26 @@ class ParquetSplit(InputSplit):
         with open_parquet(self.path) as parquet:
             yield from self.read(parquet, [name for name in parquet.schema_arrow.names if wanted(name)])
 
-    def read(self, parquet: pq.ParquetFile, columns: list[str]) -> Iterator[Chunk]:
+    def read(self, parquet: OpenParquet, columns: list[str]) -> Iterator[Chunk]:
         groups = list(range(parquet.num_row_groups)) if self.groups is None else self.groups
         total = sum(parquet.metadata.row_group(at).num_rows for at in groups)
         if not total:
             return
-        chosen = {"row_groups": groups, "columns": columns or parquet.schema_arrow.names[:1], "use_threads": False}
-        size = total
-        if total > _FIRST_ROWS:
-            # Encoded sizes say little about decoded ones, so a few rows are measured.
-            first = next(parquet.iter_batches(_FIRST_ROWS, **chosen))
-            size = min(max(CHUNK_BYTES * len(first) // max(first.nbytes, 1), 1), 1 << 17)
-        done = 0
-        for batch in parquet.iter_batches(size, **chosen):
-            positions = np.arange(len(batch)) + (self.rows_before + done + 1)
-            done += len(batch)
-            yield Chunk(pa.Table.from_batches([batch]), positions, done / total)
+        done, size = 0, widened(CHUNK_BYTES, len(columns))
+        batches = RowGroups(parquet, columns or parquet.schema_arrow.names[:1]).batches(groups, size)
+        for table in regrouped(batches, size):
+            positions = np.arange(len(table)) + (self.rows_before + done + 1)
+            done += len(table)
+            yield Chunk(table.combine_chunks(), positions, done / total)
         if done != total:
             raise pa.ArrowInvalid(f"it holds {done:,} rows where its footer says {total:,}")
 
 
 @contextmanager
-def open_parquet(path: str, int96_unit: str = "ns") -> Iterator[pq.ParquetFile]:
+def open_parquet(path: str, int96_unit: str = "ns") -> Iterator[OpenParquet]:
     with open_file(path) as file:
         try:
-            yield pq.ParquetFile(
-                file,
-                buffer_size=1 << 20,
-                pre_buffer=False,
-                page_checksum_verification=True,
-                coerce_int96_timestamp_unit=int96_unit,
-            )
+            yield OpenParquet(file, int96_unit)
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError, OSError) as error:
             if is_outage(error):
                 raise
