@@ -1,4 +1,4 @@
-"""The action spaces. A new one is one file here and one line in `ACTION_SPACES`, and `actions.kind` then selects it."""
+"""A new action space is one file here and one line in `ACTION_SPACES`, and `actions.kind` then selects it."""
 
 from pkgutil import resolve_name
 

@@ -1,4 +1,4 @@
-"""What the stages ask of an action space. The defaults store each action as `decode` returns it."""
+"""This defines what the stages ask of an action space. The defaults store each action as `decode` returns it."""
 
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -25,7 +25,7 @@ AS_LIST = 'Log the possible actions as a list, such as ["up", "down"].'
 
 @dataclass(frozen=True)
 class Choices:
-    """The decoded actions of some rows, and the possible ones, on their way into a published table."""
+    """These are the chosen and the possible actions of some rows, on their way into a published table."""
 
     prefix: str  # "" for the step itself, or "next_" for the step that the transition leads to
     action: pa.Array  # null where there is no next action
@@ -36,7 +36,7 @@ class Choices:
 
 @dataclass(frozen=True)
 class FittedActions:
-    """What the fit has settled for actions that are packed."""
+    """This holds what the fit has settled for packed actions."""
 
     features: DenseFeatures
     ids: Ints  # for each key of the vocabulary, its place in `Fit.actions`, or -1
@@ -45,7 +45,7 @@ class FittedActions:
 
 @dataclass(frozen=True)
 class ActionSpace(ABC):
-    """How actions are decoded, judged, fitted, written and shown. The methods are in the order of a build."""
+    """An action space decodes, judges, fits, writes and shows actions. Its methods are in the order of a build."""
 
     is_packed: ClassVar[bool] = False  # `decode` returns packed entries, whose keys are in the "action" vocabulary
     has_features: ClassVar[bool] = False  # those entries are features, and may come from several columns
@@ -127,7 +127,7 @@ class ActionSpace(ABC):
         return given
 
     def is_settled_by(self, given: Fit) -> bool:
-        """Whether the spec and `features.from` leave nothing about the actions to be learned from the log."""
+        """Return whether the spec and `features.from` leave nothing about the actions to be learned from the log."""
         return True
 
     def fit(self, tokens: list[Token], fit_features: Callable[[], list[Feature]]) -> Fit:

@@ -1,4 +1,4 @@
-"""Discrete actions, which are published as ids with masks of the possible ones."""
+"""Discrete actions are published as ids, with masks of the possible ones."""
 
 import re
 from collections import Counter
@@ -67,7 +67,7 @@ class DiscreteActions(ActionSpace):
         return is_valid(possible) & ((sums(entries["value"], counts) if self.options.masks else counts) == 0)
 
     def names_next_action(self, rows: EpisodeRows, tokens: list[Token]) -> Flags:
-        """A next action of -1, and whatever a terminal row holds, stand for none."""
+        """Mark the rows that name a next action. A value of -1, or any on a terminal row, names none."""
         is_minus_one, logged = np.array([name == "-1" for name, _ in tokens], bool), rows.columns["next_action"]
         return ~(self.is_terminal(rows.columns) | rows_with(logged, is_minus_one[unpack(logged)[1]["key"]]))[rows.index]
 
@@ -112,7 +112,7 @@ class DiscreteActions(ActionSpace):
 
     @cached_property
     def _name_of_id(self) -> dict[str, str]:
-        """Logged integers are ids if `actions.names` lists words."""
+        """Map logged integers to names, if `actions.names` lists words and the integers are thus ids."""
         names = self.options.names or []
         is_by_id = self.layout.integer_actions and not any(map(spells_integer, names))
         return {str(place): name for place, name in enumerate(names)} if is_by_id else {}

@@ -1,4 +1,4 @@
-"""Actions that are described by features, such as a continuous control or the properties of an item."""
+"""Feature actions are described by numbers, as a continuous control or the properties of an item are."""
 
 from collections.abc import Callable, Collection
 from dataclasses import replace
@@ -32,7 +32,7 @@ class FeatureActions(ActionSpace):
         return "possible" not in rows or unlist(rows.columns["possible"])[0].take(rows.index) == 0
 
     def adopt(self, given: Fit, own_features: set[str], normalize: bool | str) -> Fit:
-        """ReAgent's parameters may describe the features of states and of actions in one list."""
+        """Separate the features of actions from those of states, which ReAgent's parameters may list together."""
         moved = [each for each in given.state_features or () if each.name in own_features]
         if given.action_features is not None or not moved:
             return given

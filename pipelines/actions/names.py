@@ -1,4 +1,4 @@
-"""Reading actions that are logged by name or by number, as discrete and open ones are."""
+"""This reads actions that are logged by name or by number, as discrete and open ones are."""
 
 import pyarrow as pa
 import pyarrow.compute as pc

@@ -1,4 +1,4 @@
-"""Open actions, such as free text or items of a catalogue, which are published as they were logged."""
+"""Open actions, such as free text or items of a catalogue, are published as they were logged."""
 
 import numpy as np
 import pyarrow as pa
@@ -34,7 +34,7 @@ class OpenActions(ActionSpace):
             return lists(self.decode(possible_names(items, name), name, False, features), counts, valid)
 
     def columns(self, choices: Choices, fitted: FittedActions) -> Arrays:
-        """The step itself also gets `action_index`, the first place of its action among the candidates, or -1."""
+        """Add `action_index` for the step itself, which is its action's first place among the candidates, or -1."""
         if choices.prefix:
             return super().columns(choices, fitted)
         index = np.full(len(choices.action), -1)

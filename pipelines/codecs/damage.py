@@ -1,4 +1,4 @@
-"""Reports a damaged file with its name and the position, and lets a fault in rlprep itself surface as one."""
+"""This reports a damaged file with its name and the position, and lets a fault in rlprep itself surface as one."""
 
 import errno
 import math

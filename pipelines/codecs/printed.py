@@ -1,4 +1,4 @@
-"""Parsing JSON, and the vectors and maps that other tools print into a cell of text. Nothing in a cell is run."""
+"""This parses JSON, and the vectors and maps that other tools print into a cell. Nothing in a cell is run."""
 
 import ast
 import csv
@@ -32,11 +32,11 @@ _LONG_INTEGER = b" " + b"0" * 20
 
 
 class Unparsed(str):
-    """A cell that should hold a vector or a map, and cannot be parsed."""
+    """This marks a cell that should hold a vector or a map, and cannot be parsed."""
 
 
 def has_long_integer(text: bytes) -> bool:
-    """Whether JSON may hold an integer beyond 64 bits, which orjson would round to a float."""
+    """Return whether JSON may hold an integer beyond 64 bits, which orjson would round to a float."""
     return _LONG_INTEGER in text.translate(_DIGIT_RUNS)
 
 
@@ -76,7 +76,7 @@ def parse_cell(cell: str) -> Any:
 
 
 def spells_nested(cell: str) -> bool:
-    """Whether a cell is a printed vector or map, even a shortened one, as opposed to a category such as (none)."""
+    """Return whether a cell is a printed vector or map, even a shortened one, and not a category such as (none)."""
     text = cell.strip()
     if _UNPARSABLE.match(text):
         return True
@@ -102,7 +102,7 @@ def _literal(text: str) -> Any:
 
 
 def _dense(value: Any) -> Any:
-    """Spark prints a sparse vector as (size, indices, values)."""
+    """Expand a sparse vector, which Spark prints as (size, indices, values). Return any other value as it is."""
     if type(value) is not tuple or list(map(type, value)) != [int, list, list]:
         return value
     size, indices, values = value

@@ -1,1 +1,1 @@
-"""From the columns that a log has to the roles that the stages know."""
+"""Decoding turns the columns that a log has into the roles and types that the stages know."""

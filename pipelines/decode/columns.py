@@ -1,4 +1,4 @@
-"""Finding a chunk's columns by name, dotted path or glob."""
+"""This finds a chunk's columns by name, dotted path or glob."""
 
 import re
 from collections import defaultdict
@@ -26,7 +26,7 @@ SQL_NULL = "\\N"  # as PostgreSQL, MySQL and Hive write a null into text
 
 
 class CellError(InputError):
-    """A value that stops the build. The reader adds the file and the position."""
+    """A value stops the build. The reader adds the file and the position of its `row`."""
 
     def __init__(self, row: int, message: str) -> None:
         super().__init__(message)
@@ -42,14 +42,14 @@ def is_text(kind: pa.DataType) -> bool:
 
 
 def wanted_by(names: Iterable[str]) -> Callable[[str], bool]:
-    """Whether a top-level column can serve any of these names."""
+    """Return a test of whether a top-level column can serve any of these names, paths and globs."""
     heads = {name[: dot.start()] for name in map(fold, names) for dot in re.finditer(r"\.|$", name)}
     globs = [head for head in heads if is_glob(head)]
     return lambda column: fold(column) in heads or any(fnmatchcase(fold(column), glob) for glob in globs)
 
 
 def nested(column: Column) -> Column:
-    """With each cell of text parsed, as JSON or as pandas writes it, and each list of pairs as the map that it is."""
+    """Parse each cell of text as JSON or as a printed value, and turn each list of pairs into a map."""
     if not isinstance(column, list):
         return nested(column.to_pylist()) if is_text(column.type) else column
     kinds = set(map(type, column))
@@ -63,7 +63,7 @@ def nested(column: Column) -> Column:
 
 
 def _is_pair(item: Any) -> bool:
-    """Arrow gives the entries of a map to Python as tuples, and BigQuery writes them as objects."""
+    """Return whether an item is a map's entry, which Arrow gives as a tuple and BigQuery writes as an object."""
     if type(item) is tuple and len(item) == 2:
         return type(item[0]) is str or (type(item[0]) is int and type(item[1]) is not int)
     return type(item) is dict and item.keys() == {"key", "value"} and type(item["key"]) in (str, int)
@@ -76,7 +76,7 @@ def _pairs_as_map(cell: Any) -> Any:
 
 
 def holds_nested(column: Column, parse_text: bool = True) -> bool:
-    """Whether most values are maps or lists, in their own type or written out as text."""
+    """Return whether most values are maps or lists, in their own type or written out as text."""
     if not isinstance(column, list) and not is_text(column.type):
         return bool(pa.types.is_nested(column.type))
     cells = column if isinstance(column, list) else column.slice(0, 5000).to_pylist()
@@ -108,7 +108,7 @@ def is_all_null(column: Column) -> bool:
 
 
 class Columns:
-    """A chunk's columns. An exact name wins, then one that differs in case or spacing, then a dotted path."""
+    """This looks up a chunk's columns. An exact name wins, then one in another case or spacing, then a dotted path."""
 
     def __init__(
         self, rows: pa.Table | list[Any], untyped: bool = False, constants: Mapping[str, str] | None = None
@@ -176,7 +176,7 @@ class Columns:
                 yield part.schema.names, self._without_sql_nulls(pa.concat_arrays(part.columns))
 
     def matching(self, pattern: str) -> list[str]:
-        """The paths that a glob names."""
+        """Return the names and dotted paths that a glob matches."""
         found = list(_matching(tuple(self.names), pattern))
         for dot in re.finditer(r"\.", pattern):
             for name in _matching(tuple(self.names), pattern[: dot.start()]):
@@ -184,7 +184,7 @@ class Columns:
         return list(dict.fromkeys(found))
 
     def child(self, name: str) -> "Columns":
-        """The fields of a nested column; none if it is a scalar."""
+        """Return the fields of a nested column as columns. A scalar column has none."""
         if name not in self._children:
             self._children[name] = Columns(_fields(nested(self.or_nulls(name))))
         return self._children[name]
@@ -254,7 +254,7 @@ def _fields(column: Column) -> pa.Table | list[Any]:
 
 
 def as_map(array: pa.Array) -> pa.Array:
-    """A list of key and value structs as the map that it stands for; any other array as it is."""
+    """Return a list of key and value structs as the map that it stands for, and any other array as it is."""
     if not (is_list(array.type) and pa.types.is_struct(array.type.value_type)):
         return array
     if array.type.value_type.names != ["key", "value"]:

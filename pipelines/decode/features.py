@@ -1,4 +1,4 @@
-"""Maps, structs, vectors and plain columns, as packed sparse entries."""
+"""This decodes maps, structs, vectors and plain columns into packed sparse entries."""
 
 import re
 from collections import Counter
@@ -42,13 +42,15 @@ _EXACT_IN_FLOAT32 = 2**24
 
 
 class Sparse(NamedTuple):
+    """This holds the entries of some rows end to end, with how many each row has."""
+
     counts: Ints
     entries: Entries
 
 
 @contextmanager
 def items_of(counts: Ints) -> Iterator[None]:
-    """Turns an error at an item of a list into one at its row."""
+    """Turn an error at an item of a list into one at the list's row."""
     try:
         yield
     except CellError as error:
@@ -74,7 +76,7 @@ def list_items(column: Column, name: str, remedy: str, as_stored: bool = False) 
 
 
 def matched_columns(columns: Columns, layout: FeatureColumns, taken: Collection[str]) -> dict[str, str]:
-    """The column for each feature name. A glob passes over the columns that other roles have `taken`."""
+    """Return the column for each feature name. A glob passes over the columns that other roles have `taken`."""
     found: dict[str, str] = {}
     for pattern, named in zip(layout.columns, layout.named, strict=True):
         if not is_glob(pattern) or columns.get(pattern) is not None:
@@ -88,7 +90,7 @@ def matched_columns(columns: Columns, layout: FeatureColumns, taken: Collection[
 
 
 class FeatureDecoder:
-    """Decodes the features of one space, the states' or the actions', and notes of which kind each was."""
+    """This decodes the features of states or of actions, and notes which of them were text and which numbers."""
 
     def __init__(
         self, kinds: FeatureKinds, vocabulary: Vocabulary, decimal: str | None, only: Collection[str] | None = None
@@ -102,6 +104,7 @@ class FeatureDecoder:
         self.rounded: Counter[str] = Counter()  # for each feature, its values that are too large for float32 to keep
 
     def role(self, columns: Columns, layout: FeatureColumns, taken: Collection[str]) -> pa.Array:
+        """Decode a role's columns into one packed value for each row."""
         if layout.shape != "columns":
             return self.cells(columns.or_nulls(layout.columns[0]), layout.columns[0], layout)
         sources = [
@@ -143,7 +146,7 @@ class FeatureDecoder:
         return Sparse(present.sum(axis=1), self._entries(keys[present.ravel()], values[present]))
 
     def cells(self, column: Column, name: str, layout: FeatureColumns) -> pa.Array:
-        """One map or vector for each row."""
+        """Decode a column that holds one map or vector for each row."""
         self._untyped = False
         if layout.shape != "columns" or layout.named[0] not in self._text:
             column = nested(column)
@@ -279,7 +282,7 @@ def _is_numeric(kind: pa.DataType) -> bool:
 
 
 def _split_numbers(values: Column) -> tuple[np.ndarray, Flags]:
-    """The values that are numbers, NaN elsewhere; and where a value is neither a number nor null."""
+    """Return the values as numbers, with NaN for the rest, and mark those that are neither numbers nor null."""
     none = np.zeros(len(values), bool)
     if not isinstance(values, list):
         if not _is_numeric(values.type):
@@ -298,7 +301,7 @@ def _split_numbers(values: Column) -> tuple[np.ndarray, Flags]:
 
 
 def _shapes(column: Column) -> tuple[Flags, Flags, Flags, Flags]:
-    """Which rows are not null, and which of them are maps, vectors and text that could not be parsed."""
+    """Mark the rows that are not null, the maps, the vectors, and the text that could not be parsed."""
     if not isinstance(column, list):
         valid, kind = is_valid(column), as_map(column.slice(0, 0)).type
         return valid, valid & (pa.types.is_map(kind) or pa.types.is_struct(kind)), valid & is_list(kind), valid & False
@@ -318,7 +321,7 @@ def _lengths(column: Column, is_vector: Flags) -> Ints:
 
 
 def _merged(parts: list[Sparse], rows: int) -> Sparse:
-    """Each row's entries from all parts."""
+    """Join the parts, so that each row has its entries from all of them."""
     parts = [part for part in parts if len(part.entries)]
     if len(parts) == 1:
         return parts[0]

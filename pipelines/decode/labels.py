@@ -1,4 +1,4 @@
-"""Finds the distinct names among a map's keys or a column's values, so that each is looked up only once."""
+"""This finds the distinct names among a map's keys or a column's values, so that each is looked up only once."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +17,7 @@ _LARGEST_TABLE = 1 << 20
 
 @dataclass(frozen=True)
 class Labels:
-    """Gives a name to each of many items. An item has `names[i]` if its code is `slots[i]`."""
+    """This gives a name to each of many items. An item has `names[i]` if its code is `slots[i]`."""
 
     names: list[str]
     slots: Ints  # ascending

@@ -1,4 +1,4 @@
-"""What the spec left open, settled once from a sample and stored with the dataset."""
+"""The layout holds what the spec left open. It is settled once from a sample, and stored with the dataset."""
 
 import json
 from dataclasses import asdict, dataclass, field, fields
@@ -15,7 +15,7 @@ Tokens = dict[str, list[Token]]  # for "state" and for "action"
 
 @dataclass(frozen=True)
 class FeatureColumns:
-    """Where one role's features are logged."""
+    """This says in which columns one role's features are logged."""
 
     shape: str  # map or vector, in one column; or columns, each a feature or a group of them
     columns: list[str]  # names or globs
@@ -25,7 +25,7 @@ class FeatureColumns:
 
 @dataclass(frozen=True)
 class FeatureKinds:
-    """Which features are strings and which are numbers. One in neither list goes by its values."""
+    """This says which features are strings and which are numbers. One in neither list goes by its values."""
 
     text: list[str] = field(default_factory=list)
     numeric: list[str] = field(default_factory=list)
@@ -34,6 +34,8 @@ class FeatureKinds:
 
 @dataclass(frozen=True)
 class Layout:
+    """A layout says which column plays each role, and with what type."""
+
     ids: list[str]  # none: each row gets a digest
     number: str | None
     number_is_time: bool
@@ -51,7 +53,7 @@ class Layout:
 
     @cached_property
     def passed(self) -> pa.Schema:
-        """The types of the columns that pass through as they were logged."""
+        """Return the types of the pass-through columns."""
         return decode_schema(self.carried_schema)
 
     @property
@@ -59,7 +61,7 @@ class Layout:
         return "state_features" in self.features
 
     def column_names(self) -> set[str]:
-        """The columns, paths and globs that are read."""
+        """Return the columns, paths and globs that are read."""
         features = (name for each in self.features.values() for name in each.columns)
         following = (f"next_{name}" for name in self.logs_next)
         keys = [*self.ids, *([self.number] if self.number else [])]

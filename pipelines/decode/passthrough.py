@@ -1,4 +1,4 @@
-"""Columns that pass through with the type and values that were logged."""
+"""Pass-through columns keep the type and the values that were logged, and this module settles and checks that type."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -28,7 +28,7 @@ NAMED_NUMBERS = pa.list_(pa.struct([("key", pa.string()), ("value", pa.float64()
 
 
 def as_logged(column: Column, name: str, untyped: bool, decimal: str | None = None) -> pa.Array:
-    """In the type that this chunk alone suggests."""
+    """Return a column in the type that this chunk alone suggests."""
     if untyped and not isinstance(column, list):
         if not holds_nested(column):
             return _typed_text(column, name, decimal)
@@ -42,7 +42,7 @@ def as_logged(column: Column, name: str, untyped: bool, decimal: str | None = No
 
 
 def common_type(one: pa.DataType, other: pa.DataType) -> pa.DataType | None:
-    """The type that holds both, if there is one. Tensors of two shapes have none."""
+    """Return the type that holds both, or None. Tensors of two shapes have none."""
     shapes = _fixed_shape(one), _fixed_shape(other)
     if all(shapes) and shapes[0] != shapes[1]:
         return None
@@ -56,7 +56,7 @@ def common_type(one: pa.DataType, other: pa.DataType) -> pa.DataType | None:
 def conform(
     column: Column, name: str, kind: pa.DataType, declared: str | None, untyped: bool, decimal: str | None = None
 ) -> pa.Array:
-    """In the type that was settled for the column."""
+    """Return a column in the type that was settled for it, or raise `CellError` if it does not fit."""
     if declared == "json":
         return as_json(column)
     if declared == "bool":
@@ -91,7 +91,7 @@ def mismatch(name: str, found: pa.DataType, sampled: pa.DataType) -> CellError:
 
 
 def as_json(column: Column) -> pa.Array:
-    """Text that already is a JSON object or array is kept."""
+    """Return each value as JSON text. Text that already is a JSON object or array is kept."""
     if isinstance(column, list):
         return pa.array(list(map(_json_text, column)), pa.string())
     if not is_text(column.type):
@@ -101,7 +101,7 @@ def as_json(column: Column) -> pa.Array:
 
 
 def named_numbers(column: Column, name: str) -> pa.Array:
-    """A map of numbers, as a list of key and value structs."""
+    """Return a column of maps of numbers as lists of key and value structs."""
     column = nested(column)
     cells = column if isinstance(column, list) else as_map(column).to_pylist(maps_as_pydicts="lossy")
     for row, value in enumerate(cells):
@@ -120,6 +120,7 @@ def named_numbers(column: Column, name: str) -> pa.Array:
 
 
 def check_expected(column: Column, name: str, expected: Expected, untyped: bool, decimal: str | None) -> None:
+    """Raise `CellError` unless a column has the shape and the type that the spec's `expect` gives."""
     array = as_logged(column, name, untyped, decimal)
     rows, remedy = np.arange(len(array)), f"Fix the log, or change expect.{name}."
     for axis, size in enumerate([*(expected.shape or ()), "end"] if expected.shape is not None else ()):
@@ -146,7 +147,7 @@ def check_expected(column: Column, name: str, expected: Expected, untyped: bool,
 
 
 def storable(kind: pa.DataType) -> pa.DataType:
-    """With text in place of a type that the sample left open."""
+    """Return a type with text in each place that the sample left open."""
     if is_list(kind) and (inner := storable(kind.value_type)) != kind.value_type:
         return pa.list_(inner)
     if pa.types.is_struct(kind):
@@ -155,7 +156,7 @@ def storable(kind: pa.DataType) -> pa.DataType:
 
 
 def null_tensors(array: pa.Array) -> Flags:
-    """The rows where a fixed-size list is null. pyarrow before 26 cannot read those back from Parquet."""
+    """Mark the rows where a fixed-size list is null. pyarrow before 26 cannot read those back from Parquet."""
     if array.type == unsized(array.type):
         return np.zeros(len(array), bool)
     if pa.types.is_struct(array.type):
@@ -168,7 +169,7 @@ def null_tensors(array: pa.Array) -> Flags:
 
 
 def unsized(kind: pa.DataType) -> pa.DataType:
-    """With plain lists in place of fixed-size ones."""
+    """Return a type with plain lists in place of fixed-size ones."""
     if pa.types.is_struct(kind):
         return pa.struct([(field.name, unsized(field.type)) for field in kind])
     if is_list(kind):
@@ -177,7 +178,7 @@ def unsized(kind: pa.DataType) -> pa.DataType:
 
 
 def _stored_type(kind: pa.DataType, depth: int) -> pa.DataType:
-    """Hugging Face cannot load a map. Field names and nullability, which vary by writer, are made the same."""
+    """Return the type to store. Maps become lists, for Hugging Face, and what varies by writer is made the same."""
     if depth > MAX_NESTING:
         raise ValueError(f"it is nested more than {MAX_NESTING} deep")
     if pa.types.is_map(kind):
@@ -193,7 +194,7 @@ def _stored_type(kind: pa.DataType, depth: int) -> pa.DataType:
 
 
 def _from_python(cells: list[Any]) -> pa.Array:
-    """As `pa.array`, which takes no tensor of more than one axis."""
+    """Convert cells as `pa.array` does, and also tensors of more than one axis."""
     present = [cell for cell in cells if cell is not None]
     missing = pa.array([cell is None for cell in cells])
     if present and all(isinstance(cell, np.ndarray) and cell.ndim > 1 for cell in present):
@@ -240,7 +241,7 @@ def _fixed_shape(kind: pa.DataType) -> tuple[int, ...]:
 
 
 def _both_numbers(kind: pa.DataType, found: pa.DataType) -> bool:
-    """Whole floats fit a column of integers, and the cast fails on any others."""
+    """Return whether numbers may be cast to a column of integers. The cast itself fails on fractions."""
     return bool(pa.types.is_integer(kind) and (pa.types.is_floating(found) or pa.types.is_integer(found)))
 
 

@@ -1,4 +1,4 @@
-"""A chunk of a reward log, as a table of id, number, time and reward."""
+"""This decodes a chunk of a reward log into a table of id, number, time and reward."""
 
 from dataclasses import dataclass
 
@@ -14,6 +14,8 @@ from rlprep.schemas.spec import Spec, listed
 
 @dataclass(frozen=True)
 class RewardColumns:
+    """This says which column of the reward log plays each role."""
+
     ids: list[str]
     number: str | None
     time: str | None
@@ -36,7 +38,7 @@ class RewardColumns:
         return [*self.ids, *(name for name in (self.number, self.time, self.reward) if isinstance(name, str))]
 
     def decode(self, columns: Columns, spec: Spec, layout: Layout) -> tuple[pa.Table, np.ndarray]:
-        """Also gives the rows whose number is there but cannot be read."""
+        """Return the decoded rows, and mark those whose sequence number is there but cannot be read."""
         require_columns(columns, [*self.ids, *([self.reward] if isinstance(self.reward, str) else [])])
         number = pa.nulls(len(columns), pa.int64())
         garbled = np.zeros(len(columns), bool)

@@ -1,4 +1,4 @@
-"""Columns of single values, however they were typed or spelled, as names, numbers or flags."""
+"""This reads columns of single values as names, numbers or flags, however they were typed or spelled."""
 
 import re
 from dataclasses import dataclass
@@ -34,7 +34,7 @@ class Numbers:
 
 
 def cell(column: Column, row: int) -> str:
-    """A value as an error message shows it."""
+    """Return a value as an error message shows it."""
     return excerpt(column[row] if isinstance(column, list) else column[int(row)].as_py())
 
 
@@ -43,7 +43,7 @@ def nulled(array: pa.Array, where: Flags) -> pa.Array:
 
 
 def scalars(column: Column, name: str) -> pa.Array:
-    """As one Arrow array. Values of mixed types become text."""
+    """Return a column as one Arrow array, in which values of mixed types become text."""
     if isinstance(column, list):
         kinds = set(map(type, column))
         if str in kinds and len(kinds - {type(None)}) > 1:  # among numbers, "" is a null and no reason for text
@@ -65,7 +65,7 @@ def scalars(column: Column, name: str) -> pa.Array:
 
 
 def texts(column: Column, name: str, untyped: bool = False) -> pa.Array:
-    """As strings, where 7, 7.0 and "7" agree and "" is null."""
+    """Return a column as strings, where 7, 7.0 and "7" agree and "" is null."""
     array = scalars(column, name)
     if pa.types.is_floating(array.type):
         _check_exact(array, name)
@@ -98,7 +98,7 @@ def numbers(column: Column, name: str, decimal: str | None = None) -> Numbers:
 
 
 def integers(column: Column, name: str) -> pa.Array:
-    """As int64, and null where a value is not an integer of that size."""
+    """Return a column as int64, with null where a value is not an integer of that size."""
     array = scalars(column, name)
     try:
         if not is_text(array.type) or not pc.any(pc.match_substring(array, "x", ignore_case=True)).as_py():
@@ -109,7 +109,7 @@ def integers(column: Column, name: str) -> pa.Array:
 
 
 def flags(column: Column, name: str) -> Flags:
-    """A null is not set."""
+    """Return a column as booleans, where a null is false."""
     array = scalars(column, name)
     if pa.types.is_boolean(array.type):
         return to_numpy(array, False)
@@ -153,7 +153,7 @@ def _parse_numbers(text: pa.Array, name: str, decimal: str | None) -> tuple[pa.A
 
 
 def _with_decimal_points(text: pa.Array) -> pa.Array:
-    """For numbers with a decimal comma, where 1.234 is over a thousand."""
+    """Respell numbers that have a decimal comma, among which 1.234 is over a thousand."""
     grouped = matches(text, r"^\s*[+-]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?\s*$")
     return pc.replace_substring(pc.if_else(grouped, pc.replace_substring(text, ".", ""), text), ",", ".")
 
@@ -192,7 +192,7 @@ def _integer(value: Any) -> int | None:
 
 
 def _text(value: Any) -> str | None:
-    """Arrow cannot hold half of a surrogate pair, and pandas' NA cannot be compared."""
+    """Return a value as text that Arrow can hold, with lone surrogates escaped and pandas' NA as null."""
     text = None if type(value).__name__ == "NAType" else text_of(value)
     return text and text.encode(errors="backslashreplace").decode()
 

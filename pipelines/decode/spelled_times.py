@@ -1,4 +1,4 @@
-"""Parses times that are not in ISO 8601, such as 14 Mar 2026 9:30 PM.
+"""This parses times that are not in ISO 8601, such as 14 Mar 2026 9:30 PM.
 
 dateutil understands nearly any spelling, but takes 0.1 ms for each value. So it is asked only about each distinct text
 around the clock, which most often is the day, and the clock is added by arithmetic.
@@ -57,7 +57,7 @@ def parse_time(text: str, day_first: bool) -> datetime | None:
 
 
 def _refuse_unknown_zone(name: str | None, offset: int | None) -> None:
-    """dateutil would only warn of it, and warnings cannot be caught safely in a thread."""
+    """Raise for a zone that dateutil would only warn of, since a thread cannot safely catch warnings."""
     if name and offset is None and name not in time.tzname:
         raise ValueError(name)
 

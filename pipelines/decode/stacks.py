@@ -1,4 +1,4 @@
-"""Parses many columns of numbers in one call, so that a cell of a wide table costs no more than one of a narrow."""
+"""Many columns of numbers are parsed in one call here, so that a wide table does not pay for each column."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ CODE = r"^0\d+$"  # such as 007, which is a name rather than a number
 
 @dataclass(frozen=True)
 class NumberStack:
-    """Columns that hold only numbers and nulls. The matrices have a row for each column."""
+    """A stack holds columns of nothing but numbers and nulls. Its matrices have a row for each column."""
 
     names: list[str]
     values: Floats  # NaN where there is no number
@@ -38,7 +38,7 @@ def number_stacks(
         if is_text(cells.type) and not decimal and has_comma(cells):
             is_odd |= to_numpy(pc.match_substring(cells, ","), False).reshape(shape).any(axis=1)
         if is_text(cells.type) and not may_be_codes.isdisjoint(own):
-            is_odd |= matches(cells, CODE).reshape(shape).any(axis=1) & [name in may_be_codes for name in own]
+            is_odd |= matches(cells, CODE).reshape(shape).any(axis=1) & np.array([name in may_be_codes for name in own])
         if is_odd.all():
             continue
         parsed = scalars.numbers(cells, own[0], decimal or ".")

@@ -1,4 +1,4 @@
-"""A chunk of a log, as the table of steps that the stages share.
+"""This decodes a chunk of a log into the table of steps that the stages share, which has these columns.
 
 id, number, time          the episode, the place in it, and the timestamp where one is needed
 number_ns, time_ns        for times, the nanoseconds past the microsecond
@@ -33,7 +33,7 @@ _ROUNDED_ID = r"^\d([.,]\d+)?[eE]\+[1-9]\d$"  # such as 1.23457E+18
 
 
 def episode_ids(columns: Columns, names: list[str], spec: Spec) -> pa.Array:
-    """Several columns are joined by "|", which is escaped within them, so that different ids stay different."""
+    """Return each row's id. Several columns are joined by "|", which is escaped within them to keep ids apart."""
     parts = [scalars.texts(columns.or_nulls(name), name, columns.untyped) for name in names]
     for name, part in zip(names, parts, strict=True) if columns.untyped else ():
         if name not in spec.columns.types and (is_rounded := scalars.matches(part, _ROUNDED_ID)).any():
@@ -65,14 +65,14 @@ def time_columns(role: str, column: Column, name: str, spec: Spec) -> dict[str, 
 
 
 def require_columns(columns: Columns, names: Iterable[str]) -> None:
-    """A row of JSON may leave a key out, but a file with a header may not."""
+    """Refuse a file with a header that lacks one of these columns. A row of JSON may leave a key out."""
     for name in () if isinstance(columns.rows, list) else names:
         if not is_glob(name) and columns.get(name) is None:
             raise CellError(0, f'there is no column "{name}", which other files have.\nAdd it, or leave this file out.')
 
 
 class ActionDecoder(Protocol):
-    """The part of an action space that decodes."""
+    """This is the part of an action space that decoding calls."""
 
     def decode_chosen(
         self, columns: Columns, role: str, features: FeatureDecoder, taken: Collection[str]
@@ -82,6 +82,8 @@ class ActionDecoder(Protocol):
 
 
 class StepDecoder:
+    """This decodes the chunks of one task, and remembers the features and roles that it has met."""
+
     def __init__(
         self,
         spec: Spec,
@@ -232,7 +234,7 @@ class StepDecoder:
         def gap(column: Column, name: str) -> pa.Array:
             gaps = passthrough.conform(column, name, pa.int64(), "int64", False)
             if pc.any(pc.less(gaps, 0)).as_py():
-                raise CellError(pc.index(pc.less(gaps, 0), True).as_py(), f'"{name}" is negative.\nMend the log.')
+                raise CellError(pc.index(pc.less(gaps, 0), True).as_py(), f'"{name}" is negative.\nFix the log.')
             return gaps
 
         decoders: dict[str, tuple[str, Any]] = {

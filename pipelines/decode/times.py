@@ -1,4 +1,4 @@
-"""Instants, however they were spelled, as UTC microseconds."""
+"""This reads instants as UTC microseconds, however they were spelled."""
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +16,7 @@ _COMPACT_DATE = r"^(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{6})?$"
 
 
 def holds_times(column: Column, name: str) -> bool:
-    """Whether most values are dates or times rather than numbers."""
+    """Return whether most values are dates or times rather than numbers."""
     array = scalars(column, name)
     if not is_text(array.type) and not pa.types.is_floating(array.type):
         return bool(pa.types.is_timestamp(array.type) or pa.types.is_date(array.type))
@@ -37,7 +37,7 @@ def holds_compact_dates(column: Column, name: str) -> bool:
 
 
 def instants(column: Column, name: str, options: Input) -> pa.Array:
-    """Null where a value is not a time. A number counts seconds, milli-, micro- or nanoseconds, by its size."""
+    """Return UTC microseconds, or null for what is no time. A number's size tells its unit, from s to ns."""
     array = scalars(column, name)
     if is_text(array.type):
         array = texts(array, name, untyped=True)
@@ -51,7 +51,7 @@ def instants(column: Column, name: str, options: Input) -> pa.Array:
 
 
 def nanoseconds(column: Column, name: str, times: pa.Array) -> pa.Array:
-    """How many nanoseconds each logged time lies past its value in `times`, which holds whole microseconds."""
+    """Return how many nanoseconds each logged time lies past its whole microseconds in `times`."""
     array, micros = scalars(column, name), to_numpy(times, 0)
     rest: np.ndarray = np.zeros(len(array))
     if pa.types.is_timestamp(array.type) and array.type.unit == "ns":
@@ -78,12 +78,12 @@ def _past_microseconds(counts: Ints, micros: Ints) -> Ints:
 
 
 def _is_compact(text: pa.Array) -> bool:
-    """20260301 is a date, not a second in 1970."""
+    """Return whether all values are dates such as 20260301, which would otherwise be seconds in 1970."""
     return 0 < matches(text, _COMPACT_DATE).sum() == len(text) - text.null_count
 
 
 def _from_timestamps(array: pa.Array, name: str, options: Input) -> pa.Array:
-    """A local time that the clocks skipped is null. One that they showed twice needs `input.ambiguous_times`."""
+    """Convert to UTC. A local time that the clocks skipped is null, and one shown twice needs the spec's word."""
     zone = getattr(array.type, "tz", None)
     array = array.cast(pa.timestamp("us", zone), safe=False)
     if zone is not None or options.timezone == "UTC":

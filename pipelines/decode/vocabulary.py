@@ -1,4 +1,4 @@
-"""The names that sparse entries refer to by number."""
+"""Sparse entries refer to features and actions by number, and a vocabulary holds their names."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -10,7 +10,7 @@ Token = tuple[str, str | None]  # a feature and perhaps one of its categories, o
 
 
 class Vocabulary:
-    """Starts from the sample's tokens, which every task shares, so that blocks seldom need renumbering."""
+    """This numbers names. Every task starts from the sample's tokens, so that blocks seldom need renumbering."""
 
     def __init__(self, shared: Iterable[Token] = ()) -> None:
         self.tokens = list(shared)

@@ -1,4 +1,4 @@
-"""Settling how a separate reward log is read and joined."""
+"""This settles how a separate reward log is read and joined."""
 
 from dataclasses import dataclass, field
 
@@ -16,7 +16,7 @@ from rlprep.schemas.spec import Spec, listed
 
 @dataclass(frozen=True)
 class PlannedRewards:
-    """The defaults stand for a build with no reward log."""
+    """This holds the plan for the reward log. Its defaults stand for a build that has none."""
 
     log: RewardLog | None = None
     rules: RewardRules = field(default_factory=RewardRules)

@@ -20,7 +20,7 @@ _FEWEST_SPLITS, _MOST_SPLITS = 4, 64
 
 
 class Sample:
-    """Holds the first rows of input splits that are spread evenly over the input, each as one part."""
+    """A sample holds the first rows of input splits that are spread evenly over the input, each as one part."""
 
     def __init__(self, input_splits: Sequence[InputSplit], wanted: Wanted, where: dict[str, list[Any]]) -> None:
         self.size = sum(input_split.size for input_split in input_splits)
@@ -64,12 +64,12 @@ class Sample:
 
     @property
     def is_empty(self) -> bool:
-        """The input has no row at all, whatever `input.where` says."""
+        """Return whether the input has no row at all, whatever `input.where` says."""
         return not self.parts and not self._unfiltered
 
     @property
     def scale(self) -> float:
-        """How many times larger the input is."""
+        """Return how many times larger the input is than the sample."""
         return self.size / self._bytes if self._bytes else 1.0
 
     def has(self, name: str) -> bool:
@@ -81,7 +81,7 @@ class Sample:
         return self.has(name) or any(columns.get(name) is not None for columns in self._unfiltered)
 
     def each(self, name: str, look: Callable[[Column, LoggedRows], Result]) -> list[Result]:
-        """What `look` finds in each part where the column has a value."""
+        """Return what `look` finds in each part where the column has a value."""
         results: list[Result] = []
         for part in self.parts:
             with part.located():

@@ -1,4 +1,4 @@
-"""Reading a spec from a file, a dict or flags, with errors that name the key."""
+"""This reads a spec from a file, a dict or flags, with errors that name the key."""
 
 import json
 import os
@@ -23,7 +23,7 @@ _PATHS = (("input", "path"), ("output", "path"), ("rewards", "path"), ("features
 
 
 def load_spec(given: SpecLike, overrides: Iterable[tuple[str, Any]] = ()) -> Spec:
-    """A valid spec whose paths are absolute. An override's path starts at the working folder."""
+    """Return a valid spec whose paths are absolute. An override's path starts at the working folder."""
     if isinstance(given, str | os.PathLike):
         if "://" in os.fspath(given):  # not shown, since a URI may hold a secret
             raise InputError("the spec must be a local file.\nDownload it first. Logs go after --input.")
@@ -48,7 +48,7 @@ def parse_override(text: str) -> tuple[str, Any]:
 
 
 def with_defaults(spec: Spec, defaults: Mapping[str, Any]) -> Spec:
-    """The spec, with what a format implies for the keys that the user left out."""
+    """Return the spec, with what a format implies for the keys that the user left out."""
     keys = spec.model_dump(exclude_unset=True)
     for section, implied in defaults.items():
         keys[section] = {**implied, **keys.get(section, {})}
@@ -56,7 +56,7 @@ def with_defaults(spec: Spec, defaults: Mapping[str, Any]) -> Spec:
 
 
 class _Loader(yaml.SafeLoader):
-    """Refuses a repeated key, and keeps as text what YAML 1.1 would take for something else: no, off, 007, 1:30."""
+    """This refuses a repeated key, and keeps as text what YAML 1.1 would convert: no, off, 007 and 1:30."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
@@ -73,7 +73,7 @@ class _Loader(yaml.SafeLoader):
 
     @staticmethod
     def _is_nested(node: Any) -> bool:
-        """Aliases of aliases let a small file stand for a vast value."""
+        """Return whether a node holds collections. Aliases of those let a small file stand for a vast value."""
         if not isinstance(node, yaml.CollectionNode):
             return False
         parts = chain.from_iterable(node.value) if isinstance(node, yaml.MappingNode) else node.value
@@ -150,7 +150,7 @@ def _validated(keys: Any, origin: str) -> Spec:
 
 
 def _problem(error: Any) -> tuple[str, str]:
-    """The key as the user wrote it, without the names that pydantic gives to a union's branches."""
+    """Return an error's message, and its key as the user wrote it, without pydantic's names for a union's branches."""
     model: Any = Spec
     path: list[str] = []
     known: dict[str, Any] = {}

@@ -1,4 +1,4 @@
-"""Settling how the main log is decoded, by inferring its layout and then decoding the sample."""
+"""This settles how the main log is decoded, by decoding the sample under the inferred layout."""
 
 from dataclasses import dataclass, replace
 
@@ -33,7 +33,7 @@ class PlannedSteps:
 def plan_steps(
     build: FullBuild, layout: Layout, sample: Sample, splits: list[str] | None, joins_by_time: bool
 ) -> PlannedSteps:
-    """`splits` are those that the source gives to its rows, if they are used."""
+    """Plan the main log. `splits` are those that the source gives to its rows, if they are used."""
     spec = build.spec
     reads_time, needs_time = _use_of_time(build, layout, sample, joins_by_time)
     fixed = build.fit or (read_fit(spec.features.from_) if spec.features.from_ else Fit())
@@ -84,7 +84,7 @@ def _decode(decoder: StepDecoder, sample: Sample, needed_time: str | None) -> tu
 
 
 def _kinds_in(fixed: Fit, layout: Layout) -> dict[str, FeatureKinds]:
-    """A transform that is given decides which features are strings."""
+    """Return which features are strings. A transform that is already fixed overrules the layout."""
     kinds = dict(layout.kinds)
     for space, features in fixed.by_space.items():
         if features:
@@ -95,6 +95,7 @@ def _kinds_in(fixed: Fit, layout: Layout) -> dict[str, FeatureKinds]:
 
 
 def _known(spec: Spec, fixed: Fit) -> dict[str, set[str] | None]:
+    """Return, for states and for actions, the only features that are kept, or None if all are."""
     listed = {"state": set(spec.features.names) if spec.features.names else None, "action": None}
     return listed | {space: {each.name for each in features} for space, features in fixed.by_space.items()}
 

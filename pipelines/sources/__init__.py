@@ -1,4 +1,4 @@
-"""Where rows come from. A new format of plain logs is one file here and one line in `READERS`."""
+"""This package opens the input. A new format of plain logs is one file here and one line in `READERS`."""
 
 import os
 import posixpath
@@ -26,7 +26,7 @@ READERS: dict[str, tuple[Callable[[File, Spec], list[InputSplit]], tuple[str, ..
 
 
 def open_files(files: list[File], spec: Spec, root: str | None = None) -> Source:
-    """The source that reads these files. `root` is the input's root, by default the folder that holds their roots."""
+    """Return the source that reads these files. The input's `root` defaults to the folder that holds them all."""
     chosen = chosen_format(spec)
     loose = [file for file in files if not file.table]
     for name, opener in OPENERS.items():
@@ -38,7 +38,7 @@ def open_files(files: list[File], spec: Spec, root: str | None = None) -> Source
 
 
 def open_plain_files(files: list[File], spec: Spec, root: str) -> Source:
-    """The source for tables and for files in the formats of `READERS`."""
+    """Return the source for tables and for files in the formats of `READERS`."""
     chosen = chosen_format(spec)
     formats = {file: _format_of(file, chosen) for file in files}
     skipped = [file.path for file, name in formats.items() if not name]
@@ -60,7 +60,7 @@ def open_plain_files(files: list[File], spec: Spec, root: str) -> Source:
 
 
 def chosen_format(spec: Spec) -> str:
-    """The format that `input.format` names, by its own name or by one of its suffixes."""
+    """Return the format that `input.format` names, by its own name or by one of its suffixes."""
     given, known = spec.input.format, ["auto", *READERS, *VERSIONED, *OPENERS]
     if chosen := given if given in known else format_by_name(f"log.{given}"):
         return chosen
@@ -68,7 +68,7 @@ def chosen_format(spec: Spec) -> str:
 
 
 def format_by_name(path: str) -> str:
-    """The reader with the longest suffix that fits, and of those the last one registered. Empty if there is none."""
+    """Return the format with the longest suffix that fits, or "". On a tie, the last one registered wins."""
     name = PurePosixPath(path.lower())
     names = (name.name, name.stem) if name.suffix in CODECS else (name.name,)
     fitting = [
@@ -87,7 +87,7 @@ def _format_of(file: File, chosen: str) -> str:
 
 
 def _without_links(files: list[File]) -> tuple[list[File], list[str]]:
-    """A link such as `latest` gives a file a second name, and its rows must not count twice."""
+    """Drop links such as `latest` to files that are read anyway, and return a notice of them too."""
     real = {file: file.path if "://" in file.path else os.path.realpath(file.path) for file in files}
     first: dict[str, File] = {}
     # The name to keep is the one that is no link, or else that of a folder which stands for a column.
@@ -99,6 +99,7 @@ def _without_links(files: list[File]) -> tuple[list[File], list[str]]:
 
 
 def _packed_twins(files: list[File]) -> list[str]:
+    """Return a notice of the files that are read both plain and compressed."""
     paths = {file.path for file in files}
     twins = sorted(path for path in paths if any(path + suffix in paths for suffix in CODECS))
     return [f"read both as they are and compressed, so their rows may count twice: {listing(twins, 3)}"] * bool(twins)

@@ -1,4 +1,4 @@
-"""What every source gives to the stages: input splits of work, each of which decodes into chunks of rows."""
+"""A source is a list of input splits. Each is read by one task, and yields its rows in chunks."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -20,11 +20,11 @@ Wanted = Callable[[str], bool]
 
 @dataclass
 class Chunk:
-    """Logged steps, under the log's own column names."""
+    """A chunk holds some logged rows under the log's own column names, and is small enough to decode at once."""
 
     rows: pa.Table | list[dict[str, Any]]
     positions: NDArray[np.int64]  # of each row in its input split, from 1
-    share: float = 1.0  # how much of the input split has been read by now; sizes the exchanges
+    share: float = 1.0  # of the input split's stored bytes or rows, read by now; sizes the exchanges
     unreadable: list[tuple[int, str]] = field(default_factory=list)  # position and text
     extent: int = 0  # the last position used so far, where the next input split `continues`
     untyped: bool = False  # every cell is text, as in CSV
@@ -40,7 +40,7 @@ class Chunk:
 
 @dataclass(frozen=True)
 class InputSplit(ABC):
-    """A part of the input that one task can read alone. It is pickled, so it holds no open file."""
+    """An input split is a part of the input that one task reads alone. It is pickled, so it holds no open file."""
 
     unit: ClassVar[str] = "row"  # what a position counts
     is_native: ClassVar[bool] = False  # `chunks` is safe in threads, and mostly runs without Python's global lock
@@ -52,15 +52,17 @@ class InputSplit(ABC):
 
     @abstractmethod
     def chunks(self, wanted: Wanted) -> Iterator[Chunk]:
-        """Decode the input split. Columns that are not `wanted` may be left out."""
+        """Yield the rows in order. Columns that are not `wanted` may be left out."""
 
     def place(self, position: int) -> str:
-        """Where a row is, for an error message."""
+        """Say where a row is, for an error message."""
         return f"{self.path}, {self.unit} {position}"
 
 
 @dataclass(frozen=True)
 class Source:
+    """A source is an opened input, divided into input splits."""
+
     format: str
     input_splits: Sequence[InputSplit] = ()
     defaults: dict[str, Any] = field(default_factory=dict)  # spec keys that the format implies; the user's win
@@ -80,7 +82,7 @@ Source.pieces = property(lambda source: source.input_splits)  # type: ignore[att
 
 @dataclass(frozen=True)
 class InTable:
-    """The table that a file belongs to, which decides what its rows and columns are."""
+    """This names the Delta or Iceberg table that a file belongs to, which decides what its rows and columns are."""
 
     format: str
     root: str
@@ -89,6 +91,8 @@ class InTable:
 
 @dataclass(frozen=True)
 class File:
+    """This describes one file of the input as it was listed."""
+
     path: str  # absolute, or a URI; `rlprep.storage.open_file` opens it
     size: int
     root: str  # the folder that the user named, or else the one that holds the file
@@ -97,7 +101,7 @@ class File:
 
     @property
     def name(self) -> str:
-        """The path below `root`."""
+        """Return the path below `root`."""
         return self.path[len(self.root) :].lstrip("/")
 
 

@@ -1,4 +1,4 @@
-"""Noticing that a file changed during a build, whose tasks would then have read parts of different contents."""
+"""A file that changes during a build must fail it, since its tasks may have read parts of different contents."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -13,7 +13,7 @@ Stamp = tuple[object, ...]  # begins with the size; empty if the file is gone
 
 
 class Watch:
-    """Remembers the state of files from before their first byte is read.
+    """A watch records the state of files before their first byte is read, and compares it later.
 
     Only the driver looks, so it works for every kind of input split, and machines need not agree on times or inodes.
     """
@@ -54,7 +54,7 @@ class Watch:
 
 
 def _stamp(location: str) -> Stamp:
-    """Size and time are not enough: `cp -p` keeps a file's time, and S3 counts whole seconds."""
+    """Return what identifies a file's contents. Size and time alone miss `cp -p`, and S3 counts whole seconds."""
     try:
         if "://" not in location:
             status = Path(location).stat()

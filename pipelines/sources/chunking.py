@@ -1,4 +1,4 @@
-"""Regroups Arrow rows into chunks of about equal size, going by the bytes that each row takes once it is decoded."""
+"""This regroups Arrow rows into chunks of about equal size, going by the bytes that each row takes once decoded."""
 
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
@@ -24,7 +24,7 @@ def runs_of(before: Ints, size: int) -> Iterator[tuple[int, int]]:
 
 
 class RowSizes:
-    """Measures rows of one schema. A value that is stored once and used by many rows counts for each of them."""
+    """This measures rows of one schema. A value that is stored once and used by many rows counts for each."""
 
     def __init__(self, schema: pa.Schema) -> None:
         widths = list(map(_width, schema.types))

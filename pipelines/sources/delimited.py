@@ -1,4 +1,4 @@
-"""CSV and its kin. Every cell is read as text, so that an id such as 007 stays as it was."""
+"""This reads CSV and other delimited text. Every cell is read as text, so that an id such as 007 stays as it was."""
 
 import csv
 import io
@@ -34,6 +34,8 @@ def delimited_splits(file: File, spec: Spec) -> list[InputSplit]:
 
 @dataclass(frozen=True)
 class Header:
+    """The header is the row that names a file's columns."""
+
     separator: str
     cells: list[str]
     last_line: int
@@ -46,7 +48,7 @@ class Header:
 
     @cached_property
     def _named(self) -> int:
-        """Separators at the end of the header add no columns that a row must have."""
+        """Count the cells that a row must have. Separators at the end of the header add none."""
         return max(place for place, cell in enumerate(self.cells, 1) if cell.strip())
 
     def fits(self, row: list[str]) -> bool:
@@ -56,7 +58,7 @@ class Header:
 @dataclass(frozen=True)
 class DelimitedSplit(TextSplit):
     def can_split(self, head: bytes) -> bool:
-        """Not if a quoted cell holds a line break, since a task could then begin inside it."""
+        """Refuse if a quoted cell holds a line break, since a task could then begin inside it."""
         return not any(line.count(b'"') % 2 for line in head.split(b"\n")[:-1])
 
     def chunks(self, wanted: Wanted) -> Iterator[Chunk]:
@@ -94,7 +96,7 @@ class DelimitedSplit(TextSplit):
             )
 
     def _header(self) -> Header | None:
-        """The row that names the most of the spec's columns; failing that, the first full one."""
+        """Find the row that names the most of the spec's columns or, failing that, the first full row."""
         start = replace(self, start=0, is_last=True)
         block = next(start.blocks(), None)
         lines = io.StringIO(start.text_of(block.text, 1) if block else "", newline="\n").readlines()
@@ -120,7 +122,7 @@ class DelimitedSplit(TextSplit):
         return best[1] if best else None
 
     def _check_one_header(self, chunk: Chunk, header: Header) -> None:
-        """In files that were joined end to end, the cells below a reordered header would fall in the wrong columns."""
+        """Refuse a second header in another order, since the cells below it would fall in the wrong columns."""
         assert isinstance(chunk.rows, pa.Table)
         if chunk.rows.num_columns < 3:
             return
@@ -136,7 +138,7 @@ class DelimitedSplit(TextSplit):
         )
 
     def _check_points(self, chunk: Chunk) -> None:
-        """Where some columns have decimal commas, 1.234 in another is likely to be over a thousand."""
+        """Refuse a number such as 1.234 beside columns with decimal commas, where it may be over a thousand."""
         assert isinstance(chunk.rows, pa.Table)
         columns = dict(zip(chunk.rows.column_names, map(plain, chunk.rows.columns), strict=True))
         if not any(matches(column[:100], r"^-?\d+,\d+$").any() for column in columns.values()):
@@ -149,7 +151,7 @@ class DelimitedSplit(TextSplit):
                 )
 
     def _parse_regular(self, block: Lines, header: Header, names: list[str]) -> Chunk | None:
-        """With Arrow's reader, which is fast but gives no line numbers: None unless each line is one whole row."""
+        """Parse a block with Arrow, which gives no line numbers. Return None unless each line is one whole row."""
         if block.text.count(b'"') % 2 or (header.is_spaced and b'"' in block.text):
             return None
         try:
@@ -168,7 +170,7 @@ class DelimitedSplit(TextSplit):
         return Chunk(table, np.arange(block.first, block.last + 1), block.share, extent=block.last, untyped=True)
 
     def _parse_irregular(self, block: Lines, header: Header, names: list[str]) -> tuple[Chunk, Lines | None]:
-        """Blank lines, ragged rows and cells of several lines. Also gives the lines of a row that has not ended."""
+        """Parse a block with blank, ragged or multi-line rows. Also return the lines of an unfinished last row."""
         lines = io.StringIO(self.text_of(block.text, block.first), newline="\n").readlines()
         rows, positions, unreadable, unfinished = [], [], [], None
         for row, start, end in _rows(lines, header.separator, header.is_spaced):
@@ -187,7 +189,7 @@ class DelimitedSplit(TextSplit):
 
 
 def _rows(lines: list[str], separator: str, is_spaced: bool) -> Iterator[tuple[list[str] | None, int, int]]:
-    """Each row's cells, with the range of its lines. A blank row has no cells, and a broken one has None."""
+    """Yield each row's cells with the range of its lines. A blank row has no cells, and a broken one has None."""
     # The added line stands alone, unless an open quote swallows it.
     lines, start = [*lines, "\n"], 0
 
@@ -209,7 +211,7 @@ def _rows(lines: list[str], separator: str, is_spaced: bool) -> Iterator[tuple[l
 
 
 def _without_filler(chunk: Chunk, header: Header) -> Chunk:
-    """Files that were joined end to end repeat their header."""
+    """Drop the rows that repeat the header, as in files that were joined end to end."""
     cells = dict(zip(header.names, header.cells, strict=True))
     assert isinstance(chunk.rows, pa.Table)
     repeats = _rows_equal_to(chunk.rows, [cells[name].strip() for name in chunk.rows.column_names])

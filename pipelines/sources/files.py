@@ -1,4 +1,4 @@
-"""Finding the files of a log. Where a path leads into a table, they are the table's live files alone."""
+"""This finds the files of a log. Where a path leads into a table, it finds only the table's live files."""
 
 import os
 import posixpath
@@ -28,7 +28,7 @@ class Found:
 
 @dataclass
 class Search:
-    """One search for the files of a log."""
+    """A search finds the files of one log, and collects notices about what it leaves out."""
 
     leave_out: Sequence[str | None] = ()  # files and folders, such as the output
     other_log: Sequence[str] = ()  # its paths, which may lie among this log's files
@@ -39,7 +39,7 @@ class Search:
     _read: set[Table] = field(default_factory=set)
 
     def find(self, locations: Sequence[str]) -> Found:
-        """Hidden files and `_*` files are passed over."""
+        """Return the files that the locations name, except for hidden files and those that begin with `_`."""
         found: dict[str, File] = {}
         roots = []
         for given in locations:
@@ -76,7 +76,7 @@ class Search:
         return InputError(f"{location} does not exist.\nGive a file, a folder or a glob of logs.")
 
     def listing_of(self, location: str) -> Listing:
-        """What one location names, with each table's live files in place of those that lie in its folder."""
+        """List one location, with each table's live files in place of those that lie in its folder."""
         if "\0" in location:
             return Listing(location)
         table = self.tables.around(location)
@@ -90,7 +90,7 @@ class Search:
         return listed
 
     def _tables_below(self, listed: Listing) -> list[Table]:
-        """A table within another one is no part of that, and so it is not read."""
+        """Return the tables that a listing met. One that lies within another table's folder is not read."""
         tables: list[Table] = []
         for folder in sorted({posixpath.dirname(path) for path in listed.met}):
             outer = tuple(f"{root.rstrip('/')}/" for root in (*self._apart, *(each.root for each in tables)))
@@ -99,7 +99,7 @@ class Search:
         return tables
 
     def _put_live_files(self, selection: Selection, listed: Listing) -> None:
-        """Replaces the files that were listed within a table by those that the table says are live."""
+        """Replace the files that were listed within a table by those that the table says are live."""
         prefix = f"{selection.table.root}/"
         within = [file for file in listed.files if file.path.startswith(prefix)]
         is_sink = selection.table.format == "sink"
@@ -150,7 +150,7 @@ class Search:
 
 
 def find_files(locations: str | Sequence[str], leave_out: Sequence[str | None] = ()) -> list[File]:
-    """Each file that the locations name, once and in name order, but for whatever lies in `leave_out`."""
+    """Return each file that the locations name, once and in name order, except for those in `leave_out`."""
     return Search(leave_out).find([locations] if isinstance(locations, str) else locations).files
 
 

@@ -1,4 +1,4 @@
-"""A Spark frame. The driver sees its first rows and its count, and the executors read the rest."""
+"""This reads a Spark frame. The driver sees its first rows and its count, and the executors read the rest."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ _SAMPLE_ROWS = 2_000
 
 @dataclass(frozen=True)
 class PartitionSplit(InputSplit):
-    """Made on the executor that reads it."""
+    """This is one partition of the frame. It is made on the executor that reads it."""
 
     partition: int
     batches: Iterator[pa.RecordBatch]
@@ -37,7 +37,7 @@ class PartitionSplit(InputSplit):
 
 @dataclass(frozen=True)
 class _SampleSplit(InputSplit):
-    """Its `size` stands for the whole frame's."""
+    """This holds the frame's first rows for planning, while its `size` is that of the whole frame."""
 
     rows: pa.Table
 
@@ -64,12 +64,12 @@ def sampled_schema(frame: Any) -> pa.Schema:
 
 
 def narrowed(frame: Any, wanted: Wanted) -> Any:
-    """Without the columns that no task would read, so that Spark need not read them either."""
+    """Drop the columns that no task would read, so that Spark need not read them either."""
     return frame.select([_column(frame, name) for name in frame.columns if wanted(name)])
 
 
 def _likely_kept(frame: Any, where: dict[str, list[Any]]) -> Any:
-    """Steers the sample to rows that `input.where` keeps, which may lie far from the first. The tasks still decide."""
+    """Narrow the frame to the rows that `input.where` is likely to keep, for the sample. The tasks still decide."""
     names = {fold(name): name for name in frame.columns}
     for path, values in where.items():
         head, *fields = [path] if fold(path) in names else path.split(".")

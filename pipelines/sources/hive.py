@@ -1,4 +1,4 @@
-"""The columns that folders such as ds=2026-03-01 stand for."""
+"""A folder such as ds=2026-03-01 gives its files a column, as in Hive."""
 
 from urllib.parse import unquote
 
@@ -8,7 +8,7 @@ from rlprep.transform.values import fold
 
 
 def hive_values(folder: str) -> dict[str, str]:
-    """The value of each `name=value` part of a folder's path. A null is the empty text."""
+    """Return the value of each `name=value` part of a folder's path. A null is the empty text."""
     pairs = (part.partition("=") for part in folder.split("/"))
     return {
         unquote(name): "" if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
@@ -18,7 +18,7 @@ def hive_values(folder: str) -> dict[str, str]:
 
 
 class HiveColumns:
-    """Gives a folder's columns. One at or above the input's root counts only if the spec names its column."""
+    """This gives a folder's columns. A folder at or above the input's root counts only if the spec names it."""
 
     def __init__(self, root: str, spec: Spec) -> None:
         self._root, self._named = parts_of(root), _named_columns(spec)
@@ -31,7 +31,7 @@ class HiveColumns:
 
 
 def _named_columns(spec: Spec) -> set[str]:
-    """The columns that the user wrote out. A role's default names none, and neither does a glob."""
+    """Return the columns that the user wrote out. A role's default names none, and neither does a glob."""
     given = [*spec.columns.model_dump(exclude_unset=True).values(), spec.input.where, spec.expect]
     given += [spec.splits.by] if "by" in spec.splits.model_fields_set else []
     names = (name for value in given for name in (value if isinstance(value, list | dict) else [value]))

@@ -1,4 +1,4 @@
-"""JSON lines, and a file that is one JSON array."""
+"""This reads JSON lines, and files that hold one JSON array."""
 
 import json
 import re
@@ -63,7 +63,7 @@ class JsonSplit(TextSplit):
         )
 
     def _document(self) -> Iterator[Chunk]:
-        """Objects one after another, within brackets or not. An object's position is the line that it begins on."""
+        """Read objects that span lines or lie in an array. An object's position is the line that it begins on."""
         text = self._whole_text()
         at, line, counted = len(text) - len(text.lstrip()), 1, 0
         is_array = text[at] == "["
@@ -89,7 +89,7 @@ class JsonSplit(TextSplit):
                 raise json.JSONDecodeError("Expecting the array to end with the file", text, at)
         except (ValueError, RecursionError) as error:
             raise InputError(
-                f"{self.path} is cut off or is not valid JSON: {error}.\nMend it, or write one object on each line."
+                f"{self.path} is cut off or is not valid JSON: {error}.\nFix it, or write one object on each line."
             ) from None
         yield Chunk(rows, np.array(positions, np.int64), size=(at - start) * GROWTH)
 

@@ -1,4 +1,4 @@
-"""A text file, or a range of one, as blocks of whole lines."""
+"""This reads a text file, or a byte range of one, in blocks of whole lines."""
 
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -34,7 +34,7 @@ class Lines:
 
 
 class _Trickle:
-    """Feeds a decompressor in small reads at first, so that the file's position tells how much of it was decoded.
+    """This feeds a decompressor in small reads at first, so that the file's position tells how much was decoded.
 
     Arrow reads 64 kB ahead, which in a file that expands 1,000 times is 30 blocks of text.
     """
@@ -53,7 +53,7 @@ class _Trickle:
 
 @dataclass(frozen=True)
 class TextSplit(InputSplit):
-    """The lines that begin from `start` on and before `start + size`."""
+    """A text split holds the lines that begin at or after byte `start` and before `start + size`."""
 
     unit: ClassVar[str] = "line"
 
@@ -63,6 +63,7 @@ class TextSplit(InputSplit):
 
     @classmethod
     def cut(cls, file: File, spec: Spec) -> list[Self]:
+        """Divide a file into input splits. It stays whole if a task could not begin in its middle."""
         whole = cls(file.path, file.size, spec)
         if file.size <= SPLIT_BYTES or not (whole.is_plain and spec.input.split_files):
             return [whole]
@@ -79,7 +80,7 @@ class TextSplit(InputSplit):
 
     @abstractmethod
     def can_split(self, head: bytes) -> bool:
-        """Whether each row is one line, to judge by the start of the file."""
+        """Return whether each row is one line, to judge by the start of the file."""
 
     @property
     def codec(self) -> str | None:
@@ -95,7 +96,7 @@ class TextSplit(InputSplit):
         return super().place(position)
 
     def head(self) -> bytes:
-        """The start of the whole file."""
+        """Return the first 64 kB of the whole file's text."""
         with open_file(self.path) as file:
             return self._read(self._decoded(file), 1 << 16, 1).removeprefix(BOM)
 

@@ -1,4 +1,4 @@
-"""What a path, a folder or a glob names on the storage, whether or not a table holds it."""
+"""This lists what a path, a folder or a glob names on the storage, whether or not a table holds it."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -21,7 +21,7 @@ _REQUESTS_AT_ONCE = 32
 
 @dataclass
 class Listing:
-    """The files of one location."""
+    """A listing holds the files of one location."""
 
     base: str  # the deepest folder that holds the location, before any glob
     exists: bool = False
@@ -50,7 +50,7 @@ def list_location(location: str, sought: Iterable[str] = ()) -> Listing:
     for entry in walk.files(path, pattern):
         name = base + entry.path[len(path) :]
         if not entry.is_file:
-            raise InputError(f"{name} is a broken link, a pipe or a device.\nMend it, or remove it from the input.")
+            raise InputError(f"{name} is a broken link, a pipe or a device.\nFix it, or remove it from the input.")
         files.append(File(name, entry.size, base, entry.mtime_ns or 0))
     return Listing(base, bool(files or not pattern), files, {base + each[len(path) :] for each in walk.met})
 
@@ -60,7 +60,7 @@ def is_glob(location: str) -> bool:
 
 
 def is_visible(name: str) -> bool:
-    """Whether a file or folder can hold logs. As in Spark, `_col=1` is a partition, though `_col` is hidden."""
+    """Return whether a file or folder can hold logs. As in Spark, `_col=1` is a partition and `_col` is hidden."""
     return not name.startswith((".", "~$")) and (not name.startswith("_") or "=" in name)
 
 
@@ -69,7 +69,7 @@ def parts_of(location: str) -> Pattern:
 
 
 def remainders(pattern: Pattern, parts: Pattern) -> set[Pattern]:
-    """What is left of a pattern after it has matched a path, in each way that it can. Empty if it cannot."""
+    """Return what is left of a pattern after it matches a path, for each way in which it can match."""
     if not pattern or not parts:
         return {pattern}
     if pattern[0] == "**":
@@ -78,7 +78,7 @@ def remainders(pattern: Pattern, parts: Pattern) -> set[Pattern]:
 
 
 def covers(pattern: Pattern, parts: Pattern) -> bool:
-    """Whether a pattern names a path or a folder above it."""
+    """Return whether a pattern names a path or a folder above it."""
     return bool(remainders(pattern, parts) & {(), ("**",)})
 
 
@@ -105,7 +105,7 @@ class _Walk:
         self.met: set[str] = set()
 
     def files(self, folder: str, pattern: list[str]) -> list[fs.FileInfo]:
-        """Lists only the folders that can match, so that a glob for one day does not list every day."""
+        """List only the folders that can match, so that a glob for one day does not list every day."""
         if not pattern:
             entries = (each for each in self._entries(folder, recursive=True) if self._is_reached(folder, each))
             return [each for each in entries if each.type != fs.FileType.Directory]
@@ -121,7 +121,7 @@ class _Walk:
         return found
 
     def _is_reached(self, folder: str, entry: fs.FileInfo) -> bool:
-        """Whether nothing on the way to an entry is hidden. Notes the sought names on that way."""
+        """Return whether nothing on the way to an entry is hidden, and note the sought names on that way."""
         parts = entry.path[len(folder) :].split("/")
         for depth, name in enumerate(parts, 1):
             if name in self._sought:
@@ -131,7 +131,7 @@ class _Walk:
         return True
 
     def _entries(self, folder: str, recursive: bool) -> list[fs.FileInfo]:
-        """With the broken links that Arrow passes over, since each stands for a log that would go unread."""
+        """List a folder, with the broken links that Arrow passes over, since each is a log that would go unread."""
         entries: list[fs.FileInfo] = self._filesystem.get_file_info(fs.FileSelector(folder, recursive=recursive))
         if not isinstance(self._filesystem, fs.LocalFileSystem):
             return entries

@@ -1,4 +1,4 @@
-"""Opening the main log and the reward log that a spec names."""
+"""This opens the main log and the reward log that a spec names."""
 
 from dataclasses import dataclass, replace
 from datetime import date
@@ -17,14 +17,14 @@ _REWARD_ROLES = {"mdp_id", "sequence_number", "timestamp", "reward"}
 
 @dataclass(frozen=True)
 class Logs:
-    """The files that a spec names, of which no row has been read yet."""
+    """These are the files that a spec names, before any row of them is read."""
 
     steps: Found | None
     rewards: Found | None
 
     @classmethod
     def find(cls, spec: Spec, day: date | None = None, has_data: bool = False) -> "Logs":
-        """With `has_data`, the caller holds the steps, and only the reward log is looked for."""
+        """Find both logs. With `has_data`, the caller holds the steps, and only the reward log is looked for."""
         paths, reward_paths = listed(spec.input.path), listed(spec.rewards.path)
         tables, output, steps = Tables(spec.input.format), [spec.output.path], None
         if not has_data:
@@ -55,7 +55,7 @@ class Logs:
 
 
 def _for_rewards(spec: Spec, files: list[File]) -> Spec:
-    """The spec that the reward log's readers see, without the keys that describe the main log alone."""
+    """Return the spec that the reward log's readers see, without the keys that describe the main log alone."""
     roles = spec.columns.model_dump(include=_REWARD_ROLES, exclude_unset=True)
     roles |= spec.rewards.columns.model_dump(exclude_none=True)
     named = {role: name for role, name in roles.items() if isinstance(name, str | list)}

@@ -1,4 +1,4 @@
-"""Rows that the caller already holds: an Arrow table, a pandas or Spark frame, dicts or trajectories."""
+"""This reads rows that the caller already holds: an Arrow table, a pandas or Spark frame, dicts or trajectories."""
 
 import sys
 from collections.abc import Iterable, Iterator, Mapping
@@ -73,7 +73,7 @@ def open_data(data: Any, spec: Spec) -> Source:
 
 
 def _from_pandas(frame: Any) -> Source:
-    """A named index is read as columns."""
+    """Open a pandas frame, whose named index is read as columns."""
     index = [name for name in frame.index.names if name is not None and name not in frame.columns]
     frame = (frame.reset_index(index) if index else frame).rename(columns=str)
     if repeated := list(frame.columns[frame.columns.duplicated()]):
@@ -88,7 +88,7 @@ def _from_pandas(frame: Any) -> Source:
 
 
 def _cells(column: Any) -> list[Any]:
-    """NumPy's own scalars keep a narrow type, such as float32."""
+    """Return a column's values as objects. Those of a narrow type, such as float32, stay NumPy scalars."""
     missing = column.isna().to_numpy()
     is_plain = isinstance(column.dtype, np.dtype) and column.dtype.kind in "iuf"
     if is_plain and missing.any() and column.dtype == np.float64:

@@ -1,4 +1,4 @@
-"""Parquet files. A large one is shared among tasks by row group."""
+"""This reads Parquet files. A large one is shared among tasks by row group."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,7 +20,7 @@ def parquet_splits(file: File, spec: Spec) -> list[InputSplit]:
 
 
 def row_group_runs(file: File) -> list[tuple[int, list[int] | None, int]]:
-    """For each input split of a file: its bytes, its row groups, and the rows before them."""
+    """Return, for each input split of a file, its bytes, its row groups and the count of rows before them."""
     if file.size <= SPLIT_BYTES:
         return [(file.size, None, 0)]
     with open_parquet(file.path) as parquet:

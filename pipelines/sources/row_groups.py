@@ -1,4 +1,4 @@
-"""Reads a Parquet file's row groups in batches that fit in memory, however unevenly their bytes are spread.
+"""This reads a Parquet file's row groups in batches that fit in memory, however unevenly their bytes are spread.
 
 Arrow reads a given number of rows at a time. The footer and the dictionaries give an upper bound on a row group's
 decoded bytes. Groups that are small as a whole are read in large batches, and any other a few rows at a time.
@@ -22,8 +22,8 @@ _LARGE_GROUP_ROWS = 10_000
 _WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "BYTE_ARRAY": 4}  # the others take 8 bytes, or state their length
 
 
-class OpenParquet(pq.ParquetFile):  # type: ignore[misc]
-    """A Parquet file that is read a little at a time, with the checksums of its pages verified."""
+class OpenParquet(pq.ParquetFile):
+    """This Parquet file is read a little at a time, and the checksums of its pages are verified."""
 
     def __init__(self, file: pa.NativeFile, int96_unit: str) -> None:
         options = {
@@ -51,7 +51,7 @@ class _Leaf:
 
 
 class RowGroups:
-    """Reads some top-level columns of one file."""
+    """This reads some top-level columns of one file."""
 
     def __init__(self, parquet: OpenParquet, columns: list[str]) -> None:
         self._parquet, self._footer = parquet, parquet.metadata
@@ -107,7 +107,7 @@ class RowGroups:
         return float(stored_bytes + values * (leaf.width + longest))
 
     def _longest_in_dictionary(self, group: int, leaf: _Leaf) -> float:
-        """Arrow hands over the whole dictionary along with the first value."""
+        """Return the length of the longest text in a leaf's dictionary, which Arrow gives with the first value."""
         batches = self._as_dictionaries.reader.iter_batches(_FIRST_ROWS, [group], [leaf.place], use_threads=False)
         array = next((batch.column(0) for batch in batches), pa.nulls(0))
         while array.type.num_fields:

@@ -1,4 +1,4 @@
-"""Settles what the spec leaves open, and refuses a log that does not fit the spec."""
+"""Inference settles what the spec leaves open, and refuses a log that does not fit the spec."""
 
 from rlprep.errors import InputError
 from rlprep.pipelines.actions import action_space
@@ -16,7 +16,7 @@ __all__ = ["Inference", "missing_column", "named_columns"]
 
 
 class Inference:
-    """A dated build passes the layout of the days before, which holds wherever it has a say."""
+    """This infers a log's layout. In a dated build, the `previous` layout of earlier days overrules the sample."""
 
     def __init__(self, spec: Spec, sample: Sample, previous: Layout | None) -> None:
         self._log = Evidence(spec, sample, previous)

@@ -1,4 +1,4 @@
-"""Choosing the action space, by the spec or else by the type of the logged actions."""
+"""This chooses the action space, by the spec or else by the type of the logged actions."""
 
 import numpy as np
 import pyarrow as pa
@@ -46,7 +46,7 @@ def action_kind(log: Evidence) -> tuple[str, bool]:
 
 
 def check_masks(log: Evidence, kind: str, roles: dict[str, str]) -> None:
-    """Masks read as lists would allow the actions 0 and 1, whatever they say."""
+    """Refuse masks that the spec does not declare or name. Read as lists, they would allow the actions 0 and 1."""
     actions = log.spec.actions
     if kind != "discrete":
         return
@@ -63,7 +63,7 @@ def check_masks(log: Evidence, kind: str, roles: dict[str, str]) -> None:
 
 
 def looks_like_masks(column: Column, name: str) -> bool | None:
-    """None if these lists cannot be masks, and True if they cannot be lists of actions."""
+    """Return None if these lists cannot be masks, True if they can only be masks, and otherwise False."""
     counts, items, _ = list_items(column, name, AS_LIST)
     if not len(items):
         return False
@@ -81,7 +81,7 @@ def _holds_masks(log: Evidence, name: str) -> bool:
 
 
 def _value_kinds(log: Evidence, name: str) -> set[str]:
-    """Some of: text, integers, whole floats and fractions."""
+    """Return which of "text", "integers", "whole floats" and "fractions" the sample's parts hold in a column."""
     decimal = log.spec.input.decimal
     return set(log.sample.each(name, lambda column, part: _value_kind(column, name, part.columns, decimal))) - {""}
 

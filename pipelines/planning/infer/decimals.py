@@ -13,7 +13,7 @@ _DECIMAL_COMMA = r"^\s*[+-]?(0,\d+|[\d.]*\d,(\d\d?|\d{4,}))\s*$"
 
 
 def check_decimal_mark(log: Evidence) -> None:
-    """Among numbers such as 2,5, a column that holds only the likes of 980 and 1.234 may count thousands."""
+    """Refuse a column of the likes of 980 and 1.234 beside numbers such as 2,5, since it may count thousands."""
     untyped = [part.columns for part in log.sample.parts if part.columns.untyped]
     stacks = (cells for columns in untyped for _, cells in columns.stacked(columns.names))
     if log.spec.input.decimal or not any(map(_has_decimal_comma, stacks)):

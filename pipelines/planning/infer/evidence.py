@@ -1,4 +1,4 @@
-"""What inference goes by: the spec, the sample and the layout of earlier days."""
+"""Inference goes by the spec, the sample and the layout of earlier days, which this module puts together."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -21,7 +21,7 @@ _IF_NULL = {
 
 
 def named_columns(spec: Spec) -> list[str]:
-    """Every column, path or glob that the spec could read."""
+    """Return every column, path or glob that the spec could read."""
     roles = spec.columns.model_dump(exclude={"types", "per_episode"})
     names = [name for value in roles.values() for name in listed(value)]
     following = [f"next_{name}" for name in spec.columns.observations]
@@ -50,6 +50,8 @@ def missing_column(sample: Sample, name: str, key: str, otherwise: str = "") -> 
 
 @dataclass(frozen=True)
 class Evidence:
+    """This answers questions about a log's columns, and collects notices for the user."""
+
     spec: Spec
     sample: Sample
     previous: Layout | None
@@ -57,18 +59,18 @@ class Evidence:
 
     @property
     def has_no_header(self) -> bool:
-        """Rows of JSON, of which a later one may have a key that the sample lacks."""
+        """Return whether the rows are JSON objects, of which a later one may have a key that the sample lacks."""
         return any(isinstance(part.columns.rows, list) for part in self.sample.parts)
 
     def is_given(self, role: str) -> bool:
         return role in self.spec.columns.model_fields_set
 
     def is_left_out(self, role: str) -> bool:
-        """Neither the spec nor the log has this role."""
+        """Return whether neither the spec nor the log has this role."""
         return not self.is_given(role) and not self.has(role)
 
     def is_glob(self, name: str) -> bool:
-        """A column may be named "clicked?"."""
+        """Return whether a name is a glob, and not a column such as "clicked?"."""
         return is_glob(name) and not self.sample.has(name)
 
     def has(self, name: str) -> bool:
@@ -79,7 +81,7 @@ class Evidence:
         return bool(self.sample.each(name, lambda *_: True))
 
     def holds_nested(self, name: str, text_is_a_name: bool = False) -> bool:
-        """Whether a column holds vectors or maps. Text such as (1, 2) is one, unless it is known to be a name."""
+        """Return whether a column holds vectors or maps. Text such as (1, 2) does, unless it is known to be a name."""
         known = (each for kinds in self.previous.kinds.values() for each in kinds.text) if self.previous else ()
         is_name = text_is_a_name or self.spec.columns.types.get(name) == "string" or name in known
         return any(self.sample.each(name, lambda column, _: holds_nested(column, parse_text=not is_name)))

@@ -1,4 +1,4 @@
-"""Where features are logged, and in what shape."""
+"""This infers where features are logged, in what shape, and which of them are strings."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -20,7 +20,7 @@ _AMOUNT = r"^\s*-?([$€£¥]\s?-?[\d.,]+|[\d.,]+\s?[%$€£¥])\s*$"
 
 
 def feature_columns(log: Evidence, roles: dict[str, str], of_actions: tuple[str, ...]) -> dict[str, FeatureColumns]:
-    """By role: state_features, action and their next_ forms."""
+    """Return the columns of `state_features`, of the roles `of_actions`, and of their `next_` forms."""
     columns, features = log.spec.columns, {}
     if columns.state_features and not (columns.observations and log.is_left_out("state_features")):
         log.require("columns.state_features", listed(columns.state_features), globs=True)
@@ -35,7 +35,7 @@ def feature_columns(log: Evidence, roles: dict[str, str], of_actions: tuple[str,
 
 
 def feature_kinds(log: Evidence, features: dict[str, FeatureColumns]) -> dict[str, FeatureKinds]:
-    """What is declared or known already. Decoding the sample adds the rest."""
+    """Return the kinds of features that are declared or known already. Decoding the sample adds the rest."""
     spec, kinds = log.spec, {}
     for space, role, prefix in (("state", "state_features", ""), ("action", "action", "action.")):
         known = log.previous.kinds[space] if log.previous else FeatureKinds()
@@ -67,7 +67,7 @@ def _count_plain_numbers(log: Evidence, columns: Columns, names: set[str]) -> di
 
 
 def _numbers_with_words(log: Evidence, sources: dict[str, str], counted: list[dict[str, int]]) -> list[str]:
-    """The features that are mostly numbers. A stray word among them is an error, not a reason for categories."""
+    """Return the features that are mostly numbers. A stray word among them is an error, and not a category."""
     votes: Counter[str] = Counter()
     for part, counts in zip(log.sample.parts, counted, strict=True):
         with part.located():
@@ -82,7 +82,7 @@ def _numbers_with_words(log: Evidence, sources: dict[str, str], counted: list[di
 
 
 def _votes(log: Evidence, name: str, column: Column, untyped: bool, depth: int = 0) -> dict[str, int]:
-    """How many more numbers than words each feature has, of those that have any text."""
+    """Count how many more numbers than words each feature has, for those that are logged with any text."""
     if holds_nested(column):
         maps = [cell for cell in nested(column) if isinstance(cell, dict)]
         if depth > MAX_NESTING or {str, dict}.isdisjoint(map(type, chain.from_iterable(map(dict.values, maps)))):

@@ -1,4 +1,4 @@
-"""The type in which each pass-through column is stored."""
+"""This infers the type in which each pass-through column is stored."""
 
 import numpy as np
 import pyarrow as pa
@@ -63,7 +63,7 @@ def _type_of(log: Evidence, name: str) -> pa.DataType:
 
 
 def _is_published(log: Evidence, name: str, part: LoggedRows) -> Flags:
-    """Of a closing row, only the observations are."""
+    """Mark the rows whose value in a column is published. Of a closing row, only the observations are."""
     action = part.columns.get(listed(log.spec.columns.action)[0])
     if name in log.spec.columns.observations or action is None:
         return np.ones(len(part.columns), bool)

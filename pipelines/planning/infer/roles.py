@@ -1,4 +1,4 @@
-"""Which column plays each role that holds one value."""
+"""This infers which column plays each role that holds a single value."""
 
 from rlprep.errors import InputError
 from rlprep.pipelines.actions.base import ActionSpace
@@ -19,7 +19,7 @@ JOINED = ("next_action", "possible_next_actions", "time_diff", "reward_timeline"
 
 
 def key_columns(log: Evidence) -> tuple[list[str], str | None]:
-    """The columns of the episode's id, and that of the sequence number."""
+    """Return the columns of the episode's id, and the column of the sequence number."""
     columns, joined = log.spec.columns, log.spec.episodes.joined
     ids = [] if joined and log.is_left_out("mdp_id") else listed(columns.mdp_id)
     number = columns.sequence_number if ids else None
@@ -80,7 +80,7 @@ def reward_columns(log: Evidence) -> dict[str, float]:
 
 
 def optional_roles(log: Evidence, actions: type[ActionSpace], is_bandit: bool) -> tuple[dict[str, str], dict[str, str]]:
-    """The column of each role in use, and of each that the sample lacks."""
+    """Return the column of each optional role in use, and of each that the sample lacks."""
     columns, known = log.spec.columns, log.previous.roles if log.previous else {}
     # These add columns to the dataset, which would be empty throughout if the log's are.
     widening = {*PASSED_ROLES, *actions.widening_roles()}
@@ -112,7 +112,7 @@ def optional_roles(log: Evidence, actions: type[ActionSpace], is_bandit: bool) -
 
 
 def _is_mostly_filled(log: Evidence, name: str) -> bool:
-    """Rows with no number at all are quarantined, and say nothing of the column's type."""
+    """Return whether most rows of some part have a value. Null rows say nothing of a column's type."""
     return min(log.sample.each(name, lambda column, _: scalars.scalars(column, name).null_count / len(column))) < 0.5
 
 

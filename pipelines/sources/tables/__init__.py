@@ -1,4 +1,4 @@
-"""Folders whose metadata says which rows count: Delta and Iceberg tables, and the sinks of Spark streams.
+"""In Delta and Iceberg tables, and in the sinks of Spark streams, metadata says which rows count.
 
 Recognizing one takes no library. Each format's own is imported when a table of that format is opened.
 """
@@ -37,7 +37,7 @@ class Table:
 
 @dataclass
 class Tables:
-    """Recognizes and opens tables. Each is opened once, so that all its paths in a build see one version."""
+    """This recognizes and opens tables. Each is opened once, so that all its paths in a build see one version."""
 
     preferred: str = "auto"  # the format to take where a table has several
     _known: dict[str, Table | None] = field(default_factory=dict)
@@ -52,7 +52,7 @@ class Tables:
         return self._known[folder]
 
     def around(self, location: str) -> Table | None:
-        """The nearest table at or above a location. A hidden folder in a table is no part of it."""
+        """Return the nearest table at or above a location. A hidden folder in a table is no part of it."""
         parts = parts_of(location)
         if len(parts) > 2 and parts[-2] == "metadata" and METADATA_FILE.fullmatch(parts[-1]) and not is_glob(parts[-1]):
             return Table("iceberg", "/".join(parts[:-2]), location)

@@ -1,4 +1,4 @@
-"""A table's columns as they are now, found in a file that was written under older names and types."""
+"""This finds a table's current columns in a file that was written under older names and types."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ _FIELD_ID = b"PARQUET:field_id"
 
 @dataclass(frozen=True)
 class Column:
-    """A column of a table, or a field within one."""
+    """This describes a column of a table, or a field within one."""
 
     name: str
     kind: pa.DataType | Literal["struct", "list", "map"]
@@ -34,7 +34,7 @@ class Column:
         return (pa.list_ if self.kind == "list" else pa.map_)(*(child.type for child in self.children))
 
     def place_in(self, fields: Sequence[pa.Field]) -> int | None:
-        """Which of a file's or a struct's fields holds this column."""
+        """Return which of a file's or a struct's fields holds this column, or None if none does."""
         if self.field_id is not None and has_ids(fields):
             ids = [int((field.metadata or {}).get(_FIELD_ID, -1)) for field in fields]
             return ids.index(self.field_id) if self.field_id in ids else None
@@ -73,7 +73,7 @@ class Column:
 
 
 def _uuid_texts(array: pa.Array) -> pa.Array:
-    """Iceberg stores a UUID as 16 bytes. Spark and the logs that it is joined with spell it out."""
+    """Spell out Iceberg's 16-byte UUIDs, as Spark and other logs write them."""
     digits = np.frombuffer(array.buffers()[1][array.offset * 16 :][: len(array) * 16].hex().lower(), np.uint8)
     spelled = np.insert(digits.reshape(-1, 32), [8, 12, 16, 20], ord("-"), axis=1)
     texts = np.ascontiguousarray(spelled).view("S36").ravel()

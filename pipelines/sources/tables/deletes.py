@@ -1,4 +1,4 @@
-"""The rows of a data file that its table has deleted, by their positions or by their values."""
+"""A table deletes rows of a data file by their positions or by their values, and this module tells which they are."""
 
 import zlib
 from collections.abc import Sequence
@@ -14,12 +14,12 @@ from rlprep.pipelines.sources.tables.columns import Column
 
 @dataclass(frozen=True)
 class DeletedPositions:
-    """A compressed bit for each row, which is small enough to travel with a task."""
+    """This holds a compressed bit for each row of a file, which is small enough to travel with a task."""
 
     bits: bytes = b""
 
     def adding(self, positions: NDArray[np.int64]) -> "DeletedPositions":
-        """Also with these positions, which count from 0."""
+        """Return a copy in which these positions, counted from 0, are deleted too."""
         if not len(positions):
             return self
         flags = self.flags(int(positions.max()) + 1)
@@ -27,21 +27,21 @@ class DeletedPositions:
         return DeletedPositions(zlib.compress(np.packbits(flags).tobytes(), 1))
 
     def flags(self, rows: int) -> NDArray[np.bool_]:
-        """Whether each row is deleted, for at least this many rows."""
+        """Mark the deleted rows, in an array of at least this length."""
         flags = np.unpackbits(np.frombuffer(zlib.decompress(self.bits) if self.bits else b"", np.uint8))
         return np.pad(flags, (0, max(rows - len(flags), 0))).view(bool)
 
 
 @dataclass(frozen=True)
 class EqualityDeletes:
-    """Iceberg's files of keys: a row is deleted if it equals one of their rows in all these columns."""
+    """These Iceberg files list keys. A row is deleted if it equals one of their rows in all the key columns."""
 
     keys: tuple[Column, ...]  # a key within a struct is that struct, with no other field
     paths: tuple[str, ...]
 
 
 class KeySet:
-    """Rows of keys, in which a null equals a null."""
+    """This is a set of keys of several columns, in which a null equals a null."""
 
     def __init__(self, columns: Sequence[pa.Array]) -> None:
         # Each column refines the numbering of the distinct rows so far, which so never outgrows an integer.

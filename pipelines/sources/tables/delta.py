@@ -1,4 +1,4 @@
-"""Delta tables. `deltalake` replays the log and decodes the deletion vectors, and tasks read the Parquet files."""
+"""This opens Delta tables. `deltalake` replays the log and decodes deletion vectors, and tasks read the files."""
 
 import json
 import re
@@ -73,7 +73,7 @@ class DeltaSnapshot(Snapshot):
         return DataFile(self._location(action["path"]), texts, action)
 
     def _location(self, uri: str) -> str:
-        """A shallow clone names the files of another table by their whole URIs."""
+        """Return where a data file lies. A shallow clone names the files of another table by their whole URIs."""
         is_whole = re.match(r"/|\w+:/", uri)
         return location_of(unquote(uri)) if is_whole else f"{self._root}/{unquote(uri)}"
 
@@ -123,7 +123,7 @@ def _uri(root: str) -> str:
 
 
 def _storage_options(root: str) -> dict[str, str]:
-    """Leads `deltalake` where Arrow goes: to the bucket's region, and without TLS if the user's endpoint says so."""
+    """Point `deltalake` where Arrow goes: to the bucket's region, and without TLS if the endpoint says so."""
     if root.startswith("s3://"):
         return {"allow_http": "true", "aws_region": resolve(root)[0].region or "us-east-1"}
     if root.startswith("gs://") and (url := emulator()):

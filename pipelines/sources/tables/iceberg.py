@@ -1,4 +1,4 @@
-"""Iceberg tables. `pyiceberg` decodes the metadata and the manifests, and tasks read the Parquet files."""
+"""This opens Iceberg tables. `pyiceberg` decodes the metadata and the manifests, and tasks read the files."""
 
 import gzip
 from collections import defaultdict
@@ -31,14 +31,14 @@ _PLAIN_TYPES = {"large_string": pa.string(), "large_binary": pa.binary(), "exten
 
 
 class _Files(PyArrowFileIO):
-    """Opens files as the rest of rlprep does. A table's own properties could name any code to open them with."""
+    """This opens files as the rest of rlprep does. A table's own properties could name any code to open them with."""
 
     def __init__(self, root: str, written_at: str) -> None:
         super().__init__()
         self._root, self._written_at = root, location_of(written_at).rstrip("/")
 
     def locate(self, uri: str) -> str:
-        """Metadata holds whole paths, which in a copied table still lead to the original."""
+        """Return where a file lies now, since the paths in a copied table's metadata still lead to the original."""
         path = location_of(uri)
         return self._root + path[len(self._written_at) :] if path.startswith(f"{self._written_at}/") else path
 
@@ -111,7 +111,7 @@ class IcebergSnapshot(Snapshot):
         return Column(field.name, kind, members, field.field_id, names, _plain(field.initial_default, kind))
 
     def _partition(self, entry: ManifestEntry) -> Iterator[tuple[Any, Any]]:
-        """Each field of a file's partition spec, with its value."""
+        """Yield each field of a file's partition spec with its value."""
         file = entry.data_file
         return ((field, file.partition[place]) for place, field in enumerate(self._specs[file.spec_id].fields))
 
@@ -124,7 +124,7 @@ class IcebergSnapshot(Snapshot):
         return DataFile(self._io.locate(entry.data_file.file_path), texts, entry)
 
     def _identity_values(self, entry: ManifestEntry) -> dict[str, Any]:
-        """Files that were taken over from a Hive table lack their partition columns."""
+        """Return a file's partition values by column, since files taken over from Hive lack those columns."""
         columns = {column.field_id: column for column in self._columns}
         return {
             column.name: pa.scalar(_plain(value, column.kind), column.type).as_py()
@@ -133,14 +133,14 @@ class IcebergSnapshot(Snapshot):
         }
 
     def _scope(self, entry: ManifestEntry) -> str | None:
-        """A file of deletes applies within its partition, or everywhere if it has none."""
+        """Return the partition within which a file of deletes applies, or None if it applies everywhere."""
         spec_id = entry.data_file.spec_id
         if self._specs[spec_id].is_unpartitioned():
             return None
         return repr((spec_id, [value for _, value in self._partition(entry)]))
 
     def _schema_with(self, field_id: int) -> Any:
-        """A partition or a delete may go by a column that has since been dropped."""
+        """Return a schema that has this field, since a partition or a delete may use a dropped column."""
         return next(
             each for each in (self._schema, *reversed(self._metadata.schemas)) if each.find_column_name(field_id)
         )
@@ -185,7 +185,7 @@ class IcebergSnapshot(Snapshot):
 
 
 def _only(column: Column, field_id: int) -> Column | None:
-    """A column with nothing but the way to one field, or None if the field is not in it."""
+    """Prune a column to the path that leads to one field, or return None if the field is not in it."""
     if column.field_id == field_id:
         return column
     child = next(filter(None, (_only(child, field_id) for child in column.children)), None)
@@ -199,7 +199,7 @@ def _mapped_names(fields: Any) -> Iterator[tuple[int, tuple[str, ...]]]:
 
 
 def _plain(value: Any, kind: Any) -> Any:
-    """A UUID as text, whether it comes as an object or as its bytes."""
+    """Return a UUID as text, whether it comes as an object or as bytes, and any other value as it is."""
     if isinstance(value, bytes) and kind == pa.string():
         value = UUID(bytes=value)
     return str(value) if isinstance(value, UUID) else value

@@ -1,4 +1,4 @@
-"""Which of an Iceberg folder's metadata files is the current one. Only a catalog knows for certain."""
+"""This chooses the current one among an Iceberg folder's metadata files. Only a catalog knows for certain."""
 
 import re
 
@@ -10,7 +10,7 @@ _HINT = "version-hint.text"
 
 
 def current_metadata(root: str) -> tuple[str, list[str]]:
-    """The file that the version hint names, or else the highest-numbered one; and the notices that this deserves."""
+    """Return the file that the version hint names, or else the highest-numbered one, with notices of any doubt."""
     folder = Folder(f"{root}/metadata")
     names = folder.entries()
     numbers = {name: int(match[1]) for name in names if (match := METADATA_FILE.fullmatch(name))}

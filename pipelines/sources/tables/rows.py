@@ -1,4 +1,4 @@
-"""Reading the live rows of a table's Parquet file. Tasks need only Arrow for this, and no table library."""
+"""This reads the live rows of a table's Parquet file. Tasks need only Arrow for that, and no table library."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ from rlprep.pipelines.sources.tables.deletes import DeletedPositions, EqualityDe
 
 @dataclass(frozen=True)
 class LiveRows:
-    """What a table's metadata says about one of its files."""
+    """This holds what a table's metadata says about one of its files."""
 
     columns: tuple[Column, ...]
     partition: dict[str, Any] = field(default_factory=dict)  # the values of columns that the file need not hold
@@ -26,7 +26,7 @@ class LiveRows:
     deleted_keys: tuple[EqualityDeletes, ...] = ()
 
     def digest(self, of_columns: int) -> int:
-        """Changes whenever the same file gives other rows. All files share the digest of the columns."""
+        """Return a hash that changes whenever the file would give other rows. `of_columns` hashes the columns."""
         return xxhash.xxh3_64_intdigest(repr((self.partition, self.deleted, self.deleted_keys)).encode(), of_columns)
 
     def input_splits(self, file: File) -> list[InputSplit]:
@@ -37,7 +37,7 @@ class LiveRows:
 
 @dataclass(frozen=True)
 class LiveSplit(ParquetSplit):
-    """Its positions are those in the file, where deleted rows count too."""
+    """This input split leaves out deleted rows. Its positions are those in the file, where they still count."""
 
     live: LiveRows = field(kw_only=True)
 
@@ -61,7 +61,7 @@ class LiveSplit(ParquetSplit):
 
 
 class _Stored:
-    """Where one file holds some of its table's columns."""
+    """This knows where one file holds some of its table's columns."""
 
     def __init__(self, path: str, schema: pa.Schema, columns: Sequence[Column], partition: dict[str, Any]) -> None:
         fields = list(schema)

@@ -1,4 +1,4 @@
-"""The live files of a table that a location names: all of them, some partitions, or those that match a glob."""
+"""A location names all the live files of a table, some of its partitions, or the files that match a glob."""
 
 from collections.abc import Sequence
 from urllib.parse import quote
@@ -24,7 +24,7 @@ from rlprep.transform.values import fold
 
 
 class Selection:
-    """What a location says about one table that it reaches."""
+    """A selection is the part of one table that a location names."""
 
     def __init__(self, table: Table, location: str) -> None:
         self.table, self._location = table, location
@@ -41,7 +41,7 @@ class Selection:
         return any(covers(rest, name) for name in self._names(file) for rest in self._patterns)
 
     def _is_in_partition(self, file: DataFile) -> bool:
-        """Goes by the metadata, since a table need not keep a partition's files in a folder of that name."""
+        """Decide by the metadata, since a table need not keep a partition's files in a folder of that name."""
         values = {fold(name): value for name, value in file.partition.items()}
         for name in self.partition:
             if fold(name) not in values:
@@ -53,14 +53,14 @@ class Selection:
         return all(is_match(values[fold(name)], value) for name, value in self.partition.items())
 
     def _names(self, file: DataFile) -> list[Pattern]:
-        """Where the file would lie in Hive's layout, and where it does lie if that is within the table."""
+        """Return where the file would lie in Hive's layout, and where it does lie if that is within the table."""
         folders = (f"{name}={quote(value, safe=' ')}" for name, value in file.partition.items())
         inside = file.path.removeprefix(f"{self.table.root}/")
         return [(*folders, file.path.rpartition("/")[2]), *([parts_of(inside)] if inside != file.path else [])]
 
 
 def _partition_named(rest: Pattern) -> dict[str, str]:
-    """The values in a path such as `data/ds=2026-03-01/*.parquet`, if it chooses by nothing else."""
+    """Return the values in a path such as `data/ds=2026-03-01/*.parquet`, if it chooses by nothing else."""
     folders = [part for part in rest[rest[:1] == ("data",) :] if part not in ("*", "**", "*.parquet")]
     values = hive_values("/".join(folders))
     is_plain = len(values) == len(folders) and not any(is_glob(name) for name in values)
@@ -68,7 +68,7 @@ def _partition_named(rest: Pattern) -> dict[str, str]:
 
 
 def live_files(table: Table, snapshot: Snapshot, chosen: Sequence[DataFile], root: str) -> list[File]:
-    """The chosen files as the input's files, each with the way to read it."""
+    """Return the chosen files as files of the input, each of which knows how its live rows are read."""
     files, of_columns = [], 0
     infos = ask_each(info_of, [file.path for file in chosen])
     for file, info, live in zip(chosen, infos, snapshot.live_rows(chosen), strict=True):

@@ -1,4 +1,4 @@
-"""One version of a table, as each format's module describes it."""
+"""Each table format describes one version of a table through the classes here."""
 
 import re
 from abc import ABC, abstractmethod
@@ -20,18 +20,18 @@ class DataFile:
 
 
 class Snapshot(ABC):
-    """The files that hold a table's rows at one version."""
+    """A snapshot lists the files that hold a table's rows at one version."""
 
     files: list[DataFile]
     notices: list[str]
 
     @abstractmethod
     def live_rows(self, files: Sequence[DataFile]) -> Sequence[LiveRows | None]:
-        """How to read each of these files. None stands for a plain log, which is read whole."""
+        """Return how to read each of these files. None stands for a plain log, which is read whole."""
 
 
 def location_of(uri: str) -> str:
-    """A path that Hadoop or a table's writer recorded, as rlprep writes it."""
+    """Respell a path that Hadoop or a table's writer recorded in the way that rlprep writes it."""
     return re.sub(r"^s3[an]://", "s3://", re.sub(r"^file:(//(localhost)?)?(?=/)", "", uri))
 
 

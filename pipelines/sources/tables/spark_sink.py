@@ -1,4 +1,4 @@
-"""The folder of a Spark streaming query, whose log in `_spark_metadata` lists the files of each committed batch."""
+"""This opens the folder of a Spark streaming query, whose `_spark_metadata` lists each committed batch's files."""
 
 import json
 import re
@@ -29,7 +29,7 @@ class SinkSnapshot(Snapshot):
 
 
 def _committed(log: Folder) -> set[str]:
-    """A compact file repeats all the batches before it, which Spark may then remove."""
+    """Return the committed paths. A compact file repeats all the batches before it, which Spark may remove."""
     batches = {int(match[1]): name for name in log.entries() if (match := re.fullmatch(r"(\d+)(\.compact)?", name))}
     first = max((number for number, name in batches.items() if name.endswith(".compact")), default=0)
     numbers = range(first, max(batches, default=-1) + 1)
@@ -53,7 +53,7 @@ def _entries(location: str) -> list[tuple[str, str]]:
 
 
 def _name_below(root: str, path: str, present: set[str]) -> str:
-    """The log holds whole paths, as the writer saw them. The folder may since have been moved, copied or mounted."""
+    """Return a logged path relative to the sink's folder, which may since have been moved, copied or mounted."""
     if path.startswith(f"{root}/"):
         return path[len(root) + 1 :]
     parts = path.split("/")
