@@ -39,7 +39,7 @@ class Project:
         for day in DAYS:
             self.write_log(day)
         keys = {"input": {"path": "logs"}, "output": {"path": "data"}, "episodes": {"idle_timeout": "6h"}}
-        self.spec.write_text(json.dumps(keys | {"checks": {"enabled": False}, "returns": {"gamma": 0.5}}))
+        self.spec.write_text(json.dumps(keys | {"returns": {"gamma": 0.5}}))
 
     def write_log(self, day, reward=1, late_reward=1):
         n = DAYS.index(day)

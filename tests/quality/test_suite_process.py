@@ -28,7 +28,8 @@ BUILD = """
 import os, sys, psutil, rlprep
 
 def build(name, steps):
-    rows = [{"mdp_id": "e", "sequence_number": n, "action": "a", "reward": n} for n in range(steps)]
+    same = {"mdp_id": "e", "state_features": [0.5], "action": "a", "reward": 1}
+    rows = [same | {"sequence_number": number} for number in range(steps)]
     rlprep.build({"output": {"path": f"{sys.argv[1]}/{name}"}}, rows)
 
 build("first", 2)
