@@ -11,6 +11,7 @@ import pytest
 import rlprep
 from rlprep.pipelines import sources
 from rlprep.pipelines.actions import ACTION_SPACES
+from rlprep.pipelines.actions.base import ActionSpace
 from rlprep.pipelines.quality.judging import warnings
 from rlprep.schemas import limits
 from tests import spec_page
@@ -81,6 +82,22 @@ def test_the_example_of_a_new_action_space(tmp_path, monkeypatch):
     assert built.result.quarantine == {"unknown_action": 1}
     (batch,) = rlprep.load(built.path).batches(9)
     assert sorted(batch.action) == [-math.pi, math.pi / 2]
+
+
+class Pairs(ActionSpace):
+    def decode(self, values, name, untyped, features):
+        return pa.array([[each, -each] for each in values], pa.list_(pa.int64(), 2))
+
+    def columns(self, choices, fitted):
+        first = pa.array([each and each[0] for each in choices.action.to_pylist()], pa.int64())
+        return super().columns(choices, fitted) | {f"{choices.prefix}action_first": first}
+
+
+def test_a_new_action_space_may_give_fixed_size_lists_and_columns_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.setitem(ACTION_SPACES, "pair", f"{__name__}:Pairs")
+    built = build(tmp_path, [step("A", 0, 1), step("A", 1, 2)], actions={"kind": "pair"})
+    assert built.column("action") == [[1, -1], [2, -2]]
+    assert (built.column("next_action"), built.column("next_action_first")) == ([[2, -2], None], [2, None])
 
 
 def test_the_example_of_a_new_check(tmp_path, monkeypatch):

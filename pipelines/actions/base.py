@@ -12,6 +12,7 @@ import pyarrow as pa
 from rlprep.pipelines.decode.columns import Column, Columns
 from rlprep.pipelines.decode.features import FeatureDecoder, items_of, list_items
 from rlprep.pipelines.decode.layout import Layout
+from rlprep.pipelines.decode.passthrough import unsized
 from rlprep.pipelines.decode.vocabulary import Token
 from rlprep.pipelines.kernels.dense import DenseFeatures
 from rlprep.pipelines.kernels.rows import Arrays, EpisodeRows
@@ -51,7 +52,7 @@ class ActionSpace(ABC):
     has_features: ClassVar[bool] = False  # those entries are features, and may come from several columns
     has_ids: ClassVar[bool] = False  # actions are published as ids, with masks even if the log lists no possible ones
     keeps_last_next_action: ClassVar[bool] = False  # a joined log's next action is published on a terminal row too
-    nullable: ClassVar[tuple[str, ...]] = ("next_action",)  # the published columns that may hold a null
+    has_null_next: ClassVar[bool] = True  # the columns whose names begin with next_action are null where there is none
 
     options: Actions
     layout: Layout
@@ -94,7 +95,10 @@ class ActionSpace(ABC):
         """Refuse a vocabulary that has grown too large."""
 
     def faults(self, rows: EpisodeRows, tokens: list[Token]) -> dict[str, Flags]:
-        """Mark the rows whose actions send their episode to quarantine, for each reason in `schemas.tables.REASONS`."""
+        """Mark the rows whose actions send their episode to quarantine, by a reason from `schemas.tables.REASONS`.
+
+        The decoded actions are `rows["action"]`, and the possible ones, if any were logged, are `rows["possible"]`.
+        """
         return {}
 
     def may_log_density(self, rows: EpisodeRows) -> Flags | bool:
@@ -123,7 +127,7 @@ class ActionSpace(ABC):
         return Counter()
 
     def adopt(self, given: Fit, own_features: set[str], normalize: bool | str) -> Fit:
-        """Return `features.from` as it applies to this log, in which only actions have `own_features`."""
+        """Fit an imported transform to this log. `own_features` are the names that its actions have and states lack."""
         return given
 
     def is_settled_by(self, given: Fit) -> bool:
@@ -135,8 +139,10 @@ class ActionSpace(ABC):
         return Fit()
 
     def columns(self, choices: Choices, fitted: FittedActions) -> Arrays:
-        """Return the published columns, by name."""
-        columns = {f"{choices.prefix}action": choices.action}
+        """Return the published columns by name. The loader and the exports need one that is `{prefix}action`."""
+        # A null fixed-size list would not read back from Parquet.
+        action = choices.action.cast(unsized(choices.action.type)) if choices.prefix else choices.action
+        columns = {f"{choices.prefix}action": action}
         if choices.possible is not None:
             counts, items = unlist(choices.possible)
             columns[f"possible_{choices.prefix}actions"] = lists(items, counts)

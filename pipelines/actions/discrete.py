@@ -35,7 +35,7 @@ class DiscreteActions(ActionSpace):
     """An action is packed like a feature of that name, so that its id can wait until the whole log has been seen."""
 
     is_packed = has_ids = True
-    nullable = ()
+    has_null_next = False
 
     def decode(self, values: Column, name: str, untyped: bool, features: FeatureDecoder) -> pa.Array:
         names = action_names(values, name, untyped, self.layout.integer_actions)

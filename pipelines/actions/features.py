@@ -20,7 +20,7 @@ from rlprep.transform.stored import Fit
 
 class FeatureActions(ActionSpace):
     is_packed = has_features = keeps_last_next_action = True
-    nullable = ()
+    has_null_next = False
 
     def decode(self, values: Column, name: str, untyped: bool, features: FeatureDecoder) -> pa.Array:
         return features.cells(values, name, self.layout.features["action"])

@@ -53,7 +53,7 @@ def _remarks(spec: Spec, stats: Stats) -> Iterator[str]:
         )
     if count := remarks.unpaid_steps:
         yield (
-            f"{count:,} of {counted(stats.steps.total(), 'step')} have no row in the reward log, and get the default "
+            f"{count:,} of {counted(stats.steps.total(), 'step')} have no match in the reward log, and get the default "
             f"of {spec.rewards.default:g} from it (rewards.default)"
         )
     if count := remarks.stateless_steps:

@@ -1,4 +1,9 @@
-"""A block is a table that passes between stages, labelled with its kind and the names that the sample lacked."""
+"""A block is a table that passes between stages.
+
+Its metadata gives the kind of its rows, such as steps, rewards or transitions. The keys of its packed entries stand for
+*tokens*, which are names of features or actions. There is one list of tokens for states and one for actions, and each
+is called a space. All tasks begin with the sample's tokens, and a block's metadata lists those that its task has added.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -68,7 +73,8 @@ def cut(
 ) -> Iterator[Keyed]:
     """Cut rows into blocks by key. `rows_at` gathers them a slice at a time, which bounds memory and block size.
 
-    Small blocks hold no references, since they are resolved much faster all at once than one by one.
+    Large blocks keep any references to packed rows (see `kernels/references.py`). Small ones get copies instead,
+    since copying for many blocks at once is much faster than doing it for each when it is spilled.
     """
     order = np.argsort(keys.astype(np.uint16) if keys.max(initial=0) < 2**16 else keys, kind="stable")
     size = max(int(_SLICE_BYTES / max(row_bytes, 1)), 1)

@@ -74,7 +74,7 @@ class Remarks(Counts):
     stateless_steps: int = 0
     empty_final_states: int = 0
     empty_actions: int = 0
-    unpaid_steps: int = 0  # they have no row in the reward log
+    unpaid_steps: int = 0  # no row of the reward log has joined them
     unusable_rewards: int = 0  # quarantined as they were read
     waiting_rewards: int = 0  # carried in the hope that their step is still to come
     contested_rewards: int = 0  # they lie in the windows of two steps

@@ -33,10 +33,10 @@ from rlprep.pipelines.stages.stats import STATS, Stats
 
 @dataclass(frozen=True)
 class EpisodeRules:
-    """Each field is the one object that a step of `assemble` works by."""
+    """Holds the objects that planning has chosen for `assemble`, one for each thing that it does."""
 
     schema: pa.Schema  # of the decoded steps
-    packing: Packing
+    packing: Packing  # which of their columns are packed
     ids: LoggedIds
     log: LogKind
     increment: Increment
@@ -44,7 +44,7 @@ class EpisodeRules:
     rewards: RewardRules
     faults: FaultRules
     splitter: Splitter
-    survey: Survey
+    survey: Survey  # counts what the transform is fitted on
     output: Output
 
 
@@ -60,7 +60,7 @@ def assemble(
 def _assemble(
     rules: EpisodeRules, partitions: Partitions, observer: Observer, number: int, bucket: Bucket
 ) -> Generator[Keyed, None, Stats]:
-    """Each step returns the rows that it keeps and what it has decided about the others. None changes its input."""
+    """Each call returns the rows that it keeps and what it has decided about the others. None changes its input."""
     history = rules.increment.history(bucket)
 
     new, seen = history.drop_seen(bucket.rows)
@@ -75,12 +75,17 @@ def _assemble(
     rewards = join.settle(outcomes, rules.log.outcomes_by_id(distinct, outcomes, len(bucket.ids)))
     rejected, counted = outcomes.quarantined(bucket.rows.columns)
     gaps, filtered = count_gaps(bucket, distinct, outcomes)
-    left, handover = history.hand_on(Settled(distinct, outcomes, seen, placement.placed, rewards, filtered))
+    for_later_days, day_counts = history.hand_on(Settled(distinct, outcomes, seen, placement.placed, rewards, filtered))
     fitted_on = rules.survey.count(bucket, sound, placement, steps.linked, outcomes, history.fits_on_carried)
     measured = Stats(measured=observer.measure_steps(steps, bucket.tokens))
 
     yield from rules.output.cut(steps, bucket, partitions)
-    aside = [("quarantine", "steps", rejected), ("quarantine", "rewards", rewards.rejected), *bucket.rejected, *left]
+    aside = [
+        ("quarantine", "steps", rejected),
+        ("quarantine", "rewards", rewards.rejected),
+        *bucket.rejected,
+        *for_later_days,
+    ]
     for name, kind, table in aside:
         if len(table):
             target = partitions.target(name, kind)
@@ -88,7 +93,7 @@ def _assemble(
             label = blocks.label(rules.packing, name, bucket.tokens)
             yield from blocks.cut(keys, partial(take, table), table.nbytes / len(table), label)
     published = count_steps(steps, rules.splitter.names, rules.packing.feature_spaces)
-    return counted.add(published, rewards.stats, gaps, handover, fitted_on, measured)
+    return counted.add(published, rewards.stats, gaps, day_counts, fitted_on, measured)
 
 
 def empty_rows(rules: EpisodeRules, table: str) -> pa.Table:

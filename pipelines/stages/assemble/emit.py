@@ -133,7 +133,11 @@ class _SparseRows:
         return choices
 
     def episode_entries(self) -> tuple[Ints, Flags, Flags, Flags]:
-        """Return the step behind each entry of the episodes' lists. A final state is one more, for the last step."""
+        """List the entries of the episodes table, which are the steps and then the final states.
+
+        For each, return its step, whether it begins its episode, whether it is a final state, and whether the episode
+        terminated.
+        """
         linked, at = self.linked, np.flatnonzero(self._steps.chosen)
         runs = Segments(np.cumsum(linked.episodes.first)[at], self._steps.split[at], at - np.arange(len(at)))
         terminated = runs.at_last(linked.ends_terminated[at] & linked.episodes.last[at])

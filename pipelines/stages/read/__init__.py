@@ -72,9 +72,10 @@ class _Reader:
         for chunk in input_split.chunks(wanted_by(self._log.columns)):
             rows = LoggedRows.of(input_split, chunk, self._log.where)
             self._read += len(chunk.positions) + len(chunk.unreadable)
+            # Some formats end an episode with a dummy row. The source has dropped it, and it is counted here.
             self._stats.ledger += Ledger(read=chunk.filler, closing=chunk.filler)
             self._stats.notices.update(chunk.notices)
-            if chunk.extent:
+            if chunk.extent:  # the lines so far, from which the file's next input split goes on counting
                 self._stats.extents[number] = chunk.extent
             if filtered := len(chunk.positions) - len(rows.positions):
                 self._filtered += filtered
@@ -122,6 +123,7 @@ class _Reader:
 
     def _accept(self, table: pa.Table, bad: dict[str, Flags], parts: list[tuple[int, LoggedRows]]) -> Iterator[Keyed]:
         numbers = np.repeat([number for number, _ in parts], [len(rows.positions) for _, rows in parts])
+        # "piece" is the stored name for the number of a row's input split.
         table = table.append_column("piece", pa.array(numbers, pa.int32()))
         table = table.append_column("position", pa.array(np.concatenate([rows.positions for _, rows in parts])))
         if (is_bad := np.logical_or.reduce(list(bad.values()))).any():

@@ -133,7 +133,8 @@ def _episode_groups(densifier: Densifier, entries: Arrays) -> Iterator[pa.Table]
 
 def _row_groups(rows: Arrays, order: Ints, bytes_so_far: Ints) -> Iterator[Arrays]:
     """Yield the rows in this order, a row group at a time. This is where packed rows are copied from their place."""
-    # Light columns are put in order whole, each while it fits the processor's cache.
+    # Light columns are put in order whole, each while it fits the processor's cache. A dot in its name marks a
+    # pass-through column, which may be large.
     light = {
         name: take(column, order) for name, column in rows.items() if "." not in name and not column.type.num_fields
     }

@@ -69,7 +69,8 @@ class Densifier:
         )
         columns |= {name: rows[name] for name in (*values, "step", "time_diff", "terminated", "truncated")}
         columns["not_terminal"] = pa.array(~terminated)
-        required = columns.keys() - {*_NULLABLE, *rules.actions.nullable}
+        nullable = (*_NULLABLE, "next_action") if rules.actions.has_null_next else _NULLABLE
+        required = {name for name in columns if not name.startswith(nullable)} | {"episode_value_complete"}
         for name in rules.layout.passed.names:
             columns[name] = rows[passed(name)]
             if name in rules.layout.observations:

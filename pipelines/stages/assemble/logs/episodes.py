@@ -20,6 +20,7 @@ from rlprep.pipelines.stages.assemble.outcomes import Outcomes
 
 class EpisodeLog(LogKind):
     def _link(self, rows: EpisodeRows, rewards: Floats, is_open: Flags) -> Linked:
+        """Work out the fields of `Linked`, which explains each of them."""
         is_step = ~self.closing_rows(rows)
         steps = rows.where(is_step)
         episodes, here = steps.episodes, np.flatnonzero(is_step)
@@ -29,8 +30,8 @@ class EpisodeLog(LogKind):
 
         terminated, unflagged = self._endings(rows, episodes, here, after)
         logs_next = self._logs_next(steps)
-        is_outdone = logs_next & rows.is_empty("state")[after]  # an empty closing state says less than that
-        from_follower = has_follower & (~episodes.last | (self._has_state(rows)[after] & ~is_outdone))
+        prefers_logged = logs_next & rows.is_empty("state")[after]  # to a closing row whose state is empty
+        from_follower = has_follower & (~episodes.last | (self._has_state(rows)[after] & ~prefers_logged))
         has_next = from_follower | logs_next
         step_reward = rewards[here] + np.where(is_closed, rewards[after], 0)
         gap = np.where(has_follower, rows.number[after] - steps.number, 1)
