@@ -15,7 +15,7 @@ EXTRAS = {
     "beam": ["apache-beam>=2.72"],
     "torch": ["torch>=2.2"],
     "hf": ["datasets>=3.6", "huggingface-hub>=1.31"],
-    "envlogger": ["protobuf>=5"],
+    "envlogger": ["llvmlite>=0.45", "protobuf>=5"],
     "rlds": ["google-crc32c>=1.5", "pillow>=11", "protobuf>=5"],
     "minari": ["h5py>=3.11", "pillow>=11"],
     "hdf5": ["h5py>=3.11"],

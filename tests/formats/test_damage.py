@@ -13,7 +13,7 @@ from rlprep import InputError
 from rlprep.pipelines.codecs.damage import library_decoding, reading
 from rlprep.pipelines.codecs.riegeli.chunks import inflate, varint
 from rlprep.pipelines.codecs.riegeli.file import RiegeliFile
-from rlprep.pipelines.codecs.riegeli.highwayhash import hash_all
+from rlprep.pipelines.codecs.riegeli.highwayhash import highway_hash
 from tests.formats.helpers import chunks_of, notices_of, open_source, rows_of
 
 FILES = {
@@ -81,24 +81,18 @@ def test_block_headers_are_checked_too(own, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "limit", ["file._READ_AHEAD_BYTES", "highwayhash._SLAB_BYTES", "transposed._TRANSITIONS_AT_ONCE"]
+    "limit", ["file._READ_AHEAD_BYTES", "file._CHUNKS_PER_THREAD", "transposed._TRANSITIONS_AT_ONCE"]
 )
 def test_records_do_not_depend_on_how_much_is_decoded_at_once(own, monkeypatch, limit):
     path = str(next((own / "envlogger-cameras").rglob("steps.riegeli")))
     records = list(RiegeliFile(path).records())
-    monkeypatch.setattr(f"rlprep.pipelines.codecs.riegeli.{limit}", 1001)
+    monkeypatch.setattr(f"rlprep.pipelines.codecs.riegeli.{limit}", 1)
     assert len(records) == 18 and list(RiegeliFile(path).records()) == records
 
 
-def test_hashes_do_not_depend_on_the_messages_hashed_beside_them():
-    rng = random.Random(4)
-    messages = [rng.randbytes(size) for size in rng.sample(range(200), 100)]
-    assert hash_all(messages) == [hash_all([message])[0] for message in messages]
-
-
 def riegeli_file(signature, data, kind, count, size):
-    header = struct.pack("<QQQQ", len(data), hash_all([data])[0], count << 8 | kind, size)
-    return signature + struct.pack("<Q", hash_all([header])[0]) + header + data
+    header = struct.pack("<QQQQ", len(data), highway_hash(data), count << 8 | kind, size)
+    return signature + struct.pack("<Q", highway_hash(header)) + header + data
 
 
 def uncompressed(chunk):

@@ -4,14 +4,14 @@ import math
 import struct
 from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
 import pyarrow as pa
 
 from rlprep.pipelines.codecs.damage import DamageError, reading
 from rlprep.pipelines.codecs.riegeli.chunks import simple_records
-from rlprep.pipelines.codecs.riegeli.highwayhash import hash_all
+from rlprep.pipelines.codecs.riegeli.highwayhash import highway_hash
 from rlprep.pipelines.codecs.riegeli.transposed import transposed_records
 from rlprep.schemas.limits import MAX_EPISODE_BYTES
 from rlprep.storage import open_file
@@ -20,7 +20,8 @@ _BLOCK, _BLOCK_HEADER = 1 << 16, 24
 _HEADER = struct.Struct("<QQQQQ")  # its own hash, the data's size and hash, type and count, decoded size
 _DECODERS = {ord("r"): simple_records, ord("t"): transposed_records}
 _SIGNATURE = ord("s")
-_READ_AHEAD_BYTES, _READ_AHEAD_CHUNKS = 64 << 20, 512  # hashed together
+_MISMATCH = "a checksum does not match"
+_CHUNKS_PER_THREAD, _READ_AHEAD_BYTES = 3, 64 << 20  # both limit what is decoded ahead of the reader
 
 
 class _Chunk(NamedTuple):
@@ -29,7 +30,6 @@ class _Chunk(NamedTuple):
     records: int
     decoded_size: int
     data: bytes
-    hashed: list[tuple[int, bytes]]  # each stored hash, and the bytes that it covers
 
 
 class RiegeliFile:
@@ -39,43 +39,41 @@ class RiegeliFile:
 
     def records(self, enough: int | None = None) -> Iterator[tuple[int, bytes]]:
         """Yield each record's position and bytes, up to the file's end or the chunk that makes `enough` records."""
-        with open_file(self.path) as file:
-            size, left = file.size(), math.inf if enough is None else enough
-            while self.position < size and left > 0:
-                chunks = self._read_ahead(file, size, left)
-                left -= sum(chunk.records for chunk in chunks)
-                yield from self._checked_records(chunks)
-
-    def _read_ahead(self, file: pa.NativeFile, file_size: int, records: float) -> list[_Chunk]:
-        chunks: list[_Chunk] = []
-        room = _READ_AHEAD_BYTES
-        while self.position < file_size and records > 0 and room > 0 and len(chunks) < _READ_AHEAD_CHUNKS:
-            with reading(self.path, f"byte {self.position:,}"):
-                chunks.append(chunk := self._next_chunk(file, file_size))
-            records, room = records - chunk.records, room - max(len(chunk.data), chunk.decoded_size)
-        return chunks
-
-    def _checked_records(self, chunks: list[_Chunk]) -> Iterator[tuple[int, bytes]]:
-        """Decompress chunks in other threads while this one computes their checksums."""
-        pool = ThreadPoolExecutor(pa.cpu_count())
+        pool, ahead = ThreadPoolExecutor(pa.cpu_count()), deque[tuple[_Chunk, Future[list[bytes]]]]()
         try:
-            decoding = deque(pool.submit(_decode, chunk) for chunk in chunks)
-            hashes = iter(hash_all([covered for chunk in chunks for _, covered in chunk.hashed]))
-            for chunk in chunks:
-                with reading(self.path, f"byte {chunk.begin:,}"):
-                    if any(stored != next(hashes) for stored, _ in chunk.hashed):
-                        raise DamageError("a checksum does not match")
-                    records = decoding.popleft().result()
-                yield from enumerate(records, chunk.begin)
+            for chunk in self._chunks(math.inf if enough is None else enough):
+                ahead.append((chunk, pool.submit(_decode, chunk)))
+                while (
+                    len(ahead) > _CHUNKS_PER_THREAD * pa.cpu_count()
+                    or sum(each.decoded_size for each, _ in ahead) > _READ_AHEAD_BYTES
+                ):
+                    yield from self._decoded(*ahead.popleft())
+            while ahead:
+                yield from self._decoded(*ahead.popleft())
         finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+            pool.shutdown(cancel_futures=True)
+
+    def _decoded(self, chunk: _Chunk, decoding: Future[list[bytes]]) -> Iterator[tuple[int, bytes]]:
+        with reading(self.path, f"byte {chunk.begin:,}"):
+            return enumerate(decoding.result(), chunk.begin)
+
+    def _chunks(self, records: float) -> Iterator[_Chunk]:
+        with open_file(self.path) as file:
+            size = file.size()
+            while self.position < size and records > 0:
+                with reading(self.path, f"byte {self.position:,}"):
+                    chunk = self._next_chunk(file, size)
+                records -= chunk.records
+                yield chunk
 
     def _next_chunk(self, file: pa.NativeFile, file_size: int) -> _Chunk:
         begin = self.position
-        hashed: list[tuple[int, bytes]] = []
-        header, end = _read(file, file_size, begin, _HEADER.size, hashed)
-        header_hash, size, data_hash, kind_and_count, decoded_size = _HEADER.unpack(header)
-        data, end = _read(file, file_size, end, size, hashed)
+        header, end = _read(file, file_size, begin, _HEADER.size)
+        _verify(header)
+        _, size, data_hash, kind_and_count, decoded_size = _HEADER.unpack(header)
+        data, end = _read(file, file_size, end, size)
+        if highway_hash(data) != data_hash:
+            raise DamageError(_MISMATCH)
         count = kind_and_count >> 8
 
         # Padding gives a chunk a byte for each record, and never ends in or just after a block header.
@@ -85,14 +83,17 @@ class RiegeliFile:
         self.position = max(end, padded)
         if self.position > file_size:
             raise DamageError("a chunk runs past the end of the file")
-        hashed += [(header_hash, header[8:]), (data_hash, data)]
-        return _Chunk(begin, kind_and_count & 0xFF, count, decoded_size, data, hashed)
+        return _Chunk(begin, kind_and_count & 0xFF, count, decoded_size, data)
 
 
-def _read(
-    file: pa.NativeFile, file_size: int, start: int, size: int, hashed: list[tuple[int, bytes]]
-) -> tuple[bytes, int]:
-    """Return `size` bytes of a chunk and the position after them. Block headers among them are added to `hashed`."""
+def _verify(header: bytes) -> None:
+    """Raise unless a header starts with the hash of the rest of it."""
+    if highway_hash(header[8:]) != int.from_bytes(header[:8], "little"):
+        raise DamageError(_MISMATCH)
+
+
+def _read(file: pa.NativeFile, file_size: int, start: int, size: int) -> tuple[bytes, int]:
+    """Return `size` bytes of a chunk and the position after them. Block headers on the way are verified and skipped."""
     before_header = -start % _BLOCK
     headers = -(-max(0, size - before_header) // (_BLOCK - _BLOCK_HEADER))
     end = start + size + headers * _BLOCK_HEADER
@@ -100,10 +101,10 @@ def _read(
         raise DamageError("a chunk runs past the end of the file")
     if size > MAX_EPISODE_BYTES:
         raise DamageError(f"a chunk claims {size:,} bytes")
-    stored = file.read_at(end - start, start)
+    stored = memoryview(file.read_at(end - start, start))
     parts = [stored[:before_header]]
     for at in range(before_header, len(stored), _BLOCK):
-        hashed.append((int.from_bytes(stored[at : at + 8], "little"), stored[at + 8 : at + _BLOCK_HEADER]))
+        _verify(bytes(stored[at : at + _BLOCK_HEADER]))
         parts.append(stored[at + _BLOCK_HEADER : at + _BLOCK])
     return b"".join(parts), end
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, islice
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +26,6 @@ from rlprep.pipelines.sources.base import File, Source
 from rlprep.pipelines.sources.episodic import freeform
 from rlprep.pipelines.sources.episodic.episode import Episode, column_for
 from rlprep.pipelines.sources.episodic.source import (
-    SAMPLE_BYTES,
     EpisodeSplit,
     folder_of,
     id_prefixes,
@@ -71,7 +70,7 @@ def open_source(files: list[File], spec: Spec) -> Source:
     counts = {folder_of(file): 0 for file in files if file.path.endswith("/metadata.riegeli")}
 
     input_splits: list[EpisodeSplit] = []
-    entries, notices, finer = [], [], []
+    entries, notices = [], []
     for folder, shard in sorted(shards.items()):
         log = posixpath.dirname(folder)
         if log not in counts:
@@ -88,9 +87,7 @@ def open_source(files: list[File], spec: Spec) -> Source:
         counts[log] += len(indexed)
         entries += indexed
         input_splits += _splits(shard["steps"], offsets, indexed)
-        finer.append(_splits(shard["steps"], offsets, indexed, SAMPLE_BYTES))
-    free = _type_metadata(entries)
-    return make_source("envlogger", input_splits, spec, notices=notices, free=free, finer=chain(*finer))
+    return make_source("envlogger", input_splits, spec, notices=notices, free=_type_metadata(entries))
 
 
 def _integers(path: str) -> np.ndarray:
@@ -123,13 +120,11 @@ def _index(shard: dict[str, File], records: int, prefix: str, count_before: int)
     return entries
 
 
-def _splits(
-    steps: File, offsets: np.ndarray, entries: list[_Entry], limit: int | None = None
-) -> Iterator[EpisodeSplit]:
+def _splits(steps: File, offsets: np.ndarray, entries: list[_Entry]) -> Iterator[EpisodeSplit]:
     # A record's offset is its chunk's plus its place there, so a jump marks the start of a chunk.
     chunk_starts = np.flatnonzero(np.diff(offsets, prepend=-2) != 1)
     starts = np.cumsum([0, *(entry.records for entry in entries)])
-    for run, size in ranges([steps.size * entry.records / len(offsets) for entry in entries], limit):
+    for run, size in ranges([steps.size * entry.records / len(offsets) for entry in entries]):
         first = starts[run.start]
         chunk = chunk_starts[np.searchsorted(chunk_starts, first, side="right") - 1]
         begin, end = int(offsets[chunk]) if chunk else 0, steps.size if run.stop == len(entries) else None

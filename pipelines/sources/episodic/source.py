@@ -22,7 +22,7 @@ from rlprep.schemas.limits import MAX_FEATURES, MAX_JSON_ARRAY_BYTES
 from rlprep.schemas.spec import Spec
 from rlprep.storage import open_file
 
-_SAMPLE_EPISODES, _SAMPLE_STEPS, SAMPLE_BYTES = 16, 2000, 4 << 20
+_SAMPLE_EPISODES, _SAMPLE_STEPS, _SAMPLE_BYTES = 16, 2000, 4 << 20
 
 
 @dataclass(frozen=True)
@@ -80,17 +80,15 @@ def make_source(
     defaults: dict[str, dict[str, Any]] | None = None,
     notices: Sequence[str] = (),
     free: dict[str, pa.DataType] | None = None,
-    finer: Iterable[EpisodeSplit] | None = None,
 ) -> Source:
     """Return a source whose columns, shapes and default spec follow from its first episode.
 
-    `free` gives the types of episode metadata that the first episode may lack. `finer` holds the same episodes in
-    smaller input splits, for a format in which reading the start of an input split costs much of the whole.
+    `free` gives the types of episode metadata that the first episode may lack.
     """
     given = defaults or {}
     implied = {"observations": ["observation"]} | given.get("columns", {})
     selection, observations = Selection.of(spec, implied), implied["observations"]
-    sample = _first_episodes(name, (replace(each, selection=selection) for each in finer or input_splits), notices)
+    sample = _first_episodes(name, (replace(each, selection=selection) for each in input_splits), notices)
     large = LargeMetadata.of((episode for episode, _ in sample), spec)
     (first, origin), notices = sample[0], [*notices, *large.notices]
     shapes = Shapes.of(large.set_aside(first, is_wanted=False), origin, large.types(free or {}))
@@ -143,7 +141,7 @@ def _first_episodes(
             sample.append((episode, input_split.place(episode.number)))
             size += size_of([episode.observation, episode.metadata])
             steps += length(episode.action)
-            is_enough = len(sample) == _SAMPLE_EPISODES or steps >= _SAMPLE_STEPS or size >= SAMPLE_BYTES
+            is_enough = len(sample) == _SAMPLE_EPISODES or steps >= _SAMPLE_STEPS or size >= _SAMPLE_BYTES
             if is_enough or not episode.metadata:
                 return sample
     if sample:
@@ -182,12 +180,12 @@ def id_prefixes(files: Iterable[File]) -> Callable[[str], str]:
     return lambda path: f"{path}/"[root.rfind("/") + 1 :]
 
 
-def ranges(sizes: Sequence[float], limit: int | None = None) -> Iterator[tuple[range, int]]:
+def ranges(sizes: Sequence[float]) -> Iterator[tuple[range, int]]:
     """Group episodes of these sizes into input splits, and yield each one's range of episodes and its bytes."""
     start, total = 0, 0.0
     for stop, size in enumerate(sizes, 1):
         total += size
-        if total >= (limit or SPLIT_BYTES) or stop == len(sizes):
+        if total >= SPLIT_BYTES or stop == len(sizes):
             yield range(start, stop), round(total)
             start, total = stop, 0.0
 
