@@ -28,15 +28,15 @@ def inflate(data: bytes, codec: int, most: int = MAX_EPISODE_BYTES) -> bytes:
         return data
     if codec not in _CODECS:
         raise DamageError("its compression is unknown")
-    read = BytesIO(data).read
-    size, compressed = varint(read), read()
+    stream = BytesIO(data)
+    size, compressed = varint(stream.read), memoryview(data)[stream.tell() :]
     if size > most:
         raise DamageError(f"it claims {size:,} bytes")
     if _CODECS[codec] != "snappy":
         with library_decoding():
             inflated = pa.CompressedInputStream(pa.BufferReader(compressed), _CODECS[codec]).read(size + 1)
     else:  # Arrow cannot stream it, but it starts with its size
-        claimed = min(varint(BytesIO(compressed).read), size)
+        claimed = min(varint(stream.read), size)
         with library_decoding():
             inflated = pa.decompress(compressed, claimed, "snappy", asbytes=True)
     if len(inflated) != size:
@@ -52,10 +52,11 @@ def take(read: Read, size: int) -> bytes:
 
 
 def varint(read: Read) -> int:
-    value = 0
-    for shift in range(0, 70, 7):
-        byte = take(read, 1)[0]
-        value |= (byte & 0x7F) << shift
-        if byte < 0x80:
+    value = shift = 0
+    while byte := read(1):
+        value |= (byte[0] & 0x7F) << shift
+        if byte < b"\x80":
             return value
-    raise DamageError("a number is too long")
+        if (shift := shift + 7) == 70:
+            raise DamageError("a number is too long")
+    raise DamageError("a buffer ends early")

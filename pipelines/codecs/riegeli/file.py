@@ -51,7 +51,7 @@ class RiegeliFile:
             while ahead:
                 yield from self._decoded(*ahead.popleft())
         finally:
-            pool.shutdown(cancel_futures=True)
+            pool.shutdown(wait=False, cancel_futures=True)  # the garbage collector may run this in the pool
 
     def _decoded(self, chunk: _Chunk, decoding: Future[list[bytes]]) -> Iterator[tuple[int, bytes]]:
         with reading(self.path, f"byte {chunk.begin:,}"):
@@ -101,7 +101,8 @@ def _read(file: pa.NativeFile, file_size: int, start: int, size: int) -> tuple[b
         raise DamageError("a chunk runs past the end of the file")
     if size > MAX_EPISODE_BYTES:
         raise DamageError(f"a chunk claims {size:,} bytes")
-    stored = memoryview(file.read_at(end - start, start))
+    file.seek(start)
+    stored = memoryview(file.read_buffer(end - start))
     parts = [stored[:before_header]]
     for at in range(before_header, len(stored), _BLOCK):
         _verify(bytes(stored[at : at + _BLOCK_HEADER]))

@@ -93,9 +93,10 @@ def _program() -> Any:
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
-_engine = llvm.create_mcjit_compiler(  # owns the machine code, so it must live as long as the function
-    llvm.parse_assembly(str(_program())), llvm.Target.from_default_triple().create_target_machine(jit=True)
+_machine = llvm.Target.from_default_triple().create_target_machine(
+    features=llvm.get_host_cpu_features().flatten(), jit=True
 )
+_engine = llvm.create_mcjit_compiler(llvm.parse_assembly(str(_program())), _machine)  # owns the code: keep it alive
 _engine.finalize_object()
 _signature = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_char_p, ctypes.c_uint64, ctypes.c_char_p, ctypes.c_uint64)
 _compiled = _signature(_engine.get_function_address("hash"))

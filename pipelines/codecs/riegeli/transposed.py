@@ -45,7 +45,8 @@ def transposed_records(data: bytes, count: int, size: int) -> list[bytes]:
     if not len(visits):
         raise DamageError(_INCONSISTENT)
     acts = machine.acts[visits]
-    values, value_of, emitted = _values(machine, visits)
+    value_widths, value_of = _values(machine, visits)
+    emitted = value_widths[value_of]
 
     opens, closes, depths = _pairs(acts)
     visits[opens], visits[closes] = visits[closes], visits[opens]  # the tag is written on closing
@@ -58,10 +59,13 @@ def transposed_records(data: bytes, count: int, size: int) -> list[bytes]:
 
     # Each visit gives a tag, then a value or a message's length. Arrow copies them all into place.
     distinct, length_of = np.unique(lengths, return_inverse=True)
-    texts = pa.array([*machine.tags, *map(_encoded, distinct.tolist())], pa.binary())
-    value_of[closes] = len(values) + len(machine.tags) + length_of
-    order = np.stack([visits + len(values), value_of], axis=1)[::-1].ravel()
-    joined = memoryview(arrays.take(pa.concat_arrays([values, texts]), order).buffers()[2])
+    texts, first_text = [*machine.tags, *map(_encoded, distinct.tolist())], len(value_widths)
+    value_of[closes] = first_text + len(machine.tags) + length_of
+    order = np.stack([visits + first_text, value_of], axis=1)[::-1].ravel()
+    offsets = np.concatenate([[0], value_widths, list(map(len, texts))]).cumsum().astype(np.int32)
+    machine.data.extend(b"".join(texts))
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(machine.data)]
+    joined = memoryview(arrays.take(pa.Array.from_buffers(pa.binary(), len(offsets) - 1, buffers), order).buffers()[2])
     return [bytes(joined[start:stop]) for start, stop in pairwise([*(size - ends[::-1]).tolist(), size])]
 
 
@@ -145,8 +149,8 @@ def _run(machine: _Machine, most: int) -> np.ndarray:
     return np.frombuffer(visits, np.int32).astype(np.int64)
 
 
-def _values(machine: _Machine, visits: np.ndarray) -> tuple[pa.Array, np.ndarray, np.ndarray]:
-    """Return the values in the buffers, and for each visit the index and the width of the value that it takes."""
+def _values(machine: _Machine, visits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the width of each value in the buffers, and for each visit the index of the value that it takes."""
     buffers = machine.buffers[visits]
     order = np.argsort(buffers, kind="stable")
     states, data = visits[order], np.frombuffer(machine.data, np.uint8)
@@ -165,11 +169,9 @@ def _values(machine: _Machine, visits: np.ndarray) -> tuple[pa.Array, np.ndarray
         if act == _VARINT:  # stored without their continuation bits
             data[begin:end] |= 0x80
             data[begin + widths[first:last].cumsum() - 1] &= 0x7F
-    offsets = np.append(0, widths.cumsum()).astype(np.int32)
     value_of = np.empty_like(order)
     value_of[order] = np.arange(len(order))
-    values = pa.Array.from_buffers(pa.binary(), len(order), [None, pa.py_buffer(offsets), pa.py_buffer(data)])
-    return values, value_of, widths[value_of]
+    return widths, value_of
 
 
 def _string_widths(data: np.ndarray, count: int) -> list[int] | int:

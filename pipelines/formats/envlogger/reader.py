@@ -15,12 +15,13 @@ from rlprep.infos import encode_info
 from rlprep.pipelines.codecs.damage import DamageError, reading
 from rlprep.pipelines.codecs.riegeli.file import RiegeliFile
 from rlprep.pipelines.formats.envlogger.values import (
+    NOT_A_STEP,
     decode_data,
     decode_datum,
     decode_each,
     deferred_tree,
     stacked,
-    unzip,
+    step_columns,
 )
 from rlprep.pipelines.sources.base import File, Source
 from rlprep.pipelines.sources.episodic import freeform
@@ -52,7 +53,7 @@ class _Entry:
 class _Steps(NamedTuple):
     """These are the columns of an episode's records. All but the step types are still encoded."""
 
-    kinds: Sequence[int]
+    kinds: Sequence[Any]
     rewards: Sequence[bytes]
     discounts: Sequence[bytes]
     observations: Sequence[bytes]
@@ -166,7 +167,7 @@ def _episodes(path: str, begin: int, skip: int, entries: list[_Entry], end: int 
             # The index lacks the episode that was under way when a writer last flushed.
             starts = [at for at, kind in enumerate(steps.kinds) if at == 0 or kind == _FIRST]
             episodes = [
-                _episode(entry, later, done / total, _Steps(*(column[start:stop] for column in steps)))
+                _episode(entry, later, done / total, _Steps._make(column[start:stop] for column in steps))
                 for later, (start, stop) in enumerate(zip(starts, [*starts[1:], None], strict=True))
             ]
         if done == total and end is not None and file.position < end:
@@ -178,14 +179,13 @@ def _episodes(path: str, begin: int, skip: int, entries: list[_Entry], end: int 
 
 
 def _steps(records: list[bytes]) -> _Steps:
-    timesteps, actions, infos = unzip(records, 3)
-    step_types, rewards, discounts, observations = unzip(timesteps, 4)
+    step_types, *others = step_columns(records)
     kinds = decode_each(step_types)
     if not all(
         isinstance(kind, int | np.integer) or (isinstance(kind, np.ndarray) and not kind.ndim) for kind in kinds
     ):
-        raise DamageError("a record is not a time step, an action and metadata")
-    return _Steps(kinds, rewards, discounts, observations, actions, infos)
+        raise DamageError(NOT_A_STEP)
+    return _Steps(kinds, *others)
 
 
 def _episode(entry: _Entry, later: int, share: float, records: _Steps) -> Episode:

@@ -10,6 +10,7 @@ from rlprep.pipelines.codecs.damage import DamageError, RaggedError
 from rlprep.pipelines.codecs.protos import message_types, parse
 from rlprep.pipelines.sources.episodic.trees import Deferred, Tree, reshaped, stack
 
+NOT_A_STEP = "a record is not a time step, an action and metadata"
 _SCALAR = (-438,)  # the shape that marks a value with none
 _RECURRING_BYTES = 32  # step types, discounts and discrete actions are this short, and mostly the same
 
@@ -17,6 +18,8 @@ _TYPES = message_types(
     "envlogger",
     Data={1: "Datum datum", 2: "Items list", 3: "Items tuple", 4: "Dict dict"},
     Items={1: "repeated bytes items"},
+    Step={2: "Parts list", 3: "Parts tuple"},  # a Data that is parsed one level deeper, which saves copying images
+    Parts={1: "repeated Data items"},
     Dict={1: "repeated Entry entries", 2: "Items pairs"},
     Entry={1: "string key", 2: "bytes value"},
     Datum={1: "bytes shape", 2: "Values values"},  # few shapes occur, so each is parsed once
@@ -51,12 +54,16 @@ def decode_datum(record: bytes) -> Any:
     return _datum(parse(_TYPES["Datum"], record))
 
 
-def unzip(records: Sequence[bytes], size: int) -> list[Sequence[bytes]]:
-    """Split tuples of one size into the records of each place, without decoding those."""
-    messages = [parse(_TYPES["Data"], record) for record in records]
-    rows = [message.tuple.items[:] or message.list.items[:] for message in messages]
-    if any(len(row) != size for row in rows):
-        raise DamageError("a record is not a time step, an action and metadata")
+def step_columns(records: Sequence[bytes]) -> list[Sequence[bytes]]:
+    """Split records of steps into those of their step types, rewards, discounts, observations, actions and infos."""
+    rows = []
+    for record in records:
+        step = parse(_TYPES["Step"], record)
+        parts = step.tuple.items[:] or step.list.items[:]
+        timestep = len(parts) == 3 and (parts[0].tuple.items[:] or parts[0].list.items[:])
+        if not timestep or len(timestep) != 4:
+            raise DamageError(NOT_A_STEP)
+        rows.append((*timestep, parts[1].SerializeToString(), parts[2].SerializeToString()))
     return list(zip(*rows, strict=True))
 
 
@@ -87,8 +94,8 @@ def stacked(records: Sequence[bytes], absent: Any = None) -> Tree:
             first, stored, size = np.asarray(_nested(records[0])), _FIXED_WIDTH[field.number], len(records[0])
             start = records[0][: size - first.nbytes]
             if all(len(record) == size and record.startswith(start) for record in records):
-                rows = np.frombuffer(b"".join(records), np.uint8).reshape(len(records), size)
-                return rows[:, len(start) :].view(stored).astype(stored.type).reshape(len(records), *first.shape)
+                numbers = np.frombuffer(b"".join([memoryview(record)[len(start) :] for record in records]), stored)
+                return numbers.astype(stored.type, copy=False).reshape(len(records), *first.shape)
     return stack([absent if value is None else value for value in map(_nested, records)])
 
 
