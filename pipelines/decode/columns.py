@@ -45,7 +45,7 @@ def wanted_by(names: Iterable[str]) -> Callable[[str], bool]:
     """Return a test of whether a top-level column can serve any of these names, paths and globs."""
     heads = {name[: dot.start()] for name in map(fold, names) for dot in re.finditer(r"\.|$", name)}
     globs = [head for head in heads if is_glob(head)]
-    return lambda column: fold(column) in heads or any(fnmatchcase(fold(column), glob) for glob in globs)
+    return lambda column: (folded := fold(column)) in heads or any(fnmatchcase(folded, glob) for glob in globs)
 
 
 def nested(column: Column) -> Column:

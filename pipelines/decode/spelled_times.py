@@ -12,7 +12,6 @@ from functools import lru_cache
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from dateutil import parser
 
 from rlprep.arrays import keep
 from rlprep.pipelines.kernels.segments import Ints, is_valid, to_numpy
@@ -40,6 +39,8 @@ def parse_times(text: pa.Array, day_first: bool) -> tuple[pa.Array, pa.Array]:
 
 def parse_time(text: str, day_first: bool) -> datetime | None:
     """Return the time that a text spells, or None unless it has a whole date and no zone or a known one."""
+    from dateutil import parser  # most logs never need it
+
     if re.fullmatch(r"\d+\.\d+\.\d", text):  # a version, which dateutil would take for a date
         return None
     day_first = day_first and bool(re.match(NUMBERED_DATE, text))

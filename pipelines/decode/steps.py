@@ -217,7 +217,7 @@ class StepDecoder:
                 steps[name] = self.spaces["state"].role(columns, layout.features[role], taken)
             elif name.endswith("action") and (role in layout.features or role in layout.roles):
                 steps[name] = self._actions.decode_chosen(columns, role, self.spaces["action"], taken)
-            if role in layout.features:
+            if role in layout.features and role != "state_features":  # no role follows that one
                 taken |= set(map(fold, matched_columns(columns, layout.features[role], taken).values()))
         return steps
 

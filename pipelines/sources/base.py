@@ -34,7 +34,7 @@ class Chunk:
     size: int = 0  # the bytes that the rows take in memory, roughly, if they are dicts
 
     def __post_init__(self) -> None:
-        if isinstance(self.rows, pa.Table):
+        if isinstance(self.rows, pa.Table) and not self.untyped:
             load_pandas_for(self.rows.schema)
 
 

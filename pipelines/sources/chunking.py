@@ -10,6 +10,7 @@ from rlprep.pipelines.kernels.segments import Ints, offsets_of, to_numpy
 
 MOST_ROWS = 1 << 17  # however small they are, since decoding adds some bytes to each
 _USUAL_COLUMNS = 1000
+_SHORT_BYTES = 32  # values of a dictionary up to this size are not worth measuring one by one
 
 
 def widened(size: int, columns: int, most: int = 4) -> int:
@@ -99,12 +100,14 @@ def _bytes_before(array: pa.Array, rows: Ints) -> Ints:
         is_large = kind in (pa.large_string(), pa.large_binary())
         offsets = np.frombuffer(array.buffers()[1], np.int64 if is_large else np.int32, array.offset + len(array) + 1)
         return 4 * rows + offsets[rows + array.offset]
+    if isinstance(array, pa.DictionaryArray) and (longest := _each(array.dictionary).max(initial=0)) <= _SHORT_BYTES:
+        return rows * int(longest)
     return offsets_of(_shared_bytes(array.slice(rows[0], rows[-1] - rows[0])))[rows - rows[0]]
 
 
 def _shared_bytes(array: pa.Array) -> Ints:
     """Return the bytes of each row, for the encodings in which rows may share a value."""
-    if isinstance(array, pa.DictionaryArray) and len(array.dictionary):
+    if isinstance(array, pa.DictionaryArray):
         return _each(array.dictionary).take(to_numpy(array.indices, 0).astype(np.intp))
     if isinstance(array, pa.RunEndEncodedArray):
         runs = np.searchsorted(to_numpy(array.run_ends), np.arange(len(array)) + array.offset, "right")
