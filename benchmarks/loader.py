@@ -1,9 +1,12 @@
-"""Time the loader against plain decoding and Hugging Face datasets.
+"""This times the loader against plain decoding and Hugging Face datasets.
 
 Each contender runs in a process of its own, so that the peak memory is its own. Imports are not timed.
+
+Usage: python -m benchmarks.loader DATASET
 """
 
 import itertools
+import json
 import os
 import subprocess
 import sys
@@ -90,3 +93,7 @@ def measure(dataset: str | os.PathLike[str], repeats: int = 3) -> dict[str, Figu
         "import_seconds": min(imports),
     }
     return {"loader": ours, "decode": floor, "hugging_face": theirs, "summary": summary}
+
+
+if __name__ == "__main__":
+    print(json.dumps(measure(sys.argv[1]), indent=1))

@@ -1,4 +1,4 @@
-"""Time the loader, and record its peak memory, on datasets whose shape could make it slow or large.
+"""This times the loader, and records its peak memory, on datasets whose shape could make it slow or large.
 
 Usage: python -m benchmarks.loader_shapes FOLDER [PART_OF_A_NAME]
 """
@@ -54,6 +54,11 @@ def _images(side: int, noise: float, count: int) -> pa.Array:
     return array
 
 
+def _images_as_lists(count: int) -> pa.Array:
+    """Return plain images in lists whose type fixes no length, as Spark writes them."""
+    return _images(64, 0.02, count).cast(pa.list_(pa.list_(pa.list_(pa.uint8()))))
+
+
 def _epoch(data: Any) -> Iterable[int]:
     return map(len, data.batches(256))
 
@@ -90,7 +95,8 @@ _EPISODES = {"episodes": _episodes, "windows": _windows}
 CASES = {
     "repeated long text": Case(_observed(100_000, 20, _texts), _STEPS),
     "padded token lists": Case(_observed(50_000, 20, _tokens), _STEPS),
-    "images": Case(_observed(12_000, 50, partial(_images, 84, 1.0)), _STEPS),
+    "noisy images": Case(_observed(12_000, 50, partial(_images, 84, 1.0)), _STEPS),
+    "plain images as lists": Case(_observed(12_000, 50, _images_as_lists), _STEPS),
     "episodes of plain images": Case(_observed(60_000, 100, partial(_images, 84, 0.02)), _EPISODES, "episodes"),
     "episodes of 200 MB": Case(
         _observed(2_000, 1_000, partial(_images, 256, 1.0)),

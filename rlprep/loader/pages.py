@@ -50,10 +50,10 @@ class _Page:
         return int(self.header[_DICTIONARY_HEADER if self.is_dictionary else _DATA_HEADER][1][number][1])
 
     def body(self, codec: str | None) -> memoryview:
-        self.source.seek(self.position)
-        stored = self.source.read_buffer(self.header[_STORED_SIZE][1])
+        """Read, verify and decompress the page. A long episode is one page, and Arrow's allocator would keep it."""
+        stored = self.source.read_at(self.header[_STORED_SIZE][1], self.position)
         _expect(zlib.crc32(stored) == self.header[_CHECKSUM][1] % 2**32)
-        return memoryview(pa.decompress(stored, self.header[_SIZE][1], codec) if codec else stored).cast("B")
+        return memoryview(pa.decompress(stored, self.header[_SIZE][1], codec, asbytes=True) if codec else stored)
 
 
 def read_numbers(
@@ -84,7 +84,8 @@ def read_numbers(
                     numbers[start:stop] = _plain(values, page.count, stored_as)
                 else:
                     _expect(page.encoding == _RLE_DICTIONARY)
-                    _look_up(dictionary, values, stored_as, numbers[start:stop])
+                    values = _as_flat_file(dictionary, values, page.count, stored_as)  # frees the page's body
+                    _read_flat_file(values, stored_as, numbers[start:stop])
             start = stop
         _expect(start == len(numbers))
     except (ValueError, LookupError, TypeError, OverflowError, OSError):
@@ -125,18 +126,21 @@ def _plain(values: memoryview, count: int, stored_as: np.dtype) -> np.ndarray:
     return np.frombuffer(values, stored_as)
 
 
-def _look_up(dictionary: memoryview, indices: memoryview, stored_as: np.dtype, out: np.ndarray) -> None:
-    """Decode a dictionary page's indices into `out`, by showing them to pyarrow as a file with one flat column."""
+def _as_flat_file(dictionary: memoryview, indices: memoryview, count: int, stored_as: np.dtype) -> memoryview:
+    """Wrap dictionary-encoded values as a Parquet file with one flat column, which pyarrow decodes without levels."""
     entries = {1: (I32, len(dictionary) // stored_as.itemsize), 2: (I32, _PLAIN)}
-    values = {1: (I32, len(out)), 2: (I32, _RLE_DICTIONARY), 3: (I32, _RLE), 4: (I32, _RLE)}
+    values = {1: (I32, count), 2: (I32, _RLE_DICTIONARY), 3: (I32, _RLE), 4: (I32, _RLE)}
     pages: list[bytes | memoryview] = [
         _header(_DICTIONARY_PAGE, len(dictionary), {_DICTIONARY_HEADER: (STRUCT, entries)}),
         dictionary,
         _header(_DATA_PAGE, len(indices), {_DATA_HEADER: (STRUCT, values)}),
         indices,
     ]
-    footer = _flat_footer(_PHYSICAL_TYPES[stored_as.name], len(out), sum(map(len, pages)))
-    file = b"".join([b"PAR1", *pages, footer, len(footer).to_bytes(4, "little"), b"PAR1"])
+    footer = _flat_footer(_PHYSICAL_TYPES[stored_as.name], count, sum(map(len, pages)))
+    return memoryview(b"".join([b"PAR1", *pages, footer, len(footer).to_bytes(4, "little"), b"PAR1"]))
+
+
+def _read_flat_file(file: memoryview, stored_as: np.dtype, out: np.ndarray) -> None:
     start = 0
     for batch in pq.ParquetFile(pa.BufferReader(file)).iter_batches(_VALUES_AT_ONCE, use_threads=False):
         out[start : start + len(batch)] = np.frombuffer(batch[0].buffers()[1], stored_as, len(batch))
