@@ -1,7 +1,7 @@
 """This module holds an array compressed in memory, for data that is far larger decoded than it is in Parquet."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any, Self
@@ -19,6 +19,8 @@ class _Block:
     size: int  # in bytes, once decompressed
     dtype: np.dtype
     objects: np.ndarray | None  # if the array holds objects, `data` has their places in this one
+    is_summed: bool  # `data` has each number's difference from the one before, which suits the starts of lists
+    shift: int = 0  # is added to each number
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,8 +36,14 @@ class Compressed:
     def of(cls, array: np.ndarray) -> Self:
         stored, objects = _numbered(array) if array.dtype == object else (array, None)
         edges = np.append(np.arange(0, len(array), max(_BLOCK_BYTES // (stored[:1].nbytes or 1), 1)), len(array))
+        ascends = array.dtype == np.int64 and array.ndim == 1 and bool((array[1:] >= array[:-1]).all())
+        if ascends:
+            stored = np.diff(array, prepend=0)
+            stored[edges[:-1]] = array[edges[:-1]]
         parts = (stored[start:stop].tobytes() for start, stop in pairwise(edges.tolist()))
-        blocks = [_Block(pa.compress(part, _CODEC).to_pybytes(), len(part), stored.dtype, objects) for part in parts]
+        blocks = [
+            _Block(pa.compress(part, _CODEC, asbytes=True), len(part), stored.dtype, objects, ascends) for part in parts
+        ]
         return cls(blocks, edges, array.shape[1:], array.dtype)
 
     @classmethod
@@ -49,14 +57,18 @@ class Compressed:
         return int(self.edges[-1])
 
     def __add__(self, shift: int) -> Self:
-        return self.of(self.ranges(np.array([0]), np.array([len(self)])) + shift)
+        return replace(self, blocks=[replace(block, shift=block.shift + shift) for block in self.blocks])
 
     def ranges(self, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
         """Return these runs of rows, end to end. Runs that follow each other in one block decompress it once."""
         taken, filled = np.empty((lengths.sum(), *self.row_shape), self.dtype), 0
+        stops = starts + lengths
+        if len(starts) > 1:  # join the runs that touch, as the inner lists of a nested list do
+            is_gap = starts[1:] != stops[:-1]
+            starts, stops = starts[np.append(True, is_gap)], stops[np.append(is_gap, True)]
         homes = self.edges.searchsorted(starts, "right") - 1
         decompress = lru_cache(1)(self._decompress)
-        for home, start, stop in zip(homes.tolist(), starts.tolist(), (starts + lengths).tolist(), strict=True):
+        for home, start, stop in zip(homes.tolist(), starts.tolist(), stops.tolist(), strict=True):
             while start < stop:
                 edge = int(self.edges[home])
                 values = decompress(home)[start - edge : stop - edge]
@@ -67,7 +79,10 @@ class Compressed:
     def _decompress(self, number: int) -> np.ndarray:
         block = self.blocks[number]
         stored = np.frombuffer(pa.decompress(block.data, block.size, _CODEC), block.dtype).reshape(-1, *self.row_shape)
-        return stored if block.objects is None else block.objects[stored]
+        if block.objects is not None:
+            return block.objects[stored]
+        numbers = stored.cumsum() if block.is_summed else stored
+        return numbers + block.shift if block.shift else numbers
 
 
 def _numbered(array: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

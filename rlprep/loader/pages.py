@@ -104,7 +104,7 @@ def _pages(source: pa.NativeFile, chunk_size: int) -> Iterator[_Page]:
         stream = io.BytesIO(source.read_at(_MOST_HEADER_BYTES, position))
         header = thrift.decode(stream)
         start, size = position + stream.tell(), header[_STORED_SIZE][1]
-        _expect(0 < size <= end - start)
+        _expect(0 < size <= end - start and 0 < header[_SIZE][1] < 2**31)
         yield _Page(header, source, start)
         position = start + size
 
