@@ -14,6 +14,7 @@ from rlprep.loader.shards import ShardFile
 from rlprep.pipelines.codecs.parquet.file import to_parquet
 
 ROWS = 300
+CODECS = ("zstd", "lz4", "snappy", "none")
 RNG = np.random.default_rng(0)
 NUMBERS = RNG.integers(-(2**63), 2**63 - 1, (ROWS, 5, 7))
 VECTORS = {
@@ -55,7 +56,7 @@ def declined(monkeypatch):
 @pytest.mark.parametrize(
     "options",
     [
-        *({"compression": codec} for codec in ("zstd", "lz4", "snappy", "none")),
+        *({"compression": codec} for codec in CODECS),
         {"use_dictionary": False},
         {"dictionary_pagesize_limit": 2_000},
     ],
@@ -68,11 +69,12 @@ def test_vectors_of_every_type_are_read_from_their_pages(declined, options):
     assert declined == [False] * 2 * len(VECTORS)
 
 
-def test_the_builds_own_pages_are_read_across_their_borders(declined):
+@pytest.mark.parametrize("codec", CODECS)
+def test_the_builds_own_pages_are_read_across_their_borders(declined, codec):
     floats = RNG.random((2_000, 301), np.float32)
     columns = {"floats": to_arrow(floats), "flags": to_arrow(floats > 0.5)}
     table = pa.table(columns, pa.schema([pa.field(name, each.type, False) for name, each in columns.items()]))
-    assert opened(to_parquet([table])[0]).read_lean(0, list(columns)).equals(pa.table(columns))
+    assert opened(b"".join(to_parquet([table], codec))).read_lean(0, list(columns)).equals(pa.table(columns))
     assert declined == [False, False]
 
 
