@@ -25,6 +25,7 @@ _DATA_PAGE, _DICTIONARY_PAGE = 0, 2
 _PLAIN, _RLE, _RLE_DICTIONARY = 0, 3, 8
 _TYPE, _SIZE, _STORED_SIZE, _CHECKSUM, _DATA_HEADER, _DICTIONARY_HEADER = 1, 2, 3, 4, 5, 7
 _MOST_HEADER_BYTES = 256
+_MOST_POOLED_BYTES = 16 << 20  # Arrow's allocator is quicker, but would keep the page of a long episode after use
 _VALUES_AT_ONCE = 1 << 18  # few enough to stay in the processor's cache
 
 
@@ -50,10 +51,13 @@ class _Page:
         return int(self.header[_DICTIONARY_HEADER if self.is_dictionary else _DATA_HEADER][1][number][1])
 
     def body(self, codec: str | None) -> memoryview:
-        """Read, verify and decompress the page. A long episode is one page, and Arrow's allocator would keep it."""
-        stored = self.source.read_at(self.header[_STORED_SIZE][1], self.position)
+        """Read, verify and decompress the page."""
+        size = self.header[_SIZE][1]
+        is_huge = size > _MOST_POOLED_BYTES
+        self.source.seek(self.position)
+        stored = (self.source.read if is_huge else self.source.read_buffer)(self.header[_STORED_SIZE][1])
         _expect(zlib.crc32(stored) == self.header[_CHECKSUM][1] % 2**32)
-        return memoryview(pa.decompress(stored, self.header[_SIZE][1], codec, asbytes=True) if codec else stored)
+        return memoryview(pa.decompress(stored, size, codec, asbytes=is_huge) if codec else stored).cast("B")
 
 
 def read_numbers(
