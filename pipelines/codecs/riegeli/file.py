@@ -21,7 +21,7 @@ _HEADER = struct.Struct("<QQQQQ")  # its own hash, the data's size and hash, typ
 _DECODERS = {ord("r"): simple_records, ord("t"): transposed_records}
 _SIGNATURE = ord("s")
 _MISMATCH = "a checksum does not match"
-_CHUNKS_PER_THREAD, _READ_AHEAD_BYTES = 3, 64 << 20  # both limit what is decoded ahead of the reader
+_CHUNKS_PER_THREAD, _READ_AHEAD_BYTES = 8, 64 << 20  # both limit what is decoded ahead of the reader
 
 
 class _Chunk(NamedTuple):

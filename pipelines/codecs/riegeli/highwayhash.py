@@ -98,5 +98,6 @@ _machine = llvm.Target.from_default_triple().create_target_machine(
 )
 _engine = llvm.create_mcjit_compiler(llvm.parse_assembly(str(_program())), _machine)  # owns the code: keep it alive
 _engine.finalize_object()
-_signature = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_char_p, ctypes.c_uint64, ctypes.c_char_p, ctypes.c_uint64)
+# This kind of call keeps the GIL, since taking that back costs more than most hashes do.
+_signature = ctypes.PYFUNCTYPE(ctypes.c_uint64, ctypes.c_char_p, ctypes.c_uint64, ctypes.c_char_p, ctypes.c_uint64)
 _compiled = _signature(_engine.get_function_address("hash"))

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from io import BytesIO
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -39,7 +40,8 @@ class _Machine:
     edges: list[int]  # where each ends
 
 
-def transposed_records(data: bytes, count: int, size: int) -> list[bytes]:
+def transposed_records(data: bytes, count: int, size: int) -> list[Any]:
+    """Return a chunk's records, as views of one buffer."""
     machine = _parse(data)
     visits = _run(machine, min(size + count, _MOST_VISITS))
     if not len(visits):
@@ -66,7 +68,7 @@ def transposed_records(data: bytes, count: int, size: int) -> list[bytes]:
     machine.data.extend(b"".join(texts))
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(machine.data)]
     joined = memoryview(arrays.take(pa.Array.from_buffers(pa.binary(), len(offsets) - 1, buffers), order).buffers()[2])
-    return [bytes(joined[start:stop]) for start, stop in pairwise([*(size - ends[::-1]).tolist(), size])]
+    return [joined[start:stop] for start, stop in pairwise([*(size - ends[::-1]).tolist(), size])]
 
 
 def _parse(data: bytes) -> _Machine:
