@@ -32,6 +32,7 @@ from rlprep.storage import Folder
 
 _BUFFER_BYTES = 56 << 20
 _SMALL_BYTES = 2 << 20  # of files
+_USUAL_EXPANSION = 4  # a file that expands further when it is decoded counts as that much larger
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,8 @@ class _Reader:
                 if self._waiting and not _can_join(self._waiting[0][1], rows):
                     yield from self._decode_waiting()
                 self._waiting.append((number, rows))
-                self._waiting_bytes += input_split.size
+                decoded = chunk.rows.nbytes if isinstance(chunk.rows, pa.Table) else chunk.size
+                self._waiting_bytes += max(input_split.size, decoded // _USUAL_EXPANSION)
                 if self._waiting_bytes > _SMALL_BYTES or chunk.share < 1:
                     yield from self._decode_waiting()
 
