@@ -10,6 +10,7 @@ from rlprep.pipelines.actions.base import ActionSpace
 from rlprep.pipelines.decode.columns import Columns
 from rlprep.pipelines.decode.layout import FeatureKinds, Layout, Tokens, passed
 from rlprep.pipelines.decode.steps import StepDecoder
+from rlprep.pipelines.decode.vocabulary import Token
 from rlprep.pipelines.incremental.full import FullBuild
 from rlprep.pipelines.planning.infer import missing_column, named_columns
 from rlprep.pipelines.planning.sample import Sample
@@ -18,7 +19,7 @@ from rlprep.pipelines.stages.read.logs import StepLog
 from rlprep.schemas.spec import Spec
 from rlprep.transform.serving import read_fit
 from rlprep.transform.stored import Fit
-from rlprep.transform.values import fold
+from rlprep.transform.values import fold, ranked_features
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,8 @@ def plan_steps(
     rows, size = _decode(decoder, sample, layout.roles.get("timestamp") if needs_time else None)
 
     layout, tokens = replace(layout, kinds=decoder.kinds()), decoder.tokens
+    if layout.has_state and layout.features["state_features"].shape == "map":
+        tokens = tokens | {"state": _in_column_order(tokens["state"])}
     if not build.fit:
         own_features = {name for name, _ in tokens["action"]} - {name for name, _ in tokens["state"]}
         fixed = actions.adopt(fixed, own_features, spec.features.normalize)
@@ -54,6 +57,12 @@ def plan_steps(
         packing.check_size(space, own)
     log = StepLog(spec, layout, named_columns(spec), spec.input.where, schema, actions, packing, reads_time, splits)
     return PlannedSteps(log, fixed, needs_time, rows * sample.scale, size / rows if rows else 200)
+
+
+def _in_column_order(tokens: list[Token]) -> list[Token]:
+    """Sort a map's features as their columns will most likely be, which spares a lookup for each value written."""
+    places = {name: place for place, name in enumerate(ranked_features({name for name, _ in tokens}))}
+    return sorted(tokens, key=lambda token: places[token[0]])
 
 
 def _use_of_time(build: FullBuild, layout: Layout, sample: Sample, joins_by_time: bool) -> tuple[bool, bool]:

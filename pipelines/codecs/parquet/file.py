@@ -43,13 +43,18 @@ def plain_file(groups: Iterable[pa.Table], compression: str) -> Iterator[Part]:
 def spliced_file(groups: Iterable[pa.Table], compression: str) -> Iterator[Part]:
     """Let pyarrow write a draft of each row group without its vectors, and put rlprep's own pages in their places."""
     yield _MAGIC
-    position, rows, described = len(_MAGIC), 0, []
+    position, rows, described = len(_MAGIC), 0, list[Struct]()
     for table in groups:
         vectors = {each.name: table[each.name].chunk(0) for each in table.schema if is_plain_vector(each)}
-        draft, footer = _draft(_with_empty_lists(table, vectors), table.schema, compression)
-        for group in _items(footer, _ROW_GROUPS):
-            position = yield from _spliced(draft, group, vectors, compression, position)
-            described.append(group)
+        if not described:  # a draft of one row gives the file's schema and the order of its columns
+            footer = _draft(_with_empty_lists(table[:1], vectors), table.schema, compression)[1]
+            chunks = _items(_items(footer, _ROW_GROUPS)[0], _COLUMNS)
+        draft, own_footer = _draft(table.drop_columns(list(vectors)), None, compression)
+        (group,) = _items(own_footer, _ROW_GROUPS)
+        others = iter(_items(group, _COLUMNS))
+        group[_COLUMNS] = LIST, (STRUCT, [dict(each) if _name(each) in vectors else next(others) for each in chunks])
+        position = yield from _spliced(draft, group, vectors, compression, position)
+        described.append(group)
         rows += len(table)
     encoded = thrift.encode(footer | {_ROWS: (I64, rows), _ROW_GROUPS: (LIST, (STRUCT, described))})
     yield encoded + len(encoded).to_bytes(4, "little") + _MAGIC
@@ -69,7 +74,7 @@ def _can_splice(compression: str) -> bool:
         return False
 
 
-def _draft(table: pa.Table, schema: pa.Schema, compression: str) -> tuple[pa.Buffer, Struct]:
+def _draft(table: pa.Table, schema: pa.Schema | None, compression: str) -> tuple[pa.Buffer, Struct]:
     """Return a file of one row group, and its footer."""
     sink = pa.BufferOutputStream()
     with _open_writer(sink, table.schema, schema, compression) as writer:
@@ -88,19 +93,20 @@ def _with_empty_lists(table: pa.Table, names: Iterable[str]) -> pa.Table:
     return table
 
 
-def _open_writer(sink: pa.NativeFile, draft: pa.Schema, schema: pa.Schema, compression: str) -> pq.ParquetWriter:
+def _open_writer(sink: pa.NativeFile, draft: pa.Schema, schema: pa.Schema | None, compression: str) -> pq.ParquetWriter:
     writer = pq.ParquetWriter(
         sink,
         draft,
         compression=compression,
         compression_level=LEVELS.get(compression),
         write_statistics=False,  # of no use on shuffled rows
-        use_dictionary=[path for each in schema if each.name != "mdp_id" for path in _repetitive(each.name, each.type)],
+        use_dictionary=[path for each in draft if each.name != "mdp_id" for path in _repetitive(each.name, each.type)],
         write_page_index=False,
         write_page_checksum=True,
         store_schema=False,
     )
-    writer.add_key_value_metadata({"ARROW:schema": encode_schema(schema)})
+    if schema:
+        writer.add_key_value_metadata({"ARROW:schema": encode_schema(schema)})
     return writer
 
 
@@ -122,7 +128,7 @@ def _spliced(
         column: Struct = chunk[_METADATA][1]
         if chunk.keys() - {_CHUNK_OFFSET, _METADATA} or column.keys() - _OF_COLUMN:
             raise ValueError("pyarrow wrote a field whose place in the file cannot be moved")
-        if (name := _items(column, _PATH)[0].decode()) in vectors:
+        if (name := _name(chunk)) in vectors:
             pages = vector_pages(vectors[name], compression)
             yield from pages.parts
             column = _described(column, pages, position)
@@ -151,6 +157,11 @@ def _described(draft: Struct, pages: Pages, position: int) -> Struct:
         _COMPRESSED: (I64, sum(map(len, pages.parts))),
         _DATA_OFFSET: (I64, position),
     }
+
+
+def _name(chunk: Struct) -> str:
+    """Return the name of the top-level column that a column chunk belongs to."""
+    return str(_items(chunk[_METADATA][1], _PATH)[0].decode())
 
 
 def _items(struct: Struct, number: int) -> list:

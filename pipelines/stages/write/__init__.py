@@ -150,9 +150,11 @@ def _row_groups(rows: Arrays, order: Ints, bytes_so_far: Ints) -> Iterator[Array
 def _shuffled(rows: Arrays) -> Ints:
     """Order rows by hash. Equal hashes, as within an episode of the episodes table, go by id and number."""
     hashes = to_numpy(rows["order"])
-    order = np.argsort(hashes)
-    if Segments(hashes[order]).first.all():
-        return order
+    # With each row's place in the low bits of its hash, a plain sort is enough. That is several times as fast.
+    low_bits = np.uint64((1 << len(hashes).bit_length()) - 1)
+    marked = np.sort(hashes & ~low_bits | np.arange(len(hashes), dtype=np.uint64))
+    if Segments(marked & ~low_bits).first.all():
+        return (marked & low_bits).view(np.int64)
     ids = rows["id"].dictionary_encode()
     id_ranks = to_numpy(pc.rank(ids.dictionary))[to_numpy(ids.indices)]
     return np.lexsort([*(to_numpy(rows[name]) for name in ("final", "number") if name in rows), id_ranks, hashes])
