@@ -77,7 +77,7 @@ class LocalEngine(Engine):
         fits = work.size <= MEMORY_BYTES
         memory = Memory(MEMORY_BYTES if fits else 0)
         if self.workers > 1 and fits and work.reads_natively:
-            threads = ThreadPoolExecutor(self.workers+int(os.environ.get("X",0)), "rlprep")
+            threads = ThreadPoolExecutor(self.workers, "rlprep")
             try:
                 yield threads, memory
             finally:

@@ -65,3 +65,32 @@ def test_a_flipped_bit_in_a_vector_is_noticed():
     damaged[column.data_page_offset + column.total_compressed_size - 20] ^= 1
     with pytest.raises(OSError, match="CRC"):
         pq.ParquetFile(pa.py_buffer(damaged), page_checksum_verification=True).read()
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_tensors_and_lists_of_them_read_back(tmp_path, monkeypatch, seed):
+    monkeypatch.setattr(pages, "_PAGE_BYTES", 100)
+    rng = np.random.default_rng(seed)
+    shape, kind = rng.integers(1, 6, rng.integers(1, 5)).tolist(), ["uint8", "bool", "float32", "float64"][seed % 4]
+
+    def tensors(count):
+        array = pa.array(rng.integers(2 if kind == "bool" else 256, size=count * np.prod(shape)).astype(kind))
+        for size in reversed(shape):
+            array = pa.FixedSizeListArray.from_arrays(array, size)
+        return array
+
+    def made(fewest):
+        offsets = np.cumsum([0, fewest, *rng.integers(1, 12, 20)])
+        columns = {
+            "n": np.arange(21),
+            "one": tensors(21),
+            "many": pa.ListArray.from_arrays(offsets, tensors(offsets[-1])),
+        }
+        return pa.table(columns)
+
+    groups = [made(1), made(0), made(1).slice(3)]  # an empty list leaves that group's column to pyarrow
+    assert [bool(pages.tensors_in(each.field("many"), each["many"].chunk(0))) for each in groups] == [True, False, True]
+    (path := tmp_path / "shard.parquet").write_bytes(b"".join(spliced_file(groups, ["zstd", "lz4", "none"][seed % 3])))
+    want = pa.concat_tables(groups)
+    assert pq.ParquetFile(path, page_checksum_verification=True).read().equals(want)
+    assert duckdb.read_parquet(str(path)).fetchall() == [tuple(row.values()) for row in want.to_pylist()]

@@ -1,4 +1,4 @@
-"""Writes a Parquet file whose vector columns are encoded here. The other columns and the footer come from pyarrow."""
+"""Writes a Parquet file whose tensors are encoded here. The other columns and the footer come from pyarrow."""
 
 import io
 from collections.abc import Generator, Iterable, Iterator
@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rlprep import thrift
-from rlprep.pipelines.codecs.parquet.pages import LEVELS, PLAIN, RLE, Pages, Part, is_plain_vector, vector_pages
+from rlprep.pipelines.codecs.parquet.pages import LEVELS, Pages, Part, Tensors, tensor_pages, tensors_in
 from rlprep.pipelines.kernels.segments import is_list
 from rlprep.schemas.tables import encode_schema
 from rlprep.thrift import I32, I64, LIST, STRUCT, Struct
@@ -41,19 +41,20 @@ def plain_file(groups: Iterable[pa.Table], compression: str) -> Iterator[Part]:
 
 
 def spliced_file(groups: Iterable[pa.Table], compression: str) -> Iterator[Part]:
-    """Let pyarrow write a draft of each row group without its vectors, and put rlprep's own pages in their places."""
+    """Let pyarrow write a draft of each row group without its tensors, and put rlprep's own pages in their places."""
     yield _MAGIC
     position, rows, described = len(_MAGIC), 0, list[Struct]()
     for table in groups:
-        vectors = {each.name: table[each.name].chunk(0) for each in table.schema if is_plain_vector(each)}
-        if not described:  # a draft of one row gives the file's schema and the order of its columns
-            footer = _draft(_with_empty_lists(table[:1], vectors), table.schema, compression)[1]
+        found = {each.name: tensors_in(each, table[each.name].chunk(0)) for each in table.schema}
+        tensors = {name: each for name, each in found.items() if each}
+        if not described:  # a draft with no row gives the file's schema and the order of its columns
+            footer = _draft(table[:0], table.schema, compression)[1]
             chunks = _items(_items(footer, _ROW_GROUPS)[0], _COLUMNS)
-        draft, own_footer = _draft(table.drop_columns(list(vectors)), None, compression)
+        draft, own_footer = _draft(table.drop_columns(list(tensors)), None, compression)
         (group,) = _items(own_footer, _ROW_GROUPS)
         others = iter(_items(group, _COLUMNS))
-        group[_COLUMNS] = LIST, (STRUCT, [dict(each) if _name(each) in vectors else next(others) for each in chunks])
-        position = yield from _spliced(draft, group, vectors, compression, position)
+        group[_COLUMNS] = LIST, (STRUCT, [dict(each) if _name(each) in tensors else next(others) for each in chunks])
+        position = yield from _spliced(draft, group, tensors, compression, position)
         described.append(group)
         rows += len(table)
     encoded = thrift.encode(footer | {_ROWS: (I64, rows), _ROW_GROUPS: (LIST, (STRUCT, described))})
@@ -78,19 +79,10 @@ def _draft(table: pa.Table, schema: pa.Schema | None, compression: str) -> tuple
     """Return a file of one row group, and its footer."""
     sink = pa.BufferOutputStream()
     with _open_writer(sink, table.schema, schema, compression) as writer:
-        writer.write_table(table, row_group_size=len(table))
+        writer.write_table(table, row_group_size=len(table) or None)
     draft = sink.getvalue()
     footer_bytes = int.from_bytes(draft[-8:-4].to_pybytes(), "little")
     return draft, thrift.decode(io.BytesIO(draft[-8 - footer_bytes : -8].to_pybytes()))
-
-
-def _with_empty_lists(table: pa.Table, names: Iterable[str]) -> pa.Table:
-    """Put empty lists in place of these vectors, which Parquet's schema describes in the same way."""
-    for name in names:
-        place, items = table.schema.get_field_index(name), pa.nulls(0, table[name].type.value_type)
-        empty = pa.ListArray.from_arrays(np.zeros(len(table) + 1, np.int32), items)
-        table = table.set_column(place, table.field(place).with_type(empty.type), empty)
-    return table
 
 
 def _open_writer(sink: pa.NativeFile, draft: pa.Schema, schema: pa.Schema | None, compression: str) -> pq.ParquetWriter:
@@ -120,7 +112,7 @@ def _repetitive(path: str, kind: pa.DataType) -> list[str]:
 
 
 def _spliced(
-    draft: pa.Buffer, group: Struct, vectors: dict[str, pa.Array], compression: str, position: int
+    draft: pa.Buffer, group: Struct, tensors: dict[str, Tensors], compression: str, position: int
 ) -> Generator[Part, None, int]:
     """Yield a row group's bytes, which begin at `position`, and return where they end. `group` is corrected to fit."""
     start, uncompressed = position, 0
@@ -128,8 +120,8 @@ def _spliced(
         column: Struct = chunk[_METADATA][1]
         if chunk.keys() - {_CHUNK_OFFSET, _METADATA} or column.keys() - _OF_COLUMN:
             raise ValueError("pyarrow wrote a field whose place in the file cannot be moved")
-        if (name := _name(chunk)) in vectors:
-            pages = vector_pages(vectors[name], compression)
+        if (name := _name(chunk)) in tensors:
+            pages = tensor_pages(tensors[name], compression)
             yield from pages.parts
             column = _described(column, pages, position)
         else:
@@ -151,11 +143,12 @@ def _spliced(
 
 def _described(draft: Struct, pages: Pages, position: int) -> Struct:
     return {key: draft[key] for key in (_TYPE, _PATH, _CODEC)} | {
-        _ENCODINGS: (LIST, (I32, [PLAIN, RLE])),
+        _ENCODINGS: (LIST, (I32, pages.encodings)),
         _VALUES: (I64, pages.values),
         _BYTES: (I64, pages.uncompressed_bytes),
         _COMPRESSED: (I64, sum(map(len, pages.parts))),
-        _DATA_OFFSET: (I64, position),
+        _DATA_OFFSET: (I64, position + pages.dictionary_bytes),
+        **({_DICTIONARY_OFFSET: (I64, position)} if pages.dictionary_bytes else {}),
     }
 
 
