@@ -126,7 +126,7 @@ def test_ctrl_c_ends_the_spark_that_the_command_started(tmp_path, logs):
         command = [Path(sys.executable).with_name("rlprep"), "build", *flags]
         build = start(stack, command, tmp_path / "log", os.environ)
         until(lambda: any(tmp_path.rglob("*.parquet")) or build.poll() is not None, "the first shard")
-        (jvm,) = build.children()
+        (jvm,) = [child for child in build.children() if child.name() == "java"]
         listening = {link.laddr.ip for link in jvm.net_connections() if link.status == "LISTEN"}
         build.send_signal(signal.SIGINT)
         assert build.wait(120) == 3

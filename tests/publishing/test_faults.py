@@ -104,7 +104,7 @@ def test_even_a_build_that_fails_clears_what_a_killed_one_left(tmp_path):
     out = tmp_path / "data"
     build(out, 1)
     assert finish(faults.start(out, 2, tmp_path / "log", "SIGKILL", 14)) == -signal.SIGKILL
-    assert len(Folder(out).files("_staging")) > 1
+    assert Folder(out).files("_staging") and list(out.glob("_versions/00000002-*/**/*.*"))
     with pytest.raises(GateError):
         rlprep.build(spec(out), [*rows(1), {**rows(1)[0], "reward": 2.0}])
     assert_settled(out, 1)
@@ -124,7 +124,7 @@ def test_a_disk_that_is_really_full(tmp_path):
         echo $?
         cp -r "$1/data" "$4"
     """
-    logs = [write_log(tmp_path / "small.jsonl", 1, 8), write_log(tmp_path / "large.jsonl", 2, 5000)]
+    logs = [write_log(tmp_path / "small.jsonl", 1, 8), write_log(tmp_path / "large.jsonl", 2, 30_000)]
     command = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh", disk, *logs, tmp_path / "after"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.stdout == "3\n", done.stderr

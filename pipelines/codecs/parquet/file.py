@@ -16,7 +16,7 @@ from rlprep.thrift import I32, I64, LIST, STRUCT, Struct
 
 _MAGIC = b"PAR1"
 # These are field numbers in parquet.thrift: of FileMetaData, RowGroup, ColumnChunk and ColumnMetaData.
-_ROWS, _ROW_GROUPS = 3, 4
+_ROWS, _ROW_GROUPS = 3, 4  # a RowGroup counts its rows under the same number
 _COLUMNS, _GROUP_BYTES, _GROUP_OFFSET, _GROUP_COMPRESSED, _ORDINAL = 1, 2, 5, 6, 7
 _CHUNK_OFFSET, _METADATA = 2, 3
 _TYPE, _ENCODINGS, _PATH, _CODEC, _VALUES, _BYTES, _COMPRESSED = range(1, 8)
@@ -51,7 +51,7 @@ def spliced_file(groups: Iterable[pa.Table], compression: str) -> Iterator[Part]
             footer = _draft(table[:0], table.schema, compression)[1]
             chunks = _items(_items(footer, _ROW_GROUPS)[0], _COLUMNS)
         draft, own_footer = _draft(table.drop_columns(list(tensors)), None, compression)
-        (group,) = _items(own_footer, _ROW_GROUPS)
+        group = _items(own_footer, _ROW_GROUPS)[0] | {_ROWS: (I64, len(table))}
         others = iter(_items(group, _COLUMNS))
         group[_COLUMNS] = LIST, (STRUCT, [dict(each) if _name(each) in tensors else next(others) for each in chunks])
         position = yield from _spliced(draft, group, tensors, compression, position)
