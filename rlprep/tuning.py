@@ -1,6 +1,6 @@
 """Makes a process that rlprep owns, such as its command line or a worker, faster at building.
 
-Nothing here is done to a program that calls `rlprep.build`, since each setting holds for the whole process.
+No setting here is made for a program that calls `rlprep.build`, since each holds for the whole process.
 """
 
 import ctypes
@@ -19,13 +19,20 @@ def tune_process() -> None:
 
     This must come before NumPy and pyarrow are imported, which is when they read their variables.
     """
-    os.environ.setdefault("MIMALLOC_PURGE_DELAY", "2000")  # milliseconds, for Arrow
+    os.environ.setdefault("MIMALLOC_PURGE_DELAY", "500")  # milliseconds, for Arrow
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # idle threads would spin while the process starts
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         mallopt(_M_TRIM_THRESHOLD, 256 << 20)
     gc.set_threshold(200_000)  # imports and parsed JSON make many containers, and next to no garbage
+
+
+def release_memory() -> None:
+    """Give the memory that is free back to the system, before other processes need it."""
+    import_module("pyarrow").default_memory_pool().release_unused()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def defer_pandas() -> None:

@@ -17,6 +17,7 @@ from rlprep.pipelines.stages.stats import STATS, Stats
 Sent = tuple[Counter[int], Stats]  # the rows that a task sent to each key, and what it counted
 Buffers = set[tuple[int, int]]  # addresses and sizes
 _LENGTH_BYTES = 8
+_MOST_MAPPED_BYTES = 128 << 20
 
 
 class Memory:
@@ -54,8 +55,9 @@ class Memory:
         return sum(size for address, size in buffers if not self._users[address, size])
 
     def close(self) -> None:
-        """Stop the tasks that are still running, at their next block."""
+        """Drop the blocks that are left, and stop the tasks that are still running at their next block."""
         self._is_closed = True
+        self._held.clear()
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,8 @@ class Exchange:
         if self.memory:
             yield from self.memory.release((self.folder, key))
         for path in place.iterdir() if place.exists() else ():
-            with pa.memory_map(str(path)) as file:
+            # Mapping saves a copy, but every page that has been read stays resident until the file is closed.
+            with (pa.memory_map if path.stat().st_size <= _MOST_MAPPED_BYTES else pa.OSFile)(str(path)) as file:
                 while length := file.read(_LENGTH_BYTES):
                     yield load(file.read_buffer(int.from_bytes(length, "little")))
         shutil.rmtree(place, ignore_errors=True)

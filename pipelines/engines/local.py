@@ -20,6 +20,7 @@ from rlprep.pipelines.stages.job import Fitted, Job, JobResult, Work
 from rlprep.pipelines.stages.read import Task
 from rlprep.pipelines.stages.stats import Stats
 from rlprep.pipelines.stages.write import Written
+from rlprep.tuning import release_memory
 
 Result = TypeVar("Result")
 
@@ -98,6 +99,7 @@ class LocalEngine(Engine):
 
     def _processes(self) -> loky.ProcessPoolExecutor:
         """Return the pool, which is kept for the next day of a backfill."""
+        release_memory()  # planning, or a try in threads, may have left much
         self._pool = self._pool or loky.ProcessPoolExecutor(
             self.workers, initializer=start_worker, initargs=(os.getpid(),), env=SETTINGS
         )

@@ -13,7 +13,7 @@ from rlprep.pipelines.incremental.full import FullBuild
 from rlprep.pipelines.planning.infer import Inference, named_columns
 from rlprep.pipelines.planning.reward_log import PlannedRewards, plan_rewards
 from rlprep.pipelines.planning.sample import Sample
-from rlprep.pipelines.planning.sizing import Sizing, read_tasks
+from rlprep.pipelines.planning.sizing import Sizing, are_native, read_tasks
 from rlprep.pipelines.planning.step_log import PlannedSteps, plan_steps
 from rlprep.pipelines.publishing.commit import Publication
 from rlprep.pipelines.sources.base import Source
@@ -98,7 +98,7 @@ def plan_build(build: FullBuild, source: Source, reward_source: Source | None, i
 
     notices = [*source.notices, *(reward_source.notices if reward_source else ()), *inference.notices]
     notices += [f"columns that are not used: {listing(unused, 12)}"] if unused else []
-    is_native = all(each.is_native for each in (*source.input_splits, *reward_splits)) and not _has_json(sample, layout)
+    is_native = are_native([*source.input_splits, *reward_splits]) and not _has_json(sample, layout)
     work = Work(job, tasks, max(working_bytes(rows), sample.size), into.scratch, source.frame, is_native)
     return Plan(work, list(dict.fromkeys([*notices, *_role_notices(spec, layout, source)])), sizing)
 

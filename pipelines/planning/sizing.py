@@ -21,6 +21,7 @@ _MOST_SHARD_ROWS = 250_000
 _GROWS_PAST_BYTES = 16 << 30
 _MOST_GROWTH = 16
 _MOST_OVERRUN = 2.5  # a log that decodes to so many times its estimate is read again, into more buckets and shards
+_FEW_FILES = 100
 _FILE_COST = 256 << 10  # opening a file takes about as long as reading this much of one
 
 
@@ -66,6 +67,12 @@ class Sizing:
         dense_bytes = 10 * len(self.tokens["state"]) + 2 * len(self.tokens["action"]) + 1
         by_task = max(2 * rows.step_bytes / _SHARD_BYTES, rows.steps / _MOST_SHARD_ROWS) / growth
         return min(max(by_task, rows.steps * dense_bytes / _DENSE_SHARD_BYTES), rows.steps)
+
+
+def are_native(input_splits: Sequence[InputSplit]) -> bool:
+    """Tell whether reading spends its time outside Python. Opening many small files does not."""
+    opening = (len(input_splits) - _FEW_FILES) * _FILE_COST
+    return all(each.is_native for each in input_splits) and 4 * opening < sum(each.size for each in input_splits)
 
 
 def read_tasks(

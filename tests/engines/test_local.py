@@ -61,6 +61,7 @@ def test_memory_spilling_and_processes_give_one_dataset(tmp_path, parquet_logs, 
     expected = contents(build_on(LocalEngine(1), tmp_path / "plain", parquet_logs, **SPEC))
     monkeypatch.setattr(sizing, "_BUCKET_BYTES", 100_000)
     monkeypatch.setattr(blocks, "_LARGE_BLOCK_BYTES", 3000)  # some blocks then hold references, and some do not
+    monkeypatch.setattr(exchange, "_MOST_MAPPED_BYTES", 20_000)  # some files are then mapped, and some are read
     spills = []
     monkeypatch.setattr(exchange, "dump", lambda block: spills.append(threading.current_thread()) or blocks.dump(block))
 

@@ -2,7 +2,6 @@ import numpy as np
 import pyarrow as pa
 
 from rlprep.pipelines.planning import sizing
-from rlprep.pipelines.stages import read
 from rlprep.pipelines.stages.assemble import ids
 from tests.support import build
 
@@ -18,7 +17,7 @@ def test_equal_bandit_rows_get_the_same_ids_when_their_bucket_is_taken_in_groups
     monkeypatch.setattr(ids._Copies, "number", lambda self, halves: sizes.append(len(halves.T)) or number(self, halves))
     monkeypatch.setattr(ids, "_GROUP_BYTES", 30_000)
     monkeypatch.setattr(sizing, "_BUCKET_BYTES", 200_000)
-    monkeypatch.setattr(read.blocks, "_SLICE_BYTES", 5000)
+    monkeypatch.setattr(ids, "_MOST_ROWS", 70)
     grouped = build(tmp_path / "grouped", log, columns={"mdp_id": None})
     assert grouped.table() == whole.table() and grouped.result.ledger == whole.result.ledger
     assert max(sizes) < 400

@@ -18,6 +18,7 @@ from rlprep.pipelines.stages.packing import Packing
 from rlprep.pipelines.stages.partitions import working_bytes
 
 _GROUP_BYTES = 64 << 20
+_MOST_ROWS = 100_000  # taken from a block at a time
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ class _Copies:
 def _groups(parts: Iterable[Block]) -> Iterator[list[Block]]:
     group: list[Block] = []
     size = 0
-    for block in parts:
+    for block in (part.slice(start, _MOST_ROWS) for part in parts for start in range(0, len(part), _MOST_ROWS)):
         if size > _GROUP_BYTES:
             yield group
             group, size = [], 0
