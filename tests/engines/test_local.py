@@ -30,6 +30,7 @@ def keep_memory():
     return os.getpid()
 
 
+@pytest.mark.engine
 def test_a_worker_that_has_grown_is_neither_restarted_nor_warned_of(recwarn):
     engine = LocalEngine(2)
     pool = engine._processes()
@@ -57,6 +58,7 @@ def parquet_logs(tmp_path):
     return folder
 
 
+@pytest.mark.engine
 def test_memory_spilling_and_processes_give_one_dataset(tmp_path, parquet_logs, monkeypatch):
     expected = contents(build_on(LocalEngine(1), tmp_path / "plain", parquet_logs, **SPEC))
     monkeypatch.setattr(sizing, "_BUCKET_BYTES", 100_000)
