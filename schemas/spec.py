@@ -3,13 +3,14 @@
 import codecs
 import os
 import re
+from collections.abc import Callable
 from datetime import UTC, date, datetime, timedelta
 from functools import reduce
 from operator import getitem
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, model_validator
 
 _MICROSECONDS = {"ms": 10**3, "s": 10**6, "m": 60 * 10**6, "h": 3600 * 10**6, "d": 86400 * 10**6, "w": 604800 * 10**6}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -88,6 +89,12 @@ def _allowed(value: Any) -> Any:
     return str(value) if isinstance(value, date) else value
 
 
+def _function_name(function: Any) -> str:
+    if isinstance(function, str):
+        return function
+    return f"{getattr(function, '__module__', '')}:{getattr(function, '__qualname__', type(function).__name__)}"
+
+
 Allowed = Annotated[Any, BeforeValidator(_allowed)]
 Duration = Annotated[str, BeforeValidator(_duration)]
 Name = Annotated[str, BeforeValidator(_name)]
@@ -96,6 +103,9 @@ Location = Annotated[str, BeforeValidator(_path)]
 Instant = Annotated[
     datetime, BeforeValidator(_midnight), AfterValidator(lambda at: at.replace(tzinfo=at.tzinfo or UTC))
 ]
+Sql = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, int | float) else value)]
+Function = Annotated[str | Callable[..., Any], PlainSerializer(_function_name, when_used="json")]
+Key = Name | Names | dict[Name, Name]
 SplitName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_]+$")]
 Share = Annotated[float, Field(ge=0, le=1)]
 AnyCase = BeforeValidator(_lower)
@@ -140,6 +150,21 @@ class Input(Section):
         None, "Which is meant by a local time that occurs twice when the clocks go back. If null, it is an error."
     )
     split_files: bool = _key(True, "Whether a large text file is shared among tasks.")
+    header: Names | None = _key(None, "The column names of CSV files that have no header.")
+    unnest: Names = _key([], "List columns whose entries are the rows. Several run in step.")
+    env_axis: bool = _key(False, "The arrays of an `.npz` or HDF5 file are `[steps, environments, ...]`.")
+    transform: Function | None = _key(
+        None, "`module:function`, or a callable in Python, that takes an Arrow table and returns the same rows."
+    )
+    derive: dict[Name, Sql] = _key({}, "`name: SQL expression`. Each sees the ones before it.")
+    filter: Sql | None = _key(None, "An SQL condition. Other rows are `filtered` before any rule.")
+
+
+class Lookup(Section):
+    path: Location | list[Location] = Field(description="The table's file, folder or glob.")
+    format: Annotated[str, AnyCase] = _key("auto", "The format of its files. `auto` goes by their names.")
+    key: Key = Field(description="A column of both the log and the table, a list of them, or `{log's: table's}`.")
+    as_of: Name | None = _key(None, "The table's column of times. A step sees the latest row strictly before it.")
 
 
 class Output(Section):
@@ -157,7 +182,7 @@ class Output(Section):
 class Columns(Section):
     mdp_id: Name | Names | None = _key("mdp_id", "The episode's id, or a list of columns. Null: a bandit log.")
     sequence_number: Name | None = _key(
-        "sequence_number", "An integer or a time. Null: a bandit log with an id for each decision."
+        "sequence_number", "An integer, a time or seconds. Null: a bandit log with an id for each decision."
     )
     state_features: Name | Names | None = _key(
         "state_features", "A map, struct or vector, or a list or glob of columns. Null: none."
@@ -192,9 +217,19 @@ class Actions(Section):
     kind: Annotated[str, AnyCase] = _key(
         "auto", "`discrete`, `features` or another registered action space. `auto` goes by the column's type."
     )
+    lookup: Name | None = _key(None, "A lookup keyed by the action, whose rows give actions and candidates features.")
+    slate: bool = _key(False, "The action is an ordered list of items.")
+
+
+class Cut(Section):
+    flags: bool = _key(False, "An id names a stream, which is cut into episodes after each end flag.")
+    gap: Duration | None = _key(None, "A stream is cut wherever `timestamp` moves on by more than this.")
 
 
 class Episodes(Section):
+    cut: Cut = Cut()
+    autoreset: bool = _key(False, "The row after an end flag only gives the final state, as Gymnasium logs it.")
+    filter: Sql | None = _key(None, "An SQL aggregate over an episode's rows. If it is not true, they are `filtered`.")
     unflagged: Annotated[Literal["auto", "terminated", "truncated"], AnyCase] = _key(
         "auto", "How an episode with no end flag ended. `auto`: truncated if the log has a flag column."
     )
@@ -229,6 +264,7 @@ class RewardColumns(Section):
     sequence_number: Name | None = _key(None, "If left out, as in the main log, where the reward log has it.")
     timestamp: Name | None = _key(None, "If null, as in the main log.")
     reward: float | str | None = _key(None, "A column, or a number that each row is worth.")
+    event_id: Name | Names | None = _key(None, "Rows are the same event exactly when this is equal.")
 
 
 class Rewards(Section):
@@ -237,7 +273,19 @@ class Rewards(Section):
     columns: RewardColumns = RewardColumns()
     window: Duration | None = _key(None, "How long after its step a reward still counts. Null: no limit.")
     default: float = _key(0, "The reward of a step with no match.")
-    combine: Annotated[Literal["sum", "max", "first", "last"], AnyCase] = _key("sum", "For several matches.")
+    combine: Annotated[Literal["sum", "max", "min", "mean", "count", "first", "last"], AnyCase] = _key(
+        "sum", "For several matches."
+    )
+    key: Key | None = _key(None, "Join by a column of both logs, or by `{main log's: reward log's}`, and not by id.")
+    scope: Annotated[Literal["step", "episode"], AnyCase] = _key("step", "`episode` pays an episode's last step.")
+    required: bool = _key(False, "An episode with no match is `filtered`.")
+    derive: dict[Name, Sql] = _key({}, "As `input.derive`, for the reward log.")
+    filter: Sql | None = _key(None, "As `input.filter`, for the reward log.")
+
+
+class Ids(Section):
+    length: int = _key(1, "How many of a list's last entries are kept.", ge=1, le=10_000)
+    min_count: int = _key(1, "An id that `train` holds less often counts as unseen.", ge=1)
 
 
 class Features(Section):
@@ -245,6 +293,12 @@ class Features(Section):
     normalize: bool | Literal["states"] = _key(False, "`states` leaves feature actions raw.")
     types: dict[Name, FeatureType] = _key({}, "`name: TYPE`, in place of the type that would be detected.")
     from_: Location | None = _key(None, "A dataset, a features.json or ReAgent's normalization JSON.", alias="from")
+    method: Annotated[Literal["reagent", "standard", "minmax", "quantile"], AnyCase] = _key(
+        "reagent", "How numbers are normalized. All but `reagent` imply `normalize`."
+    )
+    ids: dict[Name, Annotated[Ids, BeforeValidator(lambda given: given or {})]] = _key(
+        {}, "`column: {length: 1, min_count: 1}`. Its ids are stored as integers, for an embedding."
+    )
 
 
 class Splits(Section):
@@ -302,6 +356,7 @@ class Spec(Section):
     """A spec says what to read, how to interpret it and where to publish it."""
 
     input: Input = Input()
+    lookups: dict[Name, Lookup] = _key({}, "`name: {path, key, as_of}`. Each adds a struct column from a table.")
     output: Output = Output()
     columns: Columns = Columns()
     actions: Actions = Actions()

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rlprep.arrays import keep
+from rlprep.arrays import keep, take
 from rlprep.errors import InputError
 from rlprep.pipelines.codecs.printed import BLANK, parse_cell, spells_nested
 from rlprep.pipelines.kernels.segments import is_list, plain, unlist
@@ -22,6 +22,7 @@ from rlprep.transform.values import fold
 Column: TypeAlias = pa.Array | list[Any]
 _STACKED_CELLS = 1 << 17
 _ENCODED_NAMES = pa.list_(pa.dictionary(pa.int32(), pa.string()))
+ORDER_COLUMNS = ("_file", "_row", "_env")  # they say where a row stands in the input, and globs pass over them
 SQL_NULL = "\\N"  # as PostgreSQL, MySQL and Hive write a null into text
 
 
@@ -111,9 +112,15 @@ class Columns:
     """This looks up a chunk's columns. An exact name wins, then one in another case or spacing, then a dotted path."""
 
     def __init__(
-        self, rows: pa.Table | list[Any], untyped: bool = False, constants: Mapping[str, str] | None = None
+        self,
+        rows: pa.Table | list[Any],
+        untyped: bool = False,
+        constants: Mapping[str, str] | None = None,
+        added: Mapping[str, pa.Array] | None = None,
     ) -> None:
         self.rows, self.untyped, self.constants = rows, untyped, constants or {}
+        self.added = added or {}  # columns that were not logged; each hides a logged one of its name
+        self._added = {fold(name): column for name, column in self.added.items()}
         self._children: dict[str, Columns] = {}
 
     def __len__(self) -> int:
@@ -121,6 +128,11 @@ class Columns:
 
     @cached_property
     def names(self) -> list[str]:
+        if not self.added:
+            return self._logged_names()
+        return [*(name for name in self._logged_names() if fold(name) not in self._added), *self.added]
+
+    def _logged_names(self) -> list[str]:
         if not isinstance(self.rows, list):
             return list(dict.fromkeys([*self.rows.column_names, *self.constants]))
         first = list(self.rows[0]) if self.rows else []
@@ -132,6 +144,8 @@ class Columns:
         return _spellings(tuple(self.names))
 
     def get(self, name: str) -> Column | None:
+        if fold(name) in self._added:
+            return self._added[fold(name)]
         spellings = self._spellings.get(fold(name))
         if spellings:
             return self._spelled(name, spellings)
@@ -148,8 +162,9 @@ class Columns:
 
     def encoded(self, name: str) -> Column:
         """Return a column as `or_nulls` does, except that lists of dictionary-encoded strings stay encoded."""
-        if not isinstance(self.rows, list) and (place := self.rows.schema.get_field_index(name)) >= 0:
-            column = self.rows.column(place)
+        is_logged = not isinstance(self.rows, list) and fold(name) not in self._added
+        if is_logged and (place := self.rows.schema.get_field_index(name)) >= 0:  # type: ignore[union-attr]
+            column = self.rows[place]
             if column.type == _ENCODED_NAMES and column.num_chunks == 1:
                 return column.chunk(0)
         return self.or_nulls(name)
@@ -165,6 +180,7 @@ class Columns:
         places = {name: place for place, name in enumerate(stored)}
         if len(places) < len(stored):
             return
+        names = [name for name in names if fold(name) not in self._added] if self.added else names
         table = self.rows.select([places[name] for name in names if name in places])
         count, groups = max(_STACKED_CELLS // len(table), 1), defaultdict(list)
         for place, kind in enumerate(table.schema.types):
@@ -191,7 +207,19 @@ class Columns:
 
     def where(self, kept: Any) -> "Columns":
         rows = list(compress(self.rows, kept)) if isinstance(self.rows, list) else keep(self.rows, kept)
-        return Columns(rows, self.untyped, self.constants)
+        return Columns(rows, self.untyped, self.constants, {name: keep(own, kept) for name, own in self.added.items()})
+
+    def head(self, count: int) -> "Columns":
+        """Return the first rows as a copy, so that the others can be freed."""
+        first = np.arange(count)
+        rows = self.rows[:count] if isinstance(self.rows, list) else take(self.rows, first)
+        return Columns(rows, self.untyped, self.constants, {name: take(own, first) for name, own in self.added.items()})
+
+    def with_columns(self, added: Mapping[str, pa.Array]) -> "Columns":
+        """Return these columns and some more, which replace any of the same name."""
+        hidden = set(map(fold, added))
+        earlier = {name: column for name, column in self.added.items() if fold(name) not in hidden}
+        return Columns(self.rows, self.untyped, self.constants, earlier | dict(added))
 
     def _spelled(self, name: str, spellings: list[str]) -> Column:
         if isinstance(self.rows, list):
@@ -232,7 +260,7 @@ def _spellings(names: tuple[str, ...]) -> dict[str, list[str]]:
 @lru_cache(16)
 def _matching(names: tuple[str, ...], pattern: str) -> tuple[str, ...]:
     folded = fold(pattern)
-    return tuple(name for name in names if fnmatchcase(fold(name), folded))
+    return tuple(name for name in names if fnmatchcase(fold(name), folded) and name not in ORDER_COLUMNS)
 
 
 def _fields(column: Column) -> pa.Table | list[Any]:

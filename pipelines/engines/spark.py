@@ -233,7 +233,8 @@ class _Run:
         read = self._context.parallelize(list(enumerate(tasks)), max(len(tasks), 1)).flatMap(self._stages.read)
         if frame is None:
             return job, read
-        frame = narrowed(frame, wanted_by(job.reading.logs["steps"].columns))
+        log = job.reading.logs["steps"]
+        frame = narrowed(frame, log.preparation.wanted(wanted_by(log.columns)))
         read_partition = partial(self._stages.read_partition, len(tasks), sampled_schema(frame))
         rows = frame.mapInArrow(read_partition, "key long, is_report boolean, block binary").rdd
         origins = [Origin(FRAME, "row", continues=number > 0) for number in range(rows.getNumPartitions())]

@@ -16,6 +16,7 @@ from rlprep.transform.values import fold
 _SHAPING = (
     "seed", "returns", "splits", "features.names", "features.normalize", "features.types", "actions", "output.tables",
     "episodes.joined", "episodes.continuing", "rewards.window", "rewards.default", "rewards.combine",
+    "episodes.cut", "episodes.autoreset", "features.method", "features.ids",
 )  # fmt: skip
 
 

@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from rlprep.errors import listing
-from rlprep.pipelines.decode.columns import wanted_by
+from rlprep.pipelines.decode.columns import ORDER_COLUMNS, wanted_by
 from rlprep.pipelines.decode.layout import Layout
 from rlprep.pipelines.incremental.full import FullBuild
 from rlprep.pipelines.planning.infer import Inference, named_columns
+from rlprep.pipelines.planning.preparation import plan_episode_filter, plan_preparation
 from rlprep.pipelines.planning.reward_log import PlannedRewards, plan_rewards
 from rlprep.pipelines.planning.sample import Sample
 from rlprep.pipelines.planning.sizing import Sizing, are_native, read_tasks
@@ -33,6 +34,7 @@ from rlprep.pipelines.stages.gates import Gates
 from rlprep.pipelines.stages.job import Job, Origin, Work
 from rlprep.pipelines.stages.partitions import working_bytes
 from rlprep.pipelines.stages.read import ReadRules, Task
+from rlprep.pipelines.stages.read.prepare import Preparation
 from rlprep.pipelines.stages.write import WriteRules
 from rlprep.pipelines.stages.write.dense import ColumnRules
 from rlprep.schemas.spec import Spec
@@ -53,7 +55,9 @@ class Plan:
 
 def plan_build(build: FullBuild, source: Source, reward_source: Source | None, into: Publication, workers: int) -> Plan:
     spec = build.spec
-    sample, unused = _sample(spec, source)
+    preparation = plan_preparation(spec, source)
+    episode_filter = plan_episode_filter(spec, source, preparation)
+    sample, unused = _sample(spec, source, preparation, episode_filter.reads())
     if sample.is_empty:
         build.allow_empty_input()
     inference = Inference(spec, sample, build.layout)
@@ -62,7 +66,7 @@ def plan_build(build: FullBuild, source: Source, reward_source: Source | None, i
     own_splits = (
         list(dict.fromkeys(["train", *source.splits])) if source.splits and not spec.splits.model_fields_set else None
     )
-    steps = plan_steps(build, layout, sample, own_splits, rewards.joins_by_time)
+    steps = plan_steps(build, layout, sample, own_splits, rewards.joins_by_time, episode_filter)
     episodes = _episode_rules(build, steps, rewards)
 
     log, fixed, layout, tables = steps.log, steps.fixed, steps.log.layout, spec.output.tables
@@ -113,6 +117,7 @@ def _episode_rules(build: FullBuild, steps: PlannedSteps, rewards: PlannedReward
         log=log,
         increment=build.increment(log, rewards.rules.window, _leaves_a_fit(spec, steps)),
         repeats=RepeatRules(spec.episodes.on_conflict == "latest", layout.number),
+        filter=steps.log.episode_filter,
         rewards=rewards.rules,
         faults=FaultRules(
             log, actions, needs_reward=bool(layout.reward and not rewards.log), needs_time=steps.needs_time
@@ -131,17 +136,20 @@ def _log_kind(spec: Spec, layout: Layout) -> type[LogKind]:
     return EpisodeLog if layout.number else BanditLog
 
 
-def _sample(spec: Spec, source: Source) -> tuple[Sample, list[str]]:
+def _sample(spec: Spec, source: Source, preparation: Preparation, also: list[str]) -> tuple[Sample, list[str]]:
     """Return the sample and the columns that no role reads, since one may be an end flag under another name."""
-    is_wanted, offered = wanted_by(named_columns(spec)), set()
+    is_wanted, offered = preparation.wanted(wanted_by([*named_columns(spec), *also])), set()
 
     def wanted(name: str) -> bool:
         offered.add(name)
         return is_wanted(name)
 
-    sample = Sample(source.input_splits, wanted, spec.input.where)
+    sample = Sample(source.input_splits, wanted, preparation)
     offered.update(
-        name for part in sample.parts for name in part.columns.names if name not in part.input_split.constants
+        name
+        for part in sample.parts
+        for name in part.columns.names
+        if name not in (*part.input_split.constants, *ORDER_COLUMNS)
     )
     return sample, [] if source.defaults else sorted(name for name in offered if not is_wanted(name))
 

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
-from rlprep.arrays import take
 from rlprep.errors import InputError, excerpt
 from rlprep.pipelines.decode.columns import Column, Columns, is_all_null
-from rlprep.pipelines.sources.base import Chunk, InputSplit, Wanted
+from rlprep.pipelines.sources.base import InputSplit, Wanted
 from rlprep.pipelines.sources.chunking import regrouped
 from rlprep.pipelines.stages.read.logged import LoggedRows
+from rlprep.pipelines.stages.read.prepare import Preparation
 
 Result = TypeVar("Result")
 _SAMPLE_BYTES = 32 << 20  # of the input splits that are sampled, where they are small
@@ -22,49 +22,47 @@ _FEWEST_SPLITS, _MOST_SPLITS = 4, 64
 class Sample:
     """A sample holds the first rows of input splits that are spread evenly over the input, each as one part."""
 
-    def __init__(self, input_splits: Sequence[InputSplit], wanted: Wanted, where: dict[str, list[Any]]) -> None:
+    def __init__(self, input_splits: Sequence[InputSplit], wanted: Wanted, preparation: Preparation) -> None:
+        self.preparation = preparation
         self.size = sum(input_split.size for input_split in input_splits)
         fitting = _SAMPLE_BYTES * len(input_splits) // max(self.size, 1)
         count = min(max(fitting, _FEWEST_SPLITS), _MOST_SPLITS, len(input_splits))
         chosen = dict.fromkeys(np.linspace(0, len(input_splits) - 1, count).round().astype(int).tolist())
         self.parts: list[LoggedRows] = []
-        self._unfiltered: list[Columns] = []  # rows of the chunks from which `input.where` took some
+        self._unfiltered: list[Columns] = []  # rows of the chunks from which a filter took some
         self._part_bytes = _DECODED_BYTES // max(count, 1)
         self._unreadable = ""
-        self._bytes = sum(self._read(input_splits[index], wanted, where) for index in chosen)
+        self._bytes = sum(self._read(input_splits[index], wanted) for index in chosen)
         for index, input_split in enumerate(input_splits):
             if not self.parts and index not in chosen:
-                self._bytes += self._read(input_split, wanted, where)
+                self._bytes += self._read(input_split, wanted)
         if self._unreadable and self.is_empty:
             raise InputError(
                 f"no row can be read: {self._unreadable}.\nCheck the file, or name its format in input.format."
             )
 
-    def _read(self, input_split: InputSplit, wanted: Wanted, where: dict[str, list[Any]]) -> float:
-        """Add the first rows that pass `where` as a part, and return the stored bytes up to the last of them."""
+    def _read(self, input_split: InputSplit, wanted: Wanted) -> float:
+        """Add the first rows that pass the filters as a part, and return the stored bytes up to the last of them."""
         share_before = 0.0
-        for chunk in input_split.chunks(wanted):
+        for rows in self.preparation.rows(input_split, wanted):
+            chunk, count = rows.chunk, len(rows.positions)
             if chunk.unreadable and not self._unreadable:
                 position, text = chunk.unreadable[0]
                 self._unreadable = f"{input_split.place(position)} is {excerpt(text)}"
-            rows = LoggedRows.of(input_split, chunk, where) if len(chunk.positions) else None
-            if rows and len(rows.positions) < len(chunk.positions) and len(self._unfiltered) < _MOST_SPLITS:
-                first = _head(chunk, _DECODED_BYTES // _MOST_SPLITS)
-                self._unfiltered.append(Columns(first.rows, chunk.untyped, input_split.constants))
-            if rows and len(rows.positions):
-                size = chunk.size * len(rows.positions) // len(chunk.positions)
-                first = _head(
-                    replace(chunk, rows=rows.columns.rows, positions=rows.positions, size=size), self._part_bytes
-                )
-                self.parts.append(LoggedRows.of(input_split, first, {}))
-                used = len(first.positions) / len(rows.positions)
-                return input_split.size * (share_before + (chunk.share - share_before) * used)
+            if rows.filtered and len(self._unfiltered) < _MOST_SPLITS:
+                self._unfiltered.append(_head(rows.filtered[0][0], chunk.size, _DECODED_BYTES // _MOST_SPLITS))
+            if count:
+                first = _head(rows.columns, chunk.size * count // len(chunk.positions), self._part_bytes)
+                positions = rows.positions[: len(first)]
+                own = replace(chunk, rows=first.rows, positions=positions)
+                self.parts.append(LoggedRows(input_split, own, first, positions))
+                return input_split.size * (share_before + (chunk.share - share_before) * len(first) / count)
             share_before = chunk.share
         return input_split.size
 
     @property
     def is_empty(self) -> bool:
-        """Return whether the input has no row at all, whatever `input.where` says."""
+        """Return whether the input has no row at all, whatever the filters say."""
         return not self.parts and not self._unfiltered
 
     @property
@@ -91,13 +89,11 @@ class Sample:
         return results
 
 
-def _head(chunk: Chunk, size: int) -> Chunk:
-    """Return as many of a chunk's first rows as take about `size` bytes, copied so that the rest can be freed."""
-    total = len(chunk.positions)
-    if isinstance(chunk.rows, list):
-        count = max(total * size // chunk.size, 1) if chunk.size else total
-        return replace(chunk, rows=chunk.rows[:count], positions=chunk.positions[:count])
-    if chunk.rows.get_total_buffer_size() <= size:
-        return chunk
-    count = len(next(regrouped(chunk.rows.to_batches(), size, total)))
-    return replace(chunk, rows=take(chunk.rows, np.arange(count)), positions=chunk.positions[:count])
+def _head(columns: Columns, size_as_dicts: int, size: int) -> Columns:
+    """Return as many of the first rows as take about `size` bytes."""
+    total = len(columns)
+    if isinstance(columns.rows, list):
+        return columns.head(min(max(total * size // size_as_dicts, 1), total)) if size_as_dicts else columns
+    if columns.rows.get_total_buffer_size() <= size:
+        return columns
+    return columns.head(len(next(regrouped(columns.rows.to_batches(), size, total))))

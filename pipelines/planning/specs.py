@@ -135,6 +135,10 @@ def _anchored(keys: Any, base: Path) -> Any:
     for section, key in _PATHS:
         if isinstance(keys, Mapping) and isinstance(keys.get(section), Mapping) and key in keys[section]:
             keys = _with_key(keys, [section, key], anchor(keys[section][key]))
+    lookups = keys.get("lookups") if isinstance(keys, Mapping) else None
+    for name, lookup in lookups.items() if isinstance(lookups, Mapping) else ():
+        if isinstance(lookup, Mapping) and "path" in lookup:
+            keys = _with_key(keys, ["lookups", name, "path"], anchor(lookup["path"]))
     return keys
 
 

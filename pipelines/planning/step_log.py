@@ -14,6 +14,7 @@ from rlprep.pipelines.decode.vocabulary import Token
 from rlprep.pipelines.incremental.full import FullBuild
 from rlprep.pipelines.planning.infer import missing_column, named_columns
 from rlprep.pipelines.planning.sample import Sample
+from rlprep.pipelines.stages.episode_filter import EpisodeFilter
 from rlprep.pipelines.stages.packing import Packing
 from rlprep.pipelines.stages.read.logs import StepLog
 from rlprep.schemas.spec import Spec
@@ -32,7 +33,12 @@ class PlannedSteps:
 
 
 def plan_steps(
-    build: FullBuild, layout: Layout, sample: Sample, splits: list[str] | None, joins_by_time: bool
+    build: FullBuild,
+    layout: Layout,
+    sample: Sample,
+    splits: list[str] | None,
+    joins_by_time: bool,
+    episode_filter: EpisodeFilter = EpisodeFilter(),  # noqa: B008
 ) -> PlannedSteps:
     """Plan the main log. `splits` are those that the source gives to its rows, if they are used."""
     spec = build.spec
@@ -50,12 +56,14 @@ def plan_steps(
         own_features = {name for name, _ in tokens["action"]} - {name for name, _ in tokens["state"]}
         fixed = actions.adopt(fixed, own_features, spec.features.normalize)
     extra = {"piece": pa.int32(), "position": pa.int64()} | ({"split": pa.int16()} if splits else {})
+    extra |= {name: column.type for name, column in episode_filter.decode(Columns([])).items()}
     schema = pa.schema([*decoder.decode(Columns([])).schema, *(extra | build.step_columns()).items()])
     actions, packing = replace(actions, layout=layout), _packing(spec, layout, actions, tokens, fixed)
     actions.check_size(tokens["action"])
     for space, own in tokens.items():
         packing.check_size(space, own)
-    log = StepLog(spec, layout, named_columns(spec), spec.input.where, schema, actions, packing, reads_time, splits)
+    named = [*named_columns(spec), *episode_filter.reads()]
+    log = StepLog(spec, layout, named, sample.preparation, schema, actions, packing, reads_time, splits, episode_filter)
     return PlannedSteps(log, fixed, needs_time, rows * sample.scale, size / rows if rows else 200)
 
 

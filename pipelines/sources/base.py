@@ -44,9 +44,11 @@ class InputSplit(ABC):
 
     unit: ClassVar[str] = "row"  # what a position counts
     is_native: ClassVar[bool] = False  # `chunks` is safe in threads, and mostly runs without Python's global lock
+    knows_rows: ClassVar[bool] = False  # `_row` is a row's position less one, or is a column of the chunks
 
     path: str
     size: int  # in bytes, as stored
+    name: str = field(default="data", kw_only=True)  # `_file`, which is the path below the input's root
     continues: bool = field(default=False, kw_only=True)  # positions go on from those of the input split before
     constants: dict[str, str] = field(default_factory=dict, kw_only=True)  # columns given by folders: ds=...
 

@@ -67,6 +67,9 @@ def _for_rewards(spec: Spec, files: list[File]) -> Spec:
         "separator": (spec.input.separator or "") + SEPARATORS,  # each of these is tried on the header
         "version": None,
         "where": {},
+        "header": None,
+        "unnest": [],
+        "env_axis": False,
     }
     own = {
         "input": spec.input.model_copy(update=keys),
@@ -78,4 +81,7 @@ def _for_rewards(spec: Spec, files: list[File]) -> Spec:
 
 
 def _with_notices(source: Source, found: Found) -> Source:
-    return replace(source, notices=[*found.notices, *source.notices])
+    """Add the search's notices, and name each input split's file."""
+    root = f"{found.root.rstrip('/')}/"
+    named = [replace(each, name=each.path.removeprefix(root)) for each in source.input_splits]
+    return replace(source, input_splits=named, notices=[*found.notices, *source.notices])

@@ -24,7 +24,7 @@ _DICT_CHUNK_BYTES = 4 * CHUNK_BYTES  # as Python objects, which are several time
 
 @dataclass(frozen=True)
 class TableSplit(InputSplit):
-    is_native = True
+    is_native = knows_rows = True
 
     stream: bytes  # Arrow IPC, since a pickled slice would carry the whole table
     rows_before: int = 0
@@ -46,6 +46,8 @@ class TableSplit(InputSplit):
 
 @dataclass(frozen=True)
 class DictsSplit(InputSplit):
+    knows_rows = True
+
     rows: list[dict[str, Any]]
     rows_before: int
 

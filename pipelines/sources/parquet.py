@@ -36,7 +36,7 @@ def row_group_runs(file: File) -> list[tuple[int, list[int] | None, int]]:
 
 @dataclass(frozen=True)
 class ParquetSplit(InputSplit):
-    is_native = True
+    is_native = knows_rows = True
 
     groups: list[int] | None = None  # None: all
     rows_before: int = 0

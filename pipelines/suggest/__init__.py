@@ -9,6 +9,7 @@ from rlprep.errors import InputError
 from rlprep.pipelines.decode.columns import wanted_by
 from rlprep.pipelines.incremental.full import FullBuild
 from rlprep.pipelines.planning.infer import Inference, named_columns
+from rlprep.pipelines.planning.preparation import plan_preparation
 from rlprep.pipelines.planning.reward_log import plan_rewards
 from rlprep.pipelines.planning.sample import Sample
 from rlprep.pipelines.planning.specs import load_spec, with_defaults
@@ -78,7 +79,7 @@ def _describe_log(source: Source, spec: Spec, draft: Draft) -> str:
 
 
 def _roles_in(source: Source, spec: Spec, where: dict[str, list[Any]], draft: Draft) -> Roles:
-    sample = Sample(source.input_splits, lambda _: True, where)
+    sample = Sample(source.input_splits, lambda _: True, plan_preparation(_filtered_by(where, spec), source))
     if not any(part.columns.names for part in sample.parts):
         cause = "holds no rows" if sample.is_empty or not where else "has no row that passes input.where"
         raise InputError(f"{listed(spec.input.path)[0]} {cause}.\nGive a file, a folder or a glob of logs.")
@@ -87,12 +88,16 @@ def _roles_in(source: Source, spec: Spec, where: dict[str, list[Any]], draft: Dr
     return roles
 
 
+def _filtered_by(where: dict[str, list[Any]], spec: Spec) -> Spec:
+    return spec.model_copy(update={"input": spec.input.model_copy(update={"where": where})})
+
+
 def _problem_of(draft: Draft, source: Source, logs: Logs) -> InputError | None:
     """Plan a build of the draft on the sample, and return the error that it would stop with, if any."""
     try:
         keys = [(key, entry.value) for key, entry in draft.entries.items() if entry.is_used]
         spec = with_defaults(load_spec(None, keys), source.defaults)
-        sample = Sample(source.input_splits, wanted_by(named_columns(spec)), spec.input.where)
+        sample = Sample(source.input_splits, wanted_by(named_columns(spec)), plan_preparation(spec, source))
         layout = Inference(spec, sample, None).layout()
         rewards = plan_rewards(spec, logs.open_rewards(spec), layout)
         plan_steps(FullBuild(spec, None), layout, sample, None, rewards.joins_by_time)

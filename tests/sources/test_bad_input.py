@@ -14,6 +14,7 @@ from rlprep.pipelines.planning import sample
 from rlprep.pipelines.planning.infer import Inference
 from rlprep.pipelines.sources import json_lines
 from rlprep.pipelines.sources.memory import open_data
+from rlprep.pipelines.stages.read.prepare import Preparation
 from rlprep.schemas import limits
 from rlprep.schemas.spec import Spec
 from tests.logs import FLAT, ROWS, as_csv, as_lines, refused, step
@@ -115,7 +116,7 @@ USUAL = step(
 def decoded(data):
     """Only the part of a build that meets the values, which is the quick part."""
     spec = Spec(columns={"keep": ["k"]})
-    found = sample.Sample(open_data(data, spec).input_splits, bool, {})
+    found = sample.Sample(open_data(data, spec).input_splits, bool, Preparation())
     layout = Inference(spec, found, None).layout()
     actions = action_space(layout.action_kind)(spec.actions, layout, None)
     decoder = StepDecoder(spec, layout, actions, {"state": [], "action": []}, {"state": None, "action": None}, True)

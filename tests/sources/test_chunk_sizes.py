@@ -12,6 +12,7 @@ from rlprep.pipelines.planning import sample
 from rlprep.pipelines.sources import json_lines, lines, memory, open_files, parquet, row_groups
 from rlprep.pipelines.sources.chunking import regrouped
 from rlprep.pipelines.sources.files import find_files
+from rlprep.pipelines.stages.read.prepare import Preparation
 from rlprep.schemas.spec import Spec
 from tests.logs import as_csv, as_lines, refused
 
@@ -109,7 +110,7 @@ def test_the_sample_of_many_files_is_bounded(tmp_path, monkeypatch):
     monkeypatch.setattr(sample, "_DECODED_BYTES", 40_000)
     for number in range(10):
         pq.write_table(pa.table({"note": ["x" * 100] * 150}), tmp_path / f"{number}.parquet")
-    taken = sample.Sample(splits_of(tmp_path), bool, {})
+    taken = sample.Sample(splits_of(tmp_path), bool, Preparation())
     assert len(taken.parts) == 10
     assert sum(part.columns.rows.get_total_buffer_size() for part in taken.parts) < 60_000
     assert sum(len(part.positions) for part in taken.parts) * taken.scale == pytest.approx(1500)

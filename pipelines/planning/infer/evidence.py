@@ -7,7 +7,7 @@ from difflib import get_close_matches
 from rlprep.arrays import without_nulls
 from rlprep.errors import InputError, excerpt, listing
 from rlprep.pipelines.decode import scalars
-from rlprep.pipelines.decode.columns import Columns, holds_nested, is_glob
+from rlprep.pipelines.decode.columns import holds_nested, is_glob
 from rlprep.pipelines.decode.layout import Layout
 from rlprep.pipelines.planning.sample import Sample
 from rlprep.schemas.spec import Spec, listed
@@ -31,12 +31,8 @@ def named_columns(spec: Spec) -> list[str]:
 def missing_column(sample: Sample, name: str, key: str, otherwise: str = "") -> InputError:
     input_split = sample.parts[0].input_split if sample.parts else None
     # The sample holds only the columns that the spec names.
-    chunk = (
-        next((each for each in input_split.chunks(lambda _: True) if len(each.positions)), None)
-        if input_split
-        else None
-    )
-    names = Columns(chunk.rows, constants=input_split.constants).names if chunk and input_split else []
+    every = sample.preparation.rows(input_split, lambda _: True) if input_split else ()
+    names = next((rows.columns.names for rows in every if len(rows.positions)), [])
     if (parent := name.rpartition(".")[0]) and sample.parts:
         names = sample.parts[0].columns.matching(f"{parent}.*") or names
     shown = [each if each.isprintable() and len(each) < 60 else excerpt(each) for each in names[:1000]]

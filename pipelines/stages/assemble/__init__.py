@@ -14,6 +14,7 @@ from rlprep.pipelines.stages import blocks
 from rlprep.pipelines.stages.assemble.bucket import Bucket, open_buckets
 from rlprep.pipelines.stages.assemble.emit import Output
 from rlprep.pipelines.stages.assemble.faults import FaultRules, quarantine
+from rlprep.pipelines.stages.assemble.filters import drop_unwanted
 from rlprep.pipelines.stages.assemble.gaps import count_gaps
 from rlprep.pipelines.stages.assemble.ids import LoggedIds
 from rlprep.pipelines.stages.assemble.increment import History, Increment, Settled
@@ -26,6 +27,7 @@ from rlprep.pipelines.stages.assemble.rewards import RewardRules
 from rlprep.pipelines.stages.assemble.splits import Placement, Splitter
 from rlprep.pipelines.stages.assemble.survey import Survey
 from rlprep.pipelines.stages.blocks import Block, Keyed
+from rlprep.pipelines.stages.episode_filter import EpisodeFilter
 from rlprep.pipelines.stages.packing import Packing
 from rlprep.pipelines.stages.partitions import Partitions
 from rlprep.pipelines.stages.stats import STATS, Stats
@@ -41,6 +43,7 @@ class EpisodeRules:
     log: LogKind
     increment: Increment
     repeats: RepeatRules
+    filter: EpisodeFilter
     rewards: RewardRules
     faults: FaultRules
     splitter: Splitter
@@ -66,11 +69,13 @@ def _assemble(
     new, seen = history.drop_seen(bucket.rows)
     distinct, repeats, in_conflict = drop_repeats(rules.repeats, bucket, new)
     join = rules.rewards.join(bucket, distinct.where(~rules.log.closing_rows(distinct)), history)
-    faults = rules.faults.first_faults(bucket, distinct, in_conflict)
-    sound, bad = quarantine(distinct, new, faults, history.may_quarantine(distinct))
+    is_wanted, unwanted = drop_unwanted(rules.filter, distinct, history.episodes_due)
+    wanted = distinct.where(is_wanted)
+    faults = rules.faults.first_faults(bucket, wanted, in_conflict[is_wanted])
+    sound, bad = quarantine(wanted, new, faults, history.may_quarantine(wanted))
     placement = rules.splitter.place(bucket, sound, history.placed)
     steps, settled = _link(rules, bucket, history, sound, placement, join.rewards)
-    outcomes = Outcomes.of(len(bucket.rows), seen, repeats, *bad, *settled)
+    outcomes = Outcomes.of(len(bucket.rows), seen, repeats, unwanted, *bad, *settled)
 
     rewards = join.settle(outcomes, rules.log.outcomes_by_id(distinct, outcomes, len(bucket.ids)))
     rejected, counted = outcomes.quarantined(bucket.rows.columns)

@@ -70,8 +70,9 @@ class _Reader:
         self._waiting_bytes = self._buffered = 0
 
     def input_split(self, number: int, input_split: InputSplit) -> Iterator[Keyed]:
-        for chunk in input_split.chunks(wanted_by(self._log.columns)):
-            rows = LoggedRows.of(input_split, chunk, self._log.where)
+        for rows in self._log.preparation.rows(input_split, wanted_by(self._log.columns)):
+            chunk = rows.chunk
+            self._stats.add(*rows.counted)
             self._read += len(chunk.positions) + len(chunk.unreadable)
             # Some formats end an episode with a dummy row. The source has dropped it, and it is counted here.
             self._stats.ledger += Ledger(read=chunk.filler, closing=chunk.filler)
@@ -80,7 +81,7 @@ class _Reader:
                 self._stats.extents[number] = chunk.extent
             if filtered := len(chunk.positions) - len(rows.positions):
                 self._filtered += filtered
-                yield from self._cut("filtered", [self._decoder.filtered(rows)], {})
+                yield from self._cut("filtered", [self._decoder.filtered(*each) for each in rows.filtered], {})
             if chunk.unreadable:
                 positions, texts = zip(*chunk.unreadable, strict=True)
                 lines = {"piece": pa.array([number] * len(texts), pa.int32()), "position": positions, "text": texts}
@@ -177,14 +178,16 @@ class _Reader:
 def _can_join(one: LoggedRows, other: LoggedRows) -> bool:
     """Chunks of CSV are never joined, since the spelling of numbers and dates is settled for each file."""
     is_alike = (one.chunk.split, one.input_split.constants) == (other.chunk.split, other.input_split.constants)
-    return is_alike and not (one.chunk.untyped or other.chunk.untyped) and _schema_of(one) == _schema_of(other)
+    return is_alike and not (one.columns.untyped or other.columns.untyped) and _schema_of(one) == _schema_of(other)
 
 
-def _schema_of(part: LoggedRows) -> list[pa.Field] | None:
-    return None if isinstance(part.columns.rows, list) else list(part.columns.rows.schema)
+def _schema_of(part: LoggedRows) -> tuple[list[pa.Field] | None, dict[str, pa.DataType]]:
+    rows, added = part.columns.rows, part.columns.added
+    return None if isinstance(rows, list) else list(rows.schema), {name: each.type for name, each in added.items()}
 
 
 def _joined(parts: list[LoggedRows]) -> LoggedRows:
     each = [part.columns.rows for part in parts]
     rows = [row for own in each for row in own] if isinstance(each[0], list) else pa.concat_tables(each)
-    return replace(parts[0], columns=Columns(rows, constants=parts[0].input_split.constants))
+    added = {name: pa.concat_arrays([part.columns.added[name] for part in parts]) for name in parts[0].columns.added}
+    return replace(parts[0], columns=Columns(rows, False, parts[0].columns.constants, added))

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -17,8 +17,10 @@ from rlprep.pipelines.decode.rewards import RewardColumns
 from rlprep.pipelines.decode.steps import StepDecoder
 from rlprep.pipelines.kernels.segments import Flags, is_valid
 from rlprep.pipelines.stages.counts import Ledger, Remarks, RewardLedger
+from rlprep.pipelines.stages.episode_filter import EpisodeFilter
 from rlprep.pipelines.stages.packing import Packing
 from rlprep.pipelines.stages.read.logged import LoggedRows
+from rlprep.pipelines.stages.read.prepare import Preparation
 from rlprep.pipelines.stages.stats import Stats
 from rlprep.schemas.spec import Spec
 
@@ -40,8 +42,8 @@ class LogDecoder(ABC):
     def decode(self, rows: LoggedRows) -> tuple[pa.Table, dict[str, Flags]]:
         """Return the decoded rows, and for each reason those that are quarantined alone."""
 
-    def filtered(self, rows: LoggedRows) -> pa.Table:
-        """Return the id and the number of each of the chunk's other rows, which `input.where` took."""
+    def filtered(self, columns: Columns, taken: Flags) -> pa.Table:
+        """Return the id and the number of each row that a filter has taken."""
         return FILTERED.empty_table()
 
     @abstractmethod
@@ -56,7 +58,7 @@ class Log(ABC):
     spec: Spec
     layout: Layout
     columns: list[str]  # the names and globs that may be read
-    where: dict[str, list[Any]]
+    preparation: Preparation
     schema: pa.Schema  # of the decoded rows
 
     @abstractmethod
@@ -71,6 +73,7 @@ class StepLog(Log):
     packing: Packing
     reads_time: bool
     splits: list[str] | None  # if the source gives each row its split
+    episode_filter: EpisodeFilter
 
     def decoder(self) -> LogDecoder:
         return _Steps(self)
@@ -96,6 +99,8 @@ class _Steps(LogDecoder):
 
     def decode(self, rows: LoggedRows) -> tuple[pa.Table, dict[str, Flags]]:
         log, table = self._log, self._steps.decode(rows.columns)
+        for name, column in log.episode_filter.decode(rows.columns).items():
+            table = table.append_column(name, column)
         if log.splits:
             split = log.splits.index(rows.chunk.split or "train")
             table = table.append_column("split", pa.array(np.full(len(table), split, np.int16)))
@@ -107,14 +112,14 @@ class _Steps(LogDecoder):
         has_id = is_valid(table["id"].chunk(0)) | (not log.layout.ids)
         return table, {"unreadable": ~(has_id & is_valid(table["number"].chunk(0)))}
 
-    def filtered(self, rows: LoggedRows) -> pa.Table:
+    def filtered(self, columns: Columns, taken: Flags) -> pa.Table:
         with suppress(CellError):  # a filtered row may not fail the build
             if self._log.layout.number:
-                keys = self._steps.keys(Columns(rows.chunk.rows, rows.chunk.untyped, rows.input_split.constants))
+                keys = self._steps.keys(columns)
                 is_placed = is_valid(keys["id"]) & is_valid(keys["number"])
                 table = pa.table([keys["id"], keys["number"]], FILTERED)
-                return keep(table, is_placed & ~np.isin(rows.chunk.positions, rows.positions))
-        return super().filtered(rows)
+                return keep(table, is_placed & taken)
+        return super().filtered(columns, taken)
 
     def stats(self, read: int, filtered: int, quarantined: int) -> Stats:
         steps = self._steps
