@@ -24,6 +24,7 @@ from rlprep.pipelines.sources.changes import Watch
 from rlprep.pipelines.sources.logs import Logs
 from rlprep.pipelines.sources.memory import open_data
 from rlprep.pipelines.stages.job import Job, JobResult
+from rlprep.pipelines.stages.pass_job import after_passes
 from rlprep.schemas.manifest import Manifest, Run
 from rlprep.schemas.spec import Spec
 from rlprep.storage import Folder
@@ -143,8 +144,8 @@ def _kind_of_build(spec: Spec, day: datetime.date | None, publication: Publicati
 
 def _run(engine: Engine, plan: Plan, job: Job, progress: Progress) -> tuple[Job, JobResult]:
     """Run the job. It runs again if the log is far larger than its sample suggested, or if the increment asks."""
-    work = replace(plan.work, job=job)
-    result = engine.run(work, progress)
+    work = after_passes(replace(plan.work, job=job), plan.passes, lambda each: engine.run(each, lambda *_: None))
+    job, result = work.job, engine.run(work, progress)
     if not job.has_room_for(result.stats):
         work = plan.resized(work, result.stats.decoded)
         job, result = work.job, engine.run(work, progress)

@@ -34,6 +34,10 @@ from rlprep.pipelines.engines.beam_transforms import Build, Mailbox, listeners  
 _IN_PROCESS = "FnApiRunner"
 
 
+def _alone(pipeline: Any, build: Any) -> object:
+    return pipeline | build
+
+
 class BeamEngine(Engine):
     """Runs a build on Beam. `options` are Beam's pipeline options, as flags.
 
@@ -44,7 +48,7 @@ class BeamEngine(Engine):
     def __init__(
         self,
         options: Sequence[str] = (),
-        compose: Callable[[Any, Any], object] = lambda pipeline, build: pipeline | build,
+        compose: Callable[[Any, Any], object] = _alone,
         workers: int | None = None,
     ) -> None:
         self._flags, self._compose, self._asked = [f"--runner={_IN_PROCESS}", *options], compose, workers
@@ -70,7 +74,7 @@ class BeamEngine(Engine):
             pipeline = beam.Pipeline(options=self._options())
         except ValueError as error:
             raise InputError(f"Beam refuses these options: {' '.join(str(error).split())}\nFix them.") from None
-        self._compose(pipeline, Build(work, mailbox))
+        (_alone if work.is_pass else self._compose)(pipeline, Build(work, mailbox))
         try:
             with _following(mailbox, work, progress), _quiet(logging.ERROR if self._is_in_process else 0):
                 self._run(pipeline)

@@ -33,8 +33,10 @@ from rlprep.pipelines.stages.fit import FitRules
 from rlprep.pipelines.stages.gates import Gates
 from rlprep.pipelines.stages.job import Job, Origin, Work
 from rlprep.pipelines.stages.partitions import working_bytes
+from rlprep.pipelines.stages.passes import Pass
 from rlprep.pipelines.stages.read import ReadRules, Task
 from rlprep.pipelines.stages.read.prepare import Preparation
+from rlprep.pipelines.stages.row_counts import RowCounts
 from rlprep.pipelines.stages.write import WriteRules
 from rlprep.pipelines.stages.write.dense import ColumnRules
 from rlprep.schemas.spec import Spec
@@ -46,6 +48,7 @@ class Plan:
     work: Work
     notices: list[str]
     sizing: Sizing
+    passes: list[Pass]  # these run before the work
 
     def resized(self, work: Work, rows: Decoded) -> Work:
         """Size the work for the rows that reading has really found."""
@@ -104,7 +107,8 @@ def plan_build(build: FullBuild, source: Source, reward_source: Source | None, i
     notices += [f"columns that are not used: {listing(unused, 12)}"] if unused else []
     is_native = are_native([*source.input_splits, *reward_splits]) and not _has_json(sample, layout)
     work = Work(job, tasks, max(working_bytes(rows), sample.size), into.scratch, source.frame, is_native)
-    return Plan(work, list(dict.fromkeys([*notices, *_role_notices(spec, layout, source)])), sizing)
+    passes = RowCounts.needed_by(work)
+    return Plan(work, list(dict.fromkeys([*notices, *_role_notices(spec, layout, source)])), sizing, passes)
 
 
 def _episode_rules(build: FullBuild, steps: PlannedSteps, rewards: PlannedRewards) -> EpisodeRules:

@@ -49,6 +49,8 @@ class InputSplit(ABC):
     path: str
     size: int  # in bytes, as stored
     name: str = field(default="data", kw_only=True)  # `_file`, which is the path below the input's root
+    number: int = field(default=-1, kw_only=True)  # among the build's input splits, once a task reads it
+    first_row: int = field(default=0, kw_only=True)  # likewise: the `_row` at which it begins, if that is counted
     continues: bool = field(default=False, kw_only=True)  # positions go on from those of the input split before
     constants: dict[str, str] = field(default_factory=dict, kw_only=True)  # columns given by folders: ds=...
 

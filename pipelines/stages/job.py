@@ -111,6 +111,7 @@ class Work:
     scratch: str  # a folder below the dataset's that is cleared after the build
     frame: Any = None  # a Spark frame of steps, which the engine reads beside the tasks
     reads_natively: bool = False  # reading spends its time in Arrow and NumPy, so that threads can share it
+    is_pass: bool = False  # it prepares for the build (see `passes.py`)
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,11 @@ class ReadRules:
     logs: dict[str, Log]  # by name
     packing: Packing
     folder: Folder  # the dataset's
+    first_rows: dict[int, int] = field(default_factory=dict)  # by input split, where its file began in an earlier one
+
+    def placed(self, number: int, input_split: InputSplit) -> InputSplit:
+        """Return the input split with its number and its first `_row`."""
+        return replace(input_split, number=number, first_row=self.first_rows.get(number, 0))
 
 
 @dataclass(frozen=True)
@@ -70,6 +75,7 @@ class _Reader:
         self._waiting_bytes = self._buffered = 0
 
     def input_split(self, number: int, input_split: InputSplit) -> Iterator[Keyed]:
+        input_split = self._rules.placed(number, input_split)
         for rows in self._log.preparation.rows(input_split, wanted_by(self._log.columns)):
             chunk = rows.chunk
             self._stats.add(*rows.counted)

@@ -14,7 +14,7 @@ class Numbering:
     """Numbers the chunks of one input split, in turn. An unreadable row takes a number, and a blank line does not."""
 
     def __init__(self, input_split: InputSplit, names: tuple[str, ...], first_row: int, is_unnested: bool) -> None:
-        self._input_split, self._names, self._next = input_split, names, first_row
+        self._input_split, self._names, self._next = input_split, names, input_split.first_row + first_row
         self._by_position = input_split.knows_rows and not is_unnested
 
     def of(self, rows: LoggedRows) -> LoggedRows:
