@@ -20,6 +20,7 @@ import pyarrow.compute as pc
 
 from rlprep.pipelines.decode import passthrough, scalars
 from rlprep.pipelines.decode.columns import CellError, Column, Columns, is_all_null, is_glob
+from rlprep.pipelines.decode.entries import under_both_names
 from rlprep.pipelines.decode.features import FeatureDecoder, matched_columns
 from rlprep.pipelines.decode.layout import FeatureKinds, Layout, Tokens, passed
 from rlprep.pipelines.decode.times import holds_times, instants, nanoseconds
@@ -213,6 +214,7 @@ class StepDecoder:
             ("next_action", "next_action"), ("action", "action"),
             ("next_state_features", "next_state"), ("state_features", "state"),
         ):  # fmt: skip
+            taken = under_both_names(taken, columns, self._spec)
             if name.endswith("state") and role in layout.features:
                 steps[name] = self.spaces["state"].role(columns, layout.features[role], taken)
             elif name.endswith("action") and (role in layout.features or role in layout.roles):

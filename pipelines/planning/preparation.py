@@ -11,7 +11,12 @@ from rlprep.schemas.spec import Rewards, Spec
 def plan_preparation(spec: Spec, source: Source) -> Preparation:
     """Return the preparation of the main log."""
     steps = [Where(spec.input.where)] if spec.input.where else []
-    return Preparation(tuple(spec.input.unnest), _order_columns(spec), tuple(steps))
+    unnest = None
+    if spec.input.unnest:
+        from rlprep.pipelines.stages.read.unnest import Unnesting
+
+        unnest = Unnesting.of(spec)
+    return Preparation(unnest, _order_columns(spec), tuple(steps))
 
 
 def plan_reward_preparation(spec: Spec, section: Rewards, source: Source) -> Preparation:

@@ -64,3 +64,4 @@ class Inference:
         if spec.splits.by != "mdp_id":
             log.require("splits.by", [spec.splits.by])
         log.require("expect", spec.expect)
+        log.require("input.unnest", spec.input.unnest)

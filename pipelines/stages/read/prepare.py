@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +16,9 @@ from rlprep.pipelines.sources.base import Chunk, InputSplit, Wanted
 from rlprep.pipelines.stages.read.logged import LoggedRows
 from rlprep.pipelines.stages.read.numbering import Numbering
 from rlprep.transform.values import text_of
+
+if TYPE_CHECKING:
+    from rlprep.pipelines.stages.read.unnest import Unnesting
 
 
 class RowStep(ABC):
@@ -32,23 +35,21 @@ class RowStep(ABC):
 
 @dataclass(frozen=True)
 class Preparation:
-    unnest: tuple[str, ...] = ()
+    unnest: "Unnesting | None" = None
     order_columns: tuple[str, ...] = ()  # those of `_file` and `_row` that the spec uses
     steps: tuple[RowStep, ...] = ()
 
     def wanted(self, by_roles: Wanted) -> Wanted:
         """Return a test of whether a logged column is needed, by the roles or by the preparation."""
-        own = wanted_by([*self.unnest, *(name for step in self.steps for name in step.reads())])
+        own = wanted_by(
+            [*(self.unnest.reads() if self.unnest else ()), *(name for step in self.steps for name in step.reads())]
+        )
         return lambda name: by_roles(name) or own(name)
 
     def chunks(self, input_split: InputSplit, by_roles: Wanted) -> Iterator[Chunk]:
         """Yield an input split's chunks, unnested."""
-        chunks = input_split.chunks(self.wanted(by_roles))
-        if not self.unnest:
-            return chunks
-        from rlprep.pipelines.stages.read.unnest import unnested
-
-        return (part for chunk in chunks for part in unnested(chunk, self.unnest, input_split))
+        wanted = self.wanted(by_roles)
+        return self.unnest.chunks(input_split, wanted) if self.unnest else input_split.chunks(wanted)
 
     def rows(self, input_split: InputSplit, by_roles: Wanted, first_row: int = 0) -> Iterator[LoggedRows]:
         """Yield the prepared rows of each chunk. `first_row` counts those of the file's earlier input splits."""
