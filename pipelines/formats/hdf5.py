@@ -35,6 +35,12 @@ def open_hdf5(path: str) -> Iterator[Any]:
             yield file
 
 
+def top_names(path: str) -> set[str]:
+    """Return the names at the top of a file, which is enough to tell most layouts apart."""
+    with open_hdf5(path) as file, reading(path), library_decoding():
+        return set(file)
+
+
 def datasets(group: Any, depth: int = 0) -> dict[str, Any]:
     """Return the arrays in a group, as a tree of `Stored`."""
     if depth > MAX_NESTING:

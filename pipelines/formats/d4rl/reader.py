@@ -16,10 +16,12 @@ from rlprep.pipelines.formats.hdf5 import Stored, datasets, open_hdf5, read_arra
 from rlprep.pipelines.sources.base import CHUNK_BYTES, File, Source
 from rlprep.pipelines.sources.episodic import FORMATS
 from rlprep.pipelines.sources.episodic.episode import Episode, step_metadata
+from rlprep.pipelines.sources.episodic.known_layouts import wants_plain_arrays
 from rlprep.pipelines.sources.episodic.source import EpisodeSplit, id_prefixes, make_source, ranges
 from rlprep.pipelines.sources.episodic.trees import Deferred, Path, Tree, cut, decoded, grow, leaves, reshaped
 from rlprep.schemas.spec import Spec
 
+_RENAMED = ("observations", "actions", "rewards", "terminals", "timeouts", "next_observations")
 _BROKEN_CHAIN = (
     "In some rows next_observations differs from the next row's observation, though no flag is set. "
     "An episode is truncated at each of them."
@@ -46,14 +48,17 @@ class _Layout:
 
 
 def open_source(files: list[File], spec: Spec) -> Source | None:
+    if wants_plain_arrays(spec, _RENAMED):
+        return None
     prefix_of = id_prefixes(files)
-    runs, notices, is_found, are_whole = [], [], False, True
+    runs, notices, uneven, is_found, are_whole = [], [], [], False, True
     for file in (file for file in files if FORMATS["d4rl"][1].search(file.path)):
         with open_hdf5(file.path) as opened, reading(file.path):
             arrays = datasets(opened.id)
             d3rlpy.refuse_version_2(file.path, arrays)
-            if not {"observations", "actions"} <= arrays.keys():
-                notices.append(f"{file.path} has no observations and actions, and is not read.")
+            if misfit := _misfit(arrays, spec):
+                notices.append(f"{file.path} is not read as D4RL, since {misfit}.")
+                uneven += notices[-1:] if {"observations", "actions"} <= arrays.keys() else []
                 continue
             layout, bounds, terminated = _survey(file.path, arrays, spec, notices)
             is_found, has_whole = True, layout.is_discrete is not False and _are_whole(arrays["actions"], layout)
@@ -62,6 +67,13 @@ def open_source(files: list[File], spec: Spec) -> Source | None:
         for run, size in ranges((np.diff(bounds) * file.size / max(bounds[-1], 1)).tolist()):
             own = _Run(prefix, run.start, bounds[run.start : run.stop + 1], terminated[run.start : run.stop])
             runs.append((file, size, own, layout))
+    if is_found and uneven:
+        raise InputError(f"{uneven[0]}\nWrite it as the other files are written, or leave it out.")
+    if not is_found and notices and spec.input.format == "d4rl":
+        raise InputError(
+            f"{notices[0]}\nTo read each array as a column, set input.format: hdf5, "
+            "and input.env_axis: true if the arrays are [steps, environments, ...]."
+        )
     if not is_found:
         return None
     input_splits = []
@@ -72,16 +84,27 @@ def open_source(files: list[File], spec: Spec) -> Source | None:
     return make_source("d4rl", input_splits, spec, notices=notices)
 
 
+def _misfit(arrays: dict[str, Any], spec: Spec) -> str:
+    """Return why a file does not have D4RL's layout, or nothing if it has."""
+    if absent := [name for name in ("observations", "actions", "terminals") if name not in arrays]:
+        return f"it has no {' and no '.join(absent)}"
+    shape = getattr(arrays["terminals"], "shape", ())
+    if not shape or math.prod(shape) != shape[0]:
+        return f"terminals has the shape {list(shape)}"
+    for key in _RENAMED:
+        for name, dataset in leaves(arrays.get(key, {}), (key,)):
+            if dataset.shape[:1] != shape[:1]:
+                return f"{'/'.join(name)} has the shape {list(dataset.shape)}, for {shape[0]:,} terminals"
+    has_own_timeouts = "timeouts" not in arrays and any(name.lower().startswith("trunc") for name in arrays)
+    return "its time-outs have another name" if has_own_timeouts and not spec.episodes.time_limit else ""
+
+
 def _survey(
     path: str, arrays: dict[str, Any], spec: Spec, notices: list[str]
 ) -> tuple[_Layout, np.ndarray, np.ndarray]:
     """Return a file's layout, the rows between its episodes, and whether each episode terminated."""
     terminals = read_flags(arrays, "terminals")
     rows = len(terminals)
-    for key in ("observations", "actions", "rewards", "timeouts", "next_observations"):
-        for name, dataset in leaves(arrays.get(key, {}), (key,)):
-            if dataset.shape[:1] != (rows,):
-                raise DamageError(f"{'/'.join(name)} has the shape {list(dataset.shape)}, for {rows:,} terminals")
     dump, limit = d3rlpy.dump_of(path, arrays, terminals, spec), spec.episodes.time_limit
     notices += dump.notices if dump else []
     ends = (dump.ends if dump else terminals).copy()

@@ -1,12 +1,10 @@
 """This module reads imitation's trajectories from a Hugging Face folder, from Parquet or from the older .npz."""
 
 import io
-import math
 import re
-import zipfile
 from collections.abc import Iterator
 from functools import partial
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,9 +12,12 @@ import pyarrow.parquet as pq
 
 from rlprep.errors import InputError, listing
 from rlprep.infos import decode_info
-from rlprep.pipelines.codecs.damage import DamageError, check_size, entry, library_decoding, reading
+from rlprep.pipelines.codecs.damage import DamageError, entry, library_decoding, reading
+from rlprep.pipelines.formats.arrays import npz
+from rlprep.pipelines.formats.arrays.stored import StoredArray
 from rlprep.pipelines.sources.base import File, Source
 from rlprep.pipelines.sources.episodic.episode import Episode
+from rlprep.pipelines.sources.episodic.known_layouts import wants_plain_arrays
 from rlprep.pipelines.sources.episodic.source import EpisodeSplit, about, folder_of, id_prefixes, make_source, read_json
 from rlprep.pipelines.sources.episodic.trees import as_leaf, decoded, from_arrow, is_list
 from rlprep.schemas.spec import Spec
@@ -27,6 +28,7 @@ _UNMARKED = (
     f'Episodes that are terminal with no "{TIME_LIMIT_KEY}" in their last info count as terminated. '
     "If some ended at a time limit, set episodes.time_limit."
 )
+_NPZ_ARRAYS = ("obs", "acts", "indices", "terminal")
 _PARQUET_BATCH = 8  # trajectories
 
 
@@ -47,12 +49,11 @@ def open_source(files: list[File], spec: Spec) -> Source | None:
                 )
             input_splits += _folder_splits(folder, prefix_of(folder), by_path, limit)
         elif file.path.endswith(".npz"):
-            with open_file(file.path) as stream, reading(file.path, f"{file.size:,} bytes long,"), library_decoding():
-                names = zipfile.ZipFile(stream).namelist()
-            if not {"obs.npy", "acts.npy", "indices.npy"} <= set(names):
+            names = npz.array_names(file.path)
+            if not names.issuperset(_NPZ_ARRAYS) or wants_plain_arrays(spec, ("obs", "acts", "rews")):
                 unread.append(file.name)
                 continue
-            if "infos.npy" in names:
+            if "infos" in names:
                 notices.append("The infos of an .npz file are pickled, and reading them could run code: left out.")
             read = partial(_npz_episodes, file.path, prefix_of(file.path), limit)
             input_splits.append(EpisodeSplit(file.path, file.size, read))
@@ -165,43 +166,27 @@ def _entries(column: pa.Array, row: int) -> pa.Array:
 class _Member:
     """A member is an array in an .npz file, which is read a few rows at a time."""
 
-    def __init__(self, archive: zipfile.ZipFile, name: str) -> None:
-        with library_decoding():
-            self._stream: IO[bytes] = archive.open(f"{name}.npy")
-            major, _ = np.lib.format.read_magic(self._stream)
-            read_header = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
-            self._shape, is_fortran, self._dtype = read_header(self._stream)
-        if self._dtype.hasobject:
+    def __init__(self, path: str, name: str, array: StoredArray) -> None:
+        if array.is_pickled:
             raise InputError(
-                f'"{name}" in {archive.filename} is pickled, and reading it could run code.\n'
+                f'"{name}" in {path} is pickled, and reading it could run code.\n'
                 "If you trust it, load it with imitation and save it again."
             )
-        if not self._shape:
+        if not array.shape:
             raise DamageError(f'"{name}" is a single value')
-        self.left = self._shape[0]
-        self._whole = self._read(self._shape[::-1]).T if is_fortran else None
+        self._array, self.left = array, array.shape[0]
 
     def next_rows(self, rows: int) -> np.ndarray:
         if not 0 <= rows <= self.left:
             raise DamageError("indices does not fit the other arrays")
-        start, self.left = self._shape[0] - self.left, self.left - rows
-        return self._read((rows, *self._shape[1:])) if self._whole is None else self._whole[start : start + rows]
-
-    def _read(self, shape: tuple[int, ...]) -> np.ndarray:
-        check_size(shape, self._dtype.itemsize)
-        size = math.prod(shape) * self._dtype.itemsize
-        with library_decoding():
-            return np.frombuffer(self._stream.read(size), self._dtype).reshape(shape)
+        start, self.left = self._array.shape[0] - self.left, self.left - rows
+        return self._array.read(start, start + rows)
 
 
 def _npz_episodes(path: str, prefix: str, limit: int | None) -> Iterator[Episode]:
-    with open_file(path) as stream:
+    with npz.open_arrays(path) as arrays:
         with reading(path):
-            with library_decoding():
-                archive = zipfile.ZipFile(stream)
-            archive.filename = path
-            names = ("obs", "acts", "indices", "terminal", *(["rews"] if "rews.npy" in archive.namelist() else []))
-            members = {name: _Member(archive, name) for name in names}
+            members = {name: _Member(path, name, arrays[name,]) for name in (*_NPZ_ARRAYS, "rews") if (name,) in arrays}
             indices, terminal = (members[name].next_rows(members[name].left) for name in ("indices", "terminal"))
             if indices.ndim != 1 or terminal.ndim != 1 or indices.dtype.kind not in "iuf":
                 raise DamageError("indices or terminal is not a list of numbers")

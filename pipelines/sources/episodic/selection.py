@@ -12,8 +12,9 @@ import pyarrow as pa
 from rlprep.errors import InputError
 from rlprep.pipelines.codecs.damage import reading
 from rlprep.pipelines.sources.episodic.episode import LARGE_METADATA, Episode
+from rlprep.pipelines.sources.episodic.sql_names import sql_names
 from rlprep.pipelines.sources.episodic.trees import Deferred, Path, Tree
-from rlprep.schemas.spec import Spec, listed
+from rlprep.schemas.spec import Columns, Spec, listed
 from rlprep.transform.values import fold
 
 
@@ -31,14 +32,13 @@ class Selection:
         """Return a spec's selection. `implied` holds the format's defaults for the keys of `columns`."""
         given = spec.columns.model_fields_set
         defaults = [name for key, names in implied.items() if key not in given for name in listed(names)]
-        following = [f"next_{name}" for name in spec.columns.observations]
-        return cls([*names_in(spec), *defaults, *following], "keep" not in given, "state_features" not in given)
+        return cls([*names_read(spec), *defaults], "keep" not in given, "state_features" not in given)
 
     def uses(self, path: Path) -> bool:
         """Return whether the build reads the field at this path, or any part of it."""
         if path not in self._answers:
             is_implied = self.keeps_metadata if path[0] != "observation" else self.infers_state and len(path) == 1
-            self._answers[path] = is_implied or any(_overlaps(path, name) for name in self.names)
+            self._answers[path] = is_implied or any(overlaps(path, name) for name in self.names)
         return self._answers[path]
 
     def decode(self, episode: Episode, file: str) -> Episode:
@@ -67,14 +67,31 @@ class Selection:
 
 
 def names_in(spec: Spec, without: Collection[str] = ()) -> list[str]:
-    """Return the columns, dotted paths and globs that a spec reads, apart from those under some keys of `columns`."""
-    roles = spec.columns.model_dump(exclude={"types", "per_episode", *without})
+    """Return the columns, dotted paths and globs that a spec names, apart from those under some keys of `columns`."""
+    expressions = [*spec.input.derive.values(), spec.input.filter, spec.episodes.filter]
+    sections = spec.rewards if isinstance(spec.rewards, list) else [spec.rewards]
     return [
-        *(name for role in roles.values() for name in listed(role)),
+        *role_names(spec, Columns.model_fields.keys() - set(without)),
+        *(name for expression in expressions for name in sql_names(expression)),
+        *(name for joined in (*spec.lookups.values(), *sections) for name in listed(joined.key)),
+        *spec.input.unnest,
         *spec.input.where,
+        *spec.features.ids,
         *spec.expect,
         spec.splits.by,
     ]
+
+
+def names_read(spec: Spec) -> list[str]:
+    """Return all that a build may read. Nothing tells which columns `input.transform` looks at."""
+    following = [f"next_{name}" for name in spec.columns.observations]
+    return ["*"] if spec.input.transform else [*names_in(spec), *following]
+
+
+def role_names(spec: Spec, keys: Collection[str]) -> list[str]:
+    """Return the names under some keys of `columns`."""
+    roles = spec.columns.model_dump(include=set(keys), exclude={"types", "per_episode"})
+    return [name for role in roles.values() for name in listed(role)]
 
 
 def how_to_leave_out(path: Path) -> str:
@@ -87,13 +104,13 @@ def how_to_leave_out(path: Path) -> str:
     return f'To build without "{".".join(path)}", list only the fields that you need in columns.{key}.'
 
 
-def _overlaps(path: Path, name: str) -> bool:
+def overlaps(path: Path, name: str) -> bool:
     """Return whether a name or glob means the field at a path, something that holds it, or something inside it."""
     if not path:
         return True
     key = fold(path[0])
     for dot in re.finditer(r"\.|$", name):  # a key may have dots of its own
         head = fold(name[: dot.start()])
-        if (key == head or fnmatchcase(key, head)) and (not dot[0] or _overlaps(path[1:], name[dot.end() :])):
+        if (key == head or fnmatchcase(key, head)) and (not dot[0] or overlaps(path[1:], name[dot.end() :])):
             return True
     return False

@@ -1,0 +1,1 @@
+"""This package reads .npz and HDF5 files of no known layout as plain logs, in which each array is a column."""
