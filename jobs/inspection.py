@@ -103,7 +103,7 @@ def episode_text(manifest: Manifest, facts: Row) -> str:
             lines += ["", "Each value is the reward plus the discount times the next value."]
             if last["truncated"] and last["episode_value"] not in (None, last["reward"]):
                 lines += ["The last value also counts one more step, which has no next state and so makes no row."]
-        if any(line.endswith("...") for line in lines):
+        if any(line.endswith("...") or "...  " in line for line in lines):
             lines += ["Add --json to see every feature."]
     if facts["quarantined"]:
         lines += ["", "Quarantined (* marks the rows at fault):"]
@@ -151,17 +151,27 @@ def _steps_of(episode: Row) -> list[Row]:
     return [episode | {name: value[step] for name, value in lists.items()} for step in range(episode["length"])]
 
 
+def _numbers(values: list[float | None]) -> str:
+    return f"[{', '.join('null' if value is None else format(value, '.7g') for value in values)}]"
+
+
 def _table(manifest: Manifest, rows: list[Row]) -> list[str]:
     """Lay an episode's steps out as aligned lines, leaving out the columns that are empty."""
 
     def number(column: str) -> list[str]:
         return ["" if row.get(column) is None else f"{row[column]:.7g}" for row in rows]
 
+    def numbers(column: str) -> list[str]:
+        return [_numbers(row[column]) if is_slate and row.get(column) is not None else "" for row in rows]
+
+    is_slate = action_space(manifest.action_kind).is_slate
     number_type = pa.timestamp("us") if manifest.inferred["number_is_time"] else pa.int64()
     columns = {
         "number": [str(pa.scalar(row["sequence_number"], number_type)) for row in rows],
         "action": [action_space(manifest.action_kind).show(manifest.actions, row) for row in rows],
         "probability": number("action_probability"),
+        "probabilities": numbers("slate_probabilities"),
+        "rewards": numbers("slate_rewards"),
         "reward": number("reward"),
         "discount": number("discount"),
         "value": number("episode_value"),

@@ -80,6 +80,7 @@ def column_ranges(n_step: int, has_densities: bool) -> dict[str, tuple[str, floa
         "discount": ("discount_range", 0, 1),
         TERMINAL_DISCOUNT: ("discount_range", 0, 0),
         "action_probability": ("propensity_range", least_float32, None if has_densities else 1),
+        "slate_probabilities": ("propensity_range", least_float32, 1),
         "step": ("step_range", 1, n_step),
         "step_index": ("step_range", 0, None),
         "length": ("step_range", 1, None),

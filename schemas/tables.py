@@ -51,6 +51,8 @@ RESERVED = frozenset(
     }
 )  # fmt: skip
 
+SLATE_COLUMNS = ("slate_rewards", "slate_probabilities")  # these are reserved only where the actions are slates
+
 
 def encode_schema(schema: pa.Schema) -> str:
     return base64.b64encode(schema.serialize()).decode()

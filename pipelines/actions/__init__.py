@@ -9,6 +9,8 @@ ACTION_SPACES = {
     "discrete": "rlprep.pipelines.actions.discrete:DiscreteActions",
     "features": "rlprep.pipelines.actions.features:FeatureActions",
     "open": "rlprep.pipelines.actions.open:OpenActions",
+    "slate": "rlprep.pipelines.actions.slates:IdSlates",
+    "open_slate": "rlprep.pipelines.actions.slates:OpenSlates",
 }
 
 

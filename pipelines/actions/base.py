@@ -53,6 +53,8 @@ class ActionSpace(ABC):
     has_ids: ClassVar[bool] = False  # actions are published as ids, with masks even if the log lists no possible ones
     keeps_last_next_action: ClassVar[bool] = False  # a joined log's next action is published on a terminal row too
     has_null_next: ClassVar[bool] = True  # the columns whose names begin with next_action are null where there is none
+    is_slate: ClassVar[bool] = False  # an action is a list of items, whose rewards and propensities may be lists too
+    own_columns: ClassVar[tuple[str, ...]] = ()  # the names that it reserves, beyond `schemas.tables.RESERVED`
 
     options: Actions
     layout: Layout
@@ -101,6 +103,10 @@ class ActionSpace(ABC):
         """
         return {}
 
+    def count_unknown(self, rows: EpisodeRows, tokens: list[Token]) -> Counter[str]:
+        """For each action that is outside the list fixed beforehand, count how often these rows name it."""
+        return Counter()
+
     def may_log_density(self, rows: EpisodeRows) -> Flags | bool:
         """Mark the rows whose `action_probability` may be above 1."""
         return False
@@ -147,6 +153,10 @@ class ActionSpace(ABC):
             counts, items = unlist(choices.possible)
             columns[f"possible_{choices.prefix}actions"] = lists(items, counts)
         return columns
+
+    def by_position(self, rows: Arrays, action: pa.Array) -> Arrays:
+        """Return the columns that hold a list of numbers for each step, given the published column `action`."""
+        return {}
 
     @staticmethod
     def invariants(tables: Collection[str]) -> list[str]:

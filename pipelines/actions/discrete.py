@@ -60,7 +60,17 @@ class DiscreteActions(ActionSpace):
             )
 
     def faults(self, rows: EpisodeRows, tokens: list[Token]) -> dict[str, Flags]:
-        return {"unknown_action": self._unknown(rows, tokens), "action_not_possible": _not_possible(rows)}
+        faults = {"unknown_action": self._unknown(rows, tokens)}
+        return faults | ({"action_not_possible": self._not_possible(rows)} if "possible" in rows else {})
+
+    def count_unknown(self, rows: EpisodeRows, tokens: list[Token]) -> Counter[str]:
+        counts, is_unknown = Counter[str](), self._are_unknown(tokens)
+        for name in filter(rows.__contains__, self.packed_columns):
+            naming = rows.where(self.names_next_action(rows, tokens)) if name == "next_action" else rows
+            entries = unpack(naming[name])[1]
+            keys = entries["key"][is_unknown[entries["key"]] & (entries["value"] != 0)]
+            counts.update(count_keys(keys, [action for action, _ in tokens]))
+        return counts
 
     def allows_nothing(self, possible: pa.Array) -> Flags:
         counts, entries = unpack(possible)
@@ -89,14 +99,9 @@ class DiscreteActions(ActionSpace):
 
     def columns(self, choices: Choices, fitted: FittedActions) -> Arrays:
         counts, entries = unpack(choices.action)
-        ids, masks = np.full(len(counts), -1), np.zeros((len(counts), fitted.count), bool)
+        ids = np.full(len(counts), -1)
         ids[counts > 0] = fitted.ids.take(entries["key"])
-        masks[~choices.has_ended & (choices.possible is None or ~is_valid(choices.possible))] = True
-        if choices.possible is not None:
-            counts, entries = unpack(choices.possible)
-            cells = (np.arange(len(counts)) * fitted.count).repeat(counts) + fitted.ids.take(entries["key"])
-            masks.reshape(-1)[cells[entries["value"] != 0] if self.options.masks else cells] = True
-        return {f"{choices.prefix}action": pa.array(ids), f"possible_{choices.prefix}actions_mask": vectors(masks)}
+        return {f"{choices.prefix}action": pa.array(ids)} | self._masks(choices, fitted)
 
     @staticmethod
     def invariants(tables: Collection[str]) -> list[str]:
@@ -121,6 +126,15 @@ class DiscreteActions(ActionSpace):
         keys = [vocabulary.key(self._name_of_id.get(name, name)) for name in labels.names]
         return labels.spread(np.array(keys, np.uint32))
 
+    def _masks(self, choices: Choices, fitted: FittedActions) -> Arrays:
+        masks = np.zeros((len(choices.action), fitted.count), bool)
+        masks[~choices.has_ended & (choices.possible is None or ~is_valid(choices.possible))] = True
+        if choices.possible is not None:
+            counts, entries = unpack(choices.possible)
+            cells = (np.arange(len(counts)) * fitted.count).repeat(counts) + fitted.ids.take(entries["key"])
+            masks.reshape(-1)[cells[entries["value"] != 0] if self.options.masks else cells] = True
+        return {f"possible_{choices.prefix}actions_mask": vectors(masks)}
+
     def _mask_keys(self, counts: Ints, name: str, vocabulary: Vocabulary) -> np.ndarray:
         names = self.options.names or list(map(str, range(counts.max(initial=0))))
         if (wrong := (counts != len(names)) & (counts > 0)).any():
@@ -142,15 +156,23 @@ class DiscreteActions(ActionSpace):
                 "Set actions.kind: features if it is continuous, or else discrete.",
             )
 
+    def _are_unknown(self, tokens: list[Token]) -> Flags:
+        known = set(self.names or ())
+        return np.array([self.names is not None and name not in known for name, _ in tokens], bool)
+
     def _unknown(self, rows: EpisodeRows, tokens: list[Token]) -> Flags:
-        unknown, known = np.zeros(len(rows), bool), set(self.names or ())
-        is_unknown = np.array([self.names is not None and name not in known for name, _ in tokens], bool)
+        unknown, is_unknown = np.zeros(len(rows), bool), self._are_unknown(tokens)
         for name in ("action", "possible", "next_action", "possible_next") if is_unknown.any() else ():
             if name in rows:
                 entries = unpack(rows.columns[name])[1]
                 found = rows_with(rows.columns[name], is_unknown[entries["key"]] & (entries["value"] != 0))[rows.index]
                 unknown |= found & self.names_next_action(rows, tokens) if name == "next_action" else found
         return unknown
+
+    def _not_possible(self, rows: EpisodeRows) -> Flags:
+        counts, options = unpack(rows.columns["possible"])
+        is_chosen = (options["key"] == _chosen_keys(rows.columns["action"]).repeat(counts)) & (options["value"] != 0)
+        return rows.has("action") & rows.has("possible") & (sums(is_chosen, counts).take(rows.index) == 0)
 
 
 def _chosen_keys(actions: pa.Array) -> np.ndarray:
@@ -159,11 +181,3 @@ def _chosen_keys(actions: pa.Array) -> np.ndarray:
     keys = np.zeros(len(counts), np.uint32)
     keys[counts > 0] = entries["key"]
     return keys
-
-
-def _not_possible(rows: EpisodeRows) -> Flags:
-    if "possible" not in rows:
-        return np.zeros(len(rows), bool)
-    counts, options = unpack(rows.columns["possible"])
-    is_chosen = (options["key"] == _chosen_keys(rows.columns["action"]).repeat(counts)) & (options["value"] != 0)
-    return rows.has("action") & rows.has("possible") & (sums(is_chosen, counts).take(rows.index) == 0)

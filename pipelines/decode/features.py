@@ -16,6 +16,7 @@ from rlprep.pipelines.decode import scalars
 from rlprep.pipelines.decode.columns import CellError, Column, Columns, as_map, is_glob, is_text, nested
 from rlprep.pipelines.decode.labels import Labels
 from rlprep.pipelines.decode.layout import FeatureColumns, FeatureKinds
+from rlprep.pipelines.decode.lists import parsed_lists
 from rlprep.pipelines.decode.stacks import CODE, NumberStack, number_stacks
 from rlprep.pipelines.decode.vocabulary import Vocabulary
 from rlprep.pipelines.kernels.hashing import left_out_codes
@@ -59,7 +60,7 @@ def items_of(counts: Ints) -> Iterator[None]:
 
 def list_items(column: Column, name: str, remedy: str, as_stored: bool = False) -> tuple[Ints, Column, Flags]:
     """Return the length of each list, their items, and which rows are not null. Items `as_stored` may be encoded."""
-    column = nested(column)
+    column = parsed_lists(column)
     if isinstance(column, list):
         column = [[] if type(value) is dict and not value else value for value in column]  # SQL's empty array is {}
         wrong = [row for row, value in enumerate(column) if value is not None and not isinstance(value, VECTORS)]

@@ -50,6 +50,7 @@ class Layout:
     observations: list[str]
     logs_next: list[str]  # observations whose next_<name> is logged
     carried_schema: str  # the observations and kept columns, with metrics, info and reward_timeline
+    by_position: list[str] = field(default_factory=list)  # the columns with a reward or propensity for each slate item
 
     @cached_property
     def passed(self) -> pa.Schema:
@@ -73,7 +74,7 @@ class Layout:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Layout":
-        known = {item.name: stored[item.name] for item in fields(cls)}
+        known = {item.name: stored[item.name] for item in fields(cls) if item.name in stored}
         known["features"] = {role: FeatureColumns(**each) for role, each in stored["features"].items()}
         known["kinds"] = {space: FeatureKinds(**each) for space, each in stored["kinds"].items()}
         return cls(**known)

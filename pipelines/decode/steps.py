@@ -5,6 +5,7 @@ number_ns, time_ns        for times, the nanoseconds past the microsecond
 state, next_state         packed features; null where none was logged
 action, possible          packed, or as logged for open actions; a list of packed rows for candidates
 reward, probability, discount, terminated, truncated
+slate_rewards, slate_probabilities         lists, if those roles are logged by position
 next_action, possible_next, time_diff      joined logs
 group, split              the hash of `splits.by`, or a split that the source gave
 carried.NAME, next.NAME   pass-through columns (see `passed`), and logged next observations
@@ -18,7 +19,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rlprep.pipelines.decode import passthrough, scalars
+from rlprep.pipelines.decode import passthrough, positions, scalars
 from rlprep.pipelines.decode.columns import CellError, Column, Columns, is_all_null, is_glob
 from rlprep.pipelines.decode.entries import under_both_names
 from rlprep.pipelines.decode.features import FeatureDecoder, matched_columns
@@ -190,6 +191,8 @@ class StepDecoder:
             )
 
     def _reward(self, columns: Columns) -> dict[str, pa.Array]:
+        if not self._layout.reward.keys().isdisjoint(self._layout.by_position):
+            return positions.slate_rewards(columns, self._layout, self._spec)
         decimal = self._spec.input.decimal
         terms = {name: scalars.numbers(columns.or_nulls(name), name, decimal) for name in self._layout.reward}
         if isinstance(self._spec.columns.reward, str):
@@ -227,6 +230,9 @@ class StepDecoder:
         def number(column: Column, name: str) -> pa.Array:
             return scalars.numbers(column, name, self._spec.input.decimal).to_arrow()
 
+        def numbers(column: Column, name: str) -> pa.Array:
+            return positions.NumberLists.of(column, name, self._spec.input.decimal).to_arrow()
+
         def flag(column: Column, name: str) -> pa.Array:
             return pa.array(scalars.flags(column, name))
 
@@ -248,6 +254,8 @@ class StepDecoder:
             "possible_next_actions": ("possible_next", possible),
             "time_diff": ("time_diff", gap),
         }
+        if self._layout.roles.get("action_probability") in self._layout.by_position:
+            decoders["action_probability"] = ("slate_probabilities", numbers)
         steps = {}
         for role, name in self._layout.roles.items():
             if role in decoders:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, pairwise
 from typing import Any
@@ -18,6 +18,7 @@ from rlprep.pipelines.actions import action_space
 from rlprep.pipelines.codecs.damage import library_decoding, reading
 from rlprep.pipelines.exports import values
 from rlprep.pipelines.exports.observations import Observations
+from rlprep.pipelines.exports.slates import SlatePadding
 from rlprep.pipelines.sources.episodic.trees import Path, Tree, cut, grow, to_numpy
 from rlprep.schemas.manifest import read_manifest
 from rlprep.schemas.tables import decode_schema
@@ -72,6 +73,11 @@ class Export:
         schema = decode_schema(manifest.schemas["episodes"])
         self.observations = Observations(manifest, schema, observation, holds_bytes)
         self.action_values = self._action_values()
+        self._pad: Callable[[dict[str, pa.Array]], dict[str, pa.Array]] = dict
+        if action_space(manifest.action_kind).is_slate:
+            self._pad = SlatePadding((each["action"] for each in self._tables(None, ["action"])), self.action_values)
+            self.notices += self._pad.notices
+            self.action_values = None  # a slate is a vector, and not one discrete action
         self._action = "raw_action" if "raw_action" in schema.names else "action"
         self._per_episode = set(manifest.spec["columns"].get("per_episode", ()))
         stored = [name for name in schema.names if name not in manifest.inferred.get("observations", ())]
@@ -104,7 +110,8 @@ class Export:
         names = self.manifest.actions
         if not action_space(self.manifest.action_kind).has_ids:
             return None
-        if all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", name) for name in names):
+        pads_with_item = "-1" in names and action_space(self.manifest.action_kind).is_slate
+        if all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", name) for name in names) and not pads_with_item:
             return np.array([int(name) for name in names], np.int64)
         self.notices.append(f"Actions are written as ids. From 0, they stand for: {listing(names)}.")
         return np.arange(len(names))
@@ -116,7 +123,7 @@ class Export:
                 stored = pq.ParquetFile(file, page_checksum_verification=True)
                 for group in range(stored.num_row_groups):
                     for batch in stored.read_row_group(group, columns).to_batches():
-                        yield {name: batch[name] for name in columns}
+                        yield self._pad({name: batch[name] for name in columns})
 
     def _survey(self, names: list[str]) -> tuple[list[str], set[Path]]:
         """Return the metadata columns that hold anything logged, and the paths of their parts that need JSON."""

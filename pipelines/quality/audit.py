@@ -19,7 +19,7 @@ from rlprep.pipelines.quality.measures import read_measures
 from rlprep.pipelines.quality.measuring.rows import RowChecks, schema_differences
 from rlprep.pipelines.stages.gates import Verdict
 from rlprep.schemas.manifest import Manifest, Run, Shard, list_versions
-from rlprep.schemas.tables import RESERVED, TABLES, decode_schema
+from rlprep.schemas.tables import TABLES, decode_schema
 from rlprep.storage import Folder
 
 _THREADS = min(pa.cpu_count(), 8)  # each holds one shard
@@ -83,19 +83,22 @@ def _check_shard(folder: Folder, manifest: Manifest, shard: Shard) -> Findings:
     findings.note("checksum", not is_intact, [f"{shard.path} {change}"])
     if shard.table in TABLES:
         try:
-            _check_rows(pq.ParquetFile(pa.BufferReader(data)), _as_read(manifest.schemas[shard.table]), shard, findings)
+            rows = RowChecks(shard.table, action_space(manifest.action_kind).own_columns)
+            _check_rows(
+                pq.ParquetFile(pa.BufferReader(data)), _as_read(manifest.schemas[shard.table]), shard, rows, findings
+            )
         except (pa.ArrowException, OSError, ValueError, KeyError) as error:
             cause = " ".join(str(error).split())[:160]
             findings.note("row_count", not findings.broken["row_count"], [f"{shard.path} cannot be read: {cause}"])
     return findings
 
 
-def _check_rows(file: pq.ParquetFile, schema: pa.Schema, shard: Shard, findings: Findings) -> None:
+def _check_rows(file: pq.ParquetFile, schema: pa.Schema, shard: Shard, rows: RowChecks, findings: Findings) -> None:
     differences = schema_differences(file.schema_arrow, schema)
     findings.note("schema", bool(differences), [f"{shard.path}: {listing(differences, 4)}"])
     count = file.metadata.num_rows
     findings.note("row_count", count != shard.rows, [f"{shard.path} has {count:,} rows, not {shard.rows:,}"])
-    rows, ours = RowChecks(shard.table), pa.schema({each.name: each.type for each in schema if each.name in RESERVED})
+    ours = pa.schema({each.name: each.type for each in schema if each.name in rows.checked})
     for number in range(file.num_row_groups):
         rows.add(file.read_row_group(number, ours.names, use_threads=False).select(ours.names).cast(ours))
     findings.add(rows.finish(is_shuffled=False))

@@ -70,6 +70,15 @@ class Weights:
 
 
 @dataclass(frozen=True)
+class Position:
+    """This describes one position of the slates. A mean is None if that number is not logged by position."""
+
+    shown: int  # steps whose slate reaches it
+    reward: float | None
+    propensity: float | None
+
+
+@dataclass(frozen=True)
 class Shift:
     """This says how far one measure has moved since an earlier build."""
 
@@ -84,7 +93,7 @@ class Measures:
     steps: int
     episodes: int
     sampled: int  # steps behind the features' distributions
-    quantities: dict[str, Quantity]  # length, reward, return, value and propensity, where there are any
+    quantities: dict[str, Quantity]  # length, reward, return, value, propensity and slate, where there are any
     actions: dict[str, tuple[int, int]]  # discrete, in id order: the steps that took it, and those that could
     weights: Weights | None
     features: list[FeatureMeasures]
@@ -94,6 +103,7 @@ class Measures:
     baseline: str | None = None  # what `drift` compares with
     drift: list[Shift] = field(default_factory=list)  # the furthest first
     verdicts: list[Verdict] = field(default_factory=list)
+    positions: list[Position] = field(default_factory=list)
 
     def to_json(self) -> bytes:
         return orjson.dumps(self)

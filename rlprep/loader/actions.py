@@ -1,6 +1,6 @@
 """This module puts actions and their candidates into the form that a model asks for, such as one-hot or padded."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NoReturn, TypedDict
 
 import numpy as np
@@ -10,6 +10,8 @@ from rlprep.errors import InputError
 from rlprep.loader.batch import Batch
 from rlprep.loader.columns import Columns, Ragged, as_lists, finish, length_mask, pad
 from rlprep.loader.order import whole_number
+from rlprep.loader.slates import FILLERS, SLATE_KINDS, longest_slate, padded_slates
+from rlprep.schemas.manifest import Manifest
 
 _CANDIDATES = ("possible_actions", "possible_next_actions")
 
@@ -19,6 +21,7 @@ class ActionOptions(TypedDict, total=False):
     candidates: Literal["padded", "flat", "lists"]
     width: int | None
     next_pairs: bool
+    slate_size: int | None
 
 
 class FlatBatch(Batch):
@@ -39,17 +42,20 @@ class ActionForm:
     candidates: str
     width: int | None
     next_pairs: bool
+    has_slates: bool = False
+    slate_size: int | None = None  # None: the longest in the batch
 
     @classmethod
     def choose(
         cls,
         schema: pa.Schema,
-        action_count: int,
+        manifest: Manifest,
         names: list[str],
         one_hot_action: bool = False,
         candidates: str | None = None,
         width: int | None = None,
         next_pairs: bool = False,
+        slate_size: int | None = None,
     ) -> "ActionForm":
         """Check the user's options against the stored `schema` and the `names` of the columns that will be read.
 
@@ -71,17 +77,28 @@ class ActionForm:
                 "Include those columns, or leave it out."
             )
         width = None if width is None else whole_number("width", width, 1)
-        return cls(action_count if one_hot_action else 0, form, width, next_pairs)
+        has_slates = manifest.action_kind in SLATE_KINDS
+        if slate_size is not None and not has_slates:
+            raise InputError("slate_size needs slates, and these actions are none.\nLeave it out.")
+        slate_size = None if slate_size is None else whole_number("slate_size", slate_size, 1)
+        return cls(len(manifest.actions) if one_hot_action else 0, form, width, next_pairs, has_slates, slate_size)
+
+    def sized_for(self, columns: Columns) -> "ActionForm":
+        """Return a form that pads all of these columns' slates alike."""
+        return replace(self, slate_size=longest_slate(columns)) if self.has_slates and not self.slate_size else self
 
     def __call__(self, columns: Columns) -> Batch:
         shaped: dict[str, Any] = {}
+        slate_size = self.sized_for(columns).slate_size
         for name, column in columns.items():
             if name.removesuffix("_presence") in _CANDIDATES:
                 shaped.update(self._shape(name, column))
-            elif self.one_hot and name in ("action", "next_action"):
-                shaped[name] = (column[:, None] == np.arange(self.one_hot)).astype(np.float32)
+            elif slate_size and name in FILLERS:
+                shaped.update(padded_slates(name, column, slate_size))
             else:
                 shaped[name] = finish(column)
+            if self.one_hot and name in ("action", "next_action"):
+                shaped[name] = (shaped[name][..., None] == np.arange(self.one_hot)).astype(np.float32)
         if self.next_pairs:
             offered = columns["possible_next_actions"]
             states = np.repeat(columns["next_state_features"], offered.lengths, axis=0)

@@ -83,8 +83,8 @@ class Dataset:
         """Iterate over the transitions, each once per epoch across all ranks, in an order fixed by `seed` and `epoch`.
 
         The order follows shuffle=True, seed=0, epoch=0, repeat=1, rank=0, world_size=1, drop_last=False and even=False.
-        `columns`, `limit` and `days` select what is read. `one_hot_action`, `candidates`, `width` and `next_pairs`
-        shape the actions.
+        `columns`, `limit` and `days` select what is read. `one_hot_action`, `candidates`, `width`, `next_pairs`
+        and `slate_size` shape the actions.
         """
         return Batches(*self._plan(batch_size, dict(options)))
 
@@ -101,7 +101,7 @@ class Dataset:
         """Return one batch of `n` transitions, drawn with replacement."""
         table = self._table("transitions")
         names = table.names(columns)
-        present = ActionForm.choose(table.schema, len(self.actions), names, **form)
+        present = ActionForm.choose(table.schema, self._manifest, names, **form)
         return present(table.take(draw(n, seed, len(table)), names))
 
     def episodes(self, *, limit: int | None = None, days: Days | None = None, trust: bool = False) -> Episodes:
@@ -124,7 +124,7 @@ class Dataset:
         table = self._table("transitions", options.get("days"), options.get("limit"))
         names = table.names(options.get("columns"))
         form = {key: options[key] for key in options.keys() & ActionOptions.__optional_keys__}
-        return TableRows(table, names, ActionForm.choose(table.schema, len(self.actions), names, **form)), order
+        return TableRows(table, names, ActionForm.choose(table.schema, self._manifest, names, **form)), order
 
     def _table(self, name: str, days: Days | None = None, limit: int | None = None) -> Table:
         if name not in self._manifest.schemas:

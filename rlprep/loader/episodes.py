@@ -110,7 +110,7 @@ class Episodes(Sequence[Trajectory]):
         self, columns: Sequence[str] | None, padded: bool, one_hot_action: bool, steps: int | None = None
     ) -> tuple[list[str], StepForm]:
         names = list(dict.fromkeys([*self._table.names(columns), "length"]))
-        actions = ActionForm.choose(self._table.schema, len(self._manifest.actions), names, one_hot_action)
+        actions = ActionForm.choose(self._table.schema, self._manifest, names, one_hot_action)
         form = StepForm(actions, self._states, padded, steps)
         form.check(names, _MASKS if padded else set())
         return names, form

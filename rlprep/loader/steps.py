@@ -28,11 +28,14 @@ class StepForm:
     def __call__(self, episodes: Columns) -> Batch:
         steps = self.steps or int(episodes["length"].max())
         shaped = {}
+        actions = self.actions.sized_for(
+            {name: each.values for name, each in episodes.items() if isinstance(each, Ragged)}
+        )
         for name, column in episodes.items():
             if not isinstance(column, Ragged):
                 shaped[name] = finish(column)
                 continue
-            values = self.actions({name: column.values})
+            values = actions({name: column.values})
             if not self.padded:
                 shaped.update(as_lists(values, column.lengths).items())
                 continue

@@ -6,14 +6,19 @@ import pyarrow.compute as pc
 
 from rlprep.arrays import keep
 from rlprep.errors import InputError, listing
+from rlprep.pipelines.actions import action_space
 from rlprep.pipelines.actions.base import AS_LIST
 from rlprep.pipelines.actions.names import NO_ACTION
+from rlprep.pipelines.actions.open import with_json
+from rlprep.pipelines.actions.slates import slate_items
 from rlprep.pipelines.decode import scalars
-from rlprep.pipelines.decode.columns import Column, Columns, holds_nested, is_text
-from rlprep.pipelines.decode.features import list_items
+from rlprep.pipelines.decode.columns import Column, Columns, holds_nested, is_all_null, is_text
+from rlprep.pipelines.decode.features import items_of, list_items
+from rlprep.pipelines.decode.positions import holds_lists
 from rlprep.pipelines.kernels.segments import owners
 from rlprep.pipelines.planning.infer.evidence import Evidence
 from rlprep.schemas.spec import listed
+from rlprep.transform.values import NESTED
 
 
 def action_kind(log: Evidence) -> tuple[str, bool]:
@@ -24,15 +29,20 @@ def action_kind(log: Evidence) -> tuple[str, bool]:
     log.require("columns.action", names, globs=True)
     if log.previous:
         return log.previous.action_kind, log.previous.integer_actions
+    if actions.slate or actions.kind in ("slate", "open_slate"):
+        return _slate_kind(log, names)
     if actions.kind not in ("auto", "discrete", "features"):  # a registered space makes sense of the column by itself
         return actions.kind, False
     name = names[0]
+    if actions.open and len(names) == 1 and not log.is_glob(name) and any(log.sample.each(name, _holds_objects)):
+        return "open", False
     is_discrete = actions.open or actions.masks or bool(actions.names) or actions.kind == "discrete"
     if len(names) > 1 or log.is_glob(name) or log.holds_nested(name, text_is_a_name=is_discrete):
         if is_discrete:
             raise InputError(
                 f'the action "{listing(names)}" has several values in each row, and the spec calls it discrete.\n'
-                "Name a column of strings or integers in columns.action, or remove the keys under actions."
+                "Name a column of strings or integers in columns.action, set actions.slate: true for a list of items, "
+                "or remove the keys under actions."
             )
         return "features", False
     kinds = {"text"} if log.spec.columns.types.get(name) == "string" else _value_kinds(log, name)
@@ -45,12 +55,25 @@ def action_kind(log: Evidence) -> tuple[str, bool]:
     return "open" if actions.open else "discrete", bool(kinds) and kinds <= {"integers", "whole floats"}
 
 
+def by_position(log: Evidence, kind: str, roles: dict[str, str]) -> list[str]:
+    """Return the columns of the reward and the propensity that hold a list, with a number for each item of a slate."""
+    if not action_space(kind).is_slate:
+        return []
+    known, types = log.previous.by_position if log.previous else [], log.spec.columns.types
+    return [
+        name
+        for name in (*listed(log.spec.columns.reward), *listed(roles.get("action_probability")))
+        if name in known or types.get(name) == "list" or any(log.sample.each(name, lambda cells, _: holds_lists(cells)))
+    ]
+
+
 def check_masks(log: Evidence, kind: str, roles: dict[str, str]) -> None:
     """Refuse masks that the spec does not declare or name. Read as lists, they would allow the actions 0 and 1."""
     actions = log.spec.actions
-    if kind != "discrete":
+    if kind not in ("discrete", "slate"):
         return
-    if actions.masks and not actions.names and "text" in _value_kinds(log, roles["action"]):
+    kinds_of = _value_kinds if kind == "discrete" else _item_kinds
+    if actions.masks and not actions.names and "text" in kinds_of(log, roles["action"]):
         raise InputError("actions.masks needs to know which place is which action.\nList them in actions.names.")
     if "masks" in actions.model_fields_set:
         return
@@ -73,6 +96,38 @@ def looks_like_masks(column: Column, name: str) -> bool | None:
     if not np.isin(values, (0, 1)).all() or len(set(counts[counts > 0].tolist())) > 1:
         return None
     return bool(pa.types.is_boolean(array.type) or np.bincount(owners(counts) * 2 + values.astype(int)).max() > 1)
+
+
+def _slate_kind(log: Evidence, names: list[str]) -> tuple[str, bool]:
+    actions, name = log.spec.actions, names[0]
+    if actions.kind not in ("auto", "discrete", "slate", "open_slate"):
+        raise InputError(f"the items of a slate are ids or open, and actions.kind is {actions.kind}.\nRemove that key.")
+    if len(names) > 1 or log.is_glob(name):
+        raise InputError(
+            f'actions.slate needs one column of lists, and columns.action is "{listing(names)}".\n'
+            "Join the columns into a list with input.derive, as in {slate: '[first, second]'}."
+        )
+    kinds = {"text"} if log.spec.columns.types.get(name) == "string" else _item_kinds(log, name)
+    is_open = actions.open or actions.kind == "open_slate"
+    return "open_slate" if is_open else "slate", bool(kinds) and kinds <= {"integers", "whole floats"}
+
+
+def _item_kinds(log: Evidence, name: str) -> set[str]:
+    """Return what `_value_kinds` does, for the items of a column of lists."""
+
+    def kind_of(column: Column, _: object) -> str:
+        counts, items, _ = slate_items(column, name)
+        with items_of(counts):
+            items = with_json(items, name)
+            return "" if is_all_null(items) else _value_kind(items, name, Columns([]), None)
+
+    return set(log.sample.each(name, kind_of)) - {""}
+
+
+def _holds_objects(column: Column, _: object) -> bool:
+    if isinstance(column, list):
+        return any(issubclass(kind, NESTED) for kind in set(map(type, column)))
+    return bool(pa.types.is_nested(column.type))
 
 
 def _holds_masks(log: Evidence, name: str) -> bool:

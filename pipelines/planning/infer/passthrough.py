@@ -16,9 +16,10 @@ from rlprep.transform.values import fold
 PASSED_ROLES = {"metrics": passthrough.NAMED_NUMBERS, "reward_timeline": passthrough.NAMED_NUMBERS, "info": pa.string()}
 
 
-def passed_types(log: Evidence, roles: dict[str, str]) -> dict[str, pa.DataType]:
+def passed_types(log: Evidence, roles: dict[str, str], reserved: tuple[str, ...] = ()) -> dict[str, pa.DataType]:
+    """Return each pass-through column's type. `reserved` are the names that this dataset uses beyond the usual."""
     columns, types = log.spec.columns, {}
-    clashes = RESERVED | {f"next_{name.lower()}" for name in columns.observations}
+    clashes = RESERVED | {*map(str.lower, reserved), *(f"next_{name.lower()}" for name in columns.observations)}
     clashes |= {role for role in PASSED_ROLES if roles.get(role, role) != role}
     for name in dict.fromkeys([*columns.observations, *columns.keep]):
         if name == "reward_timeline" == roles.get(name):  # the role passes it through

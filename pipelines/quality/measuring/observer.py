@@ -40,7 +40,8 @@ class Measuring(Observer):
     def watch_shard(self, fit: Fit, table: str) -> ShardWatch:
         """Return the checks of one shard. The user's suite runs on transitions, or else on episodes."""
         is_described = table == "transitions" or "transitions" not in self.output.tables
-        return _Watch(RowChecks(table), ShardSuite(self.suite.load(), fit) if self.suite and is_described else None)
+        rows = RowChecks(table, self.output.actions.own_columns)
+        return _Watch(rows, ShardSuite(self.suite.load(), fit) if self.suite and is_described else None)
 
 
 class _Watch(ShardWatch):

@@ -1,13 +1,13 @@
 """This module measures a shard's rows for the invariants, as a build writes them and as `check` reads them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from rlprep.arrays import sorted_by, take
-from rlprep.pipelines.kernels.segments import Flags, Ints, is_list, owners, to_numpy, unlist
+from rlprep.pipelines.kernels.segments import Flags, Ints, is_list, owners, sums, to_numpy, unlist
 from rlprep.pipelines.quality.findings import MOST_EXAMPLES, Findings, name_row
 from rlprep.schemas.suite import TERMINAL_DISCOUNT, column_ranges
 from rlprep.schemas.tables import RESERVED
@@ -32,15 +32,16 @@ def schema_differences(found: pa.Schema, expected: pa.Schema) -> list[str]:
 class RowChecks:
     """This checks one shard, a row group at a time."""
 
-    def __init__(self, table: str) -> None:
+    def __init__(self, table: str, own_columns: Collection[str] = ()) -> None:
         self._table, self._is_episodes = table, table == "episodes"
+        self.checked = RESERVED | set(own_columns)
         self._findings = Findings()
         self._keys: list[pa.Table] = []
 
     def add(self, group: pa.Table) -> None:
         for batch in group.to_batches():
             # Pass-through columns hold what was logged, NaN included.
-            self._add({name: batch[name] for name in batch.schema.names if name in RESERVED})
+            self._add({name: batch[name] for name in batch.schema.names if name in self.checked})
 
     def finish(self, is_shuffled: bool) -> Findings:
         """Return the findings. Shuffled rows need no sort, since ordering by hash puts equal keys side by side."""
@@ -71,7 +72,9 @@ class RowChecks:
             self._check_actions(keys, columns["action"], columns["possible_actions_mask"])
         if "possible_next_actions_mask" in columns:
             masks, goes_on = columns["possible_next_actions_mask"], to_numpy(columns["not_terminal"], True)
-            unsure = np.flatnonzero(goes_on & ~_allows(masks, to_numpy(columns["next_action"], -1)))
+            following = columns["next_action"]
+            is_taken = np.zeros(len(masks), bool) if is_list(following.type) else _allows(masks, following)
+            unsure = np.flatnonzero(goes_on & ~is_taken)
             allowed = to_numpy(take(masks, unsure).flatten(), False).reshape(len(unsure), masks.type.list_size)
             self._note("no_next_action", keys, unsure[~allowed.any(axis=1)], None)
 
@@ -89,10 +92,10 @@ class RowChecks:
     def _check_actions(self, keys: pa.Table, actions: pa.Array, masks: pa.Array) -> None:
         if self._is_episodes:
             counts, steps = unlist(actions)
-            wrong = np.unique(owners(counts)[~_allows(masks.flatten(), to_numpy(steps, -1))])
+            wrong = np.unique(owners(counts)[~_allows(masks.flatten(), steps)])
             self._note("action_outside_mask", keys, wrong, None)
         else:
-            wrong = np.flatnonzero(~_allows(masks, to_numpy(actions, -1)))
+            wrong = np.flatnonzero(~_allows(masks, actions))
             self._note("action_outside_mask", keys, wrong, lambda row: f"action {actions[row]}")
 
     def _note(self, check: str, keys: pa.Table, rows: Ints, detail: Callable[[int], str] | None) -> None:
@@ -126,10 +129,17 @@ def _not_finite(column: pa.Array) -> Ints:
     return np.unique(_rows_of(lists, np.flatnonzero(~np.isfinite(numbers))))
 
 
-def _allows(masks: pa.Array, actions: Ints) -> Flags:
-    """Mark the rows whose mask allows their action."""
+def _allows(masks: pa.Array, chosen: pa.Array) -> Flags:
+    """Mark the rows whose mask allows their action, or every item of their slate."""
+    if not is_list(chosen.type):
+        return _are_set(masks, np.arange(len(chosen)), to_numpy(chosen, -1), len(chosen))
+    counts, items = unlist(chosen)
+    return sums(~_are_set(masks, owners(counts), to_numpy(items, -1), len(chosen)), counts) == 0
+
+
+def _are_set(masks: pa.Array, rows: Ints, actions: Ints, count: int) -> Flags:
     width, bits = masks.type.list_size, masks.flatten()
-    if len(bits) != width * len(actions) or not width:
+    if len(bits) != width * count or not width:
         return np.zeros(len(actions), bool)
     is_known = (actions >= 0) & (actions < width)
-    return is_known & to_numpy(take(bits, np.arange(len(actions)) * width + actions * is_known), False)
+    return is_known & to_numpy(take(bits, rows * width + actions * is_known), False)

@@ -6,12 +6,13 @@ from rlprep.pipelines.decode.layout import Tokens
 from rlprep.pipelines.kernels.hashing import combine, hash_values, salt
 from rlprep.pipelines.kernels.packed import count_keys, unpack
 from rlprep.pipelines.kernels.rows import EpisodeRows
-from rlprep.pipelines.kernels.segments import Hashes, Ints, Segments, is_list, sums, unlist
+from rlprep.pipelines.kernels.segments import Hashes, Ints, Segments, is_list, is_valid, places, sums, to_numpy, unlist
 from rlprep.pipelines.quality.findings import MOST_EXAMPLES, Findings, name_row
 from rlprep.pipelines.quality.measuring.samples import Spread, StepSample
 from rlprep.pipelines.quality.measuring.tallies import SAMPLED_REWARDS, SAMPLED_STEPS, StepTallies
 from rlprep.pipelines.stages.assemble.emit import Output
 from rlprep.pipelines.stages.assemble.linked import Steps
+from rlprep.schemas.tables import SLATE_COLUMNS
 
 _CERTAIN = 0.999
 _TOLERANCE = 1e-6  # relative to the terms of the recurrence
@@ -34,7 +35,9 @@ def measure_steps(assembled: Steps, tokens: Tokens, output: Output, has_reward: 
 
     tallies.taken = output.actions.count_taken(steps, tokens["action"])
     options = _count_options(steps, tokens, tallies)
-    if "probability" in steps:
+    if output.actions.is_slate:
+        _measure_slates(steps, hashes, tallies)
+    elif "probability" in steps:
         _measure_propensities(steps, options, hashes, tallies)
 
     spaces = [name for name in output.packing.feature_spaces if name in steps]
@@ -63,6 +66,21 @@ def _count_options(steps: EpisodeRows, tokens: Tokens, tallies: StepTallies) -> 
         tallies.possible, options = count_keys(keys, [name for name, _ in tokens["action"]]), counts[steps.index]
     tallies.counts["unlisted"] = int((options == 0).sum())
     return options
+
+
+def _measure_slates(steps: EpisodeRows, hashes: Hashes, tallies: StepTallies) -> None:
+    """Tally each position of the slates. They get no weights, since the log does not say which slates were possible."""
+    slates = steps.columns["action"]
+    lengths = (unlist(slates) if is_list(slates.type) else unpack(slates))[0][steps.index]
+    tallies.spreads["slate"] = Spread.of(lengths.astype(np.float64), hashes)
+    tallies.count_positions("shown", places(lengths))
+    if "probability" in steps:
+        tallies.spreads["propensity"] = Spread.of(steps.values("probability", np.nan), hashes)
+    for name in filter(steps.__contains__, SLATE_COLUMNS):
+        counts, items = unlist(steps[name])
+        is_logged = is_valid(items)
+        tallies.count_positions(f"logged {name}", at := places(counts)[is_logged])
+        tallies.count_positions(name, at, to_numpy(items, 0.0)[is_logged])
 
 
 def _measure_propensities(steps: EpisodeRows, options: Ints, hashes: Hashes, tallies: StepTallies) -> None:

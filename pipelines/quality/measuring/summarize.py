@@ -6,7 +6,15 @@ from collections import Counter, defaultdict
 import numpy as np
 
 from rlprep.pipelines.kernels.segments import Floats
-from rlprep.pipelines.quality.measures import Distribution, FeatureMeasures, Histogram, Measures, Quantity, Weights
+from rlprep.pipelines.quality.measures import (
+    Distribution,
+    FeatureMeasures,
+    Histogram,
+    Measures,
+    Position,
+    Quantity,
+    Weights,
+)
 from rlprep.pipelines.quality.measuring.leaks import leaking_features
 from rlprep.pipelines.quality.measuring.samples import Spread
 from rlprep.pipelines.quality.measuring.tallies import StepTallies, tallies_of
@@ -30,7 +38,7 @@ def summarize(stats: Stats, fitted: Fitted) -> Measures:
         sampled=len(tallies.sample.hashes),
         quantities={
             name: _quantity(tallies.spreads[name])
-            for name in ("length", "reward", "return", "value", "propensity")
+            for name in ("length", "reward", "return", "value", "propensity", "slate")
             if tallies.spreads[name].count
         },
         actions={
@@ -42,7 +50,20 @@ def summarize(stats: Stats, fitted: Fitted) -> Measures:
         leaks=[each.title for each in features if (each.space, each.name) in leaks],
         reward_delays=[stats.reward_delays[bits] for bits in range(max(stats.reward_delays, default=-1) + 1)],
         quarantined=locate_examples(stats, fitted.origins),
+        positions=_positions(tallies.positions),
     )
+
+
+def _positions(totals: dict[str, Floats]) -> list[Position]:
+    def mean(name: str, at: int) -> float | None:
+        count = totals[f"logged {name}"][at] if name in totals else 0
+        return _rounded(totals[name][at] / count) if count else None
+
+    return [
+        Position(int(shown), mean("slate_rewards", at), mean("slate_probabilities", at))
+        for at, shown in enumerate(totals.get("shown", ()))
+        if shown
+    ]
 
 
 def _rounded(value: float) -> float:

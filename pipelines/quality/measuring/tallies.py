@@ -3,11 +3,15 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
+import numpy as np
+
+from rlprep.pipelines.kernels.segments import Floats, Ints
 from rlprep.pipelines.quality.findings import Findings
 from rlprep.pipelines.quality.measuring.samples import Spread, StepSample
 from rlprep.pipelines.stages.stats import Stats
 
 SAMPLED_STEPS, SAMPLED_REWARDS = 5000, 300
+_MOST_POSITIONS = 50
 
 
 @dataclass
@@ -19,6 +23,10 @@ class StepTallies:
     sample: StepSample = field(default_factory=StepSample)
     rewarded: StepSample = field(default_factory=StepSample)  # `sample` may miss a rare reward
     findings: Findings = field(default_factory=Findings)
+    positions: dict[str, Floats] = field(default_factory=dict)  # totals for each of a slate's first positions
+
+    def count_positions(self, name: str, positions: Ints, values: Floats | None = None) -> None:
+        self.positions[name] = np.bincount(positions, values, _MOST_POSITIONS)[:_MOST_POSITIONS].astype(np.float64)
 
     def add(self, other: "StepTallies") -> "StepTallies":
         self.counts.update(other.counts)
@@ -29,6 +37,7 @@ class StepTallies:
         self.sample = self.sample.merged(other.sample, SAMPLED_STEPS)
         self.rewarded = self.rewarded.merged(other.rewarded, SAMPLED_REWARDS)
         self.findings.add(other.findings)
+        self.positions |= {name: self.positions.get(name, 0) + own for name, own in other.positions.items()}
         return self
 
 

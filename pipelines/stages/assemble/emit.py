@@ -17,6 +17,7 @@ from rlprep.pipelines.stages.assemble.bucket import Bucket
 from rlprep.pipelines.stages.assemble.linked import Steps
 from rlprep.pipelines.stages.packing import Packing
 from rlprep.pipelines.stages.partitions import Partitions
+from rlprep.schemas.tables import SLATE_COLUMNS
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,7 @@ class _SparseRows:
             "truncated": linked.truncated[at],
             **{
                 name: steps[name]
-                for name in ("id", "number", "state", "action", "possible", "probability")
+                for name in ("id", "number", "state", "action", "possible", "probability", *SLATE_COLUMNS)
                 if name in steps
             },
             **{passed(name): steps[passed(name)] for name in layout.passed.names},
@@ -148,7 +149,7 @@ class _SparseRows:
 
     def episodes(self, at: Ints, order: Hashes, first: Flags, final: Flags, terminated: Flags) -> pa.Table:
         steps, layout = self.linked.steps.where(at), self._layout
-        plain = ("id", "number", "action", "possible", "probability", "discount")
+        plain = ("id", "number", "action", "possible", "probability", "discount", *SLATE_COLUMNS)
         columns = {
             "order": order,
             "first": first,

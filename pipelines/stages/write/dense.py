@@ -14,7 +14,8 @@ from rlprep.pipelines.kernels.rows import Arrays
 from rlprep.pipelines.kernels.segments import Segments, is_list, lists, owners, to_numpy, unlist
 from rlprep.transform.stored import Fit
 
-_NULLABLE = ("action_probability", "episode_value")
+_NULLABLE = ("action_probability", "episode_value", "slate_probabilities")
+_NUMBERS = pa.list_(pa.float32())
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,9 @@ class Densifier:
         """Estimate how large each row is once it is dense."""
         count, action_bytes = len(rows["id"]), 5 * len(self._action.space.columns)
         extra = sum(column.nbytes for name, column in rows.items() if "." in name) // max(count, 1)
+        if not self._rules.actions.is_packed:  # an open action may be a long text
+            choices = ("action", "next_action", "possible", "possible_next")
+            extra += sum(_text_bytes(rows[name]) for name in choices if name in rows) // max(count, 1)
         copies = 2 if "next_action" in rows else 1
         sizes = np.full(
             count, 60 + extra + copies * (5 * len(self._state.space.columns) + self._fitted.count + action_bytes)
@@ -64,6 +68,8 @@ class Densifier:
         following = Choices("next_", rows["next_action"], rows.get("possible_next"), terminated, rows["id"])
         columns |= self._choices(rows) | rules.actions.columns(following, self._fitted)
         columns["action_probability"] = _probabilities(rows)
+        for name, column in rules.actions.by_position(rows, columns.get("action")).items():
+            columns[name] = column.cast(_NUMBERS)
         values = (
             ("reward", "discount", "episode_value", "episode_value_complete") if rules.has_reward else ("discount",)
         )
@@ -96,6 +102,8 @@ class Densifier:
             side[f"raw_{name}"] = raw.columns(name, packed, entries["id"])[name]
         if rules.has_reward:
             own["reward"] = steps["reward"]
+        for name, column in rules.actions.by_position(steps, own.get("action")).items():
+            own[name] = column if name == "slate_rewards" else column.cast(_NUMBERS)  # rewards stay float64 here
         if "discount" in steps:
             own["discount"] = steps["discount"].fill_null(1.0).cast(pa.float32())
         own |= {
@@ -120,6 +128,10 @@ class Densifier:
     def _choices(self, rows: Arrays) -> Arrays:
         choices = Choices("", rows["action"], rows.get("possible"), np.zeros(len(rows["id"]), bool), rows["id"])
         return self._rules.actions.columns(choices, self._fitted)
+
+
+def _text_bytes(column: pa.Array) -> int:
+    return _text_bytes(column.flatten()) if is_list(column.type) else column.nbytes * pa.types.is_string(column.type)
 
 
 def _probabilities(rows: Arrays) -> pa.Array:
