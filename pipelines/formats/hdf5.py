@@ -10,7 +10,9 @@ import pyarrow as pa
 
 from rlprep.errors import require
 from rlprep.pipelines.codecs.damage import DamageError, check_size, entry, library_decoding, reading
-from rlprep.pipelines.sources.episodic.trees import Leaf, as_leaf, nest, reshaped
+from rlprep.pipelines.sources.base import File
+from rlprep.pipelines.sources.episodic import HDF5_FILE
+from rlprep.pipelines.sources.episodic.trees import Deferred, Leaf, Tree, as_leaf, nest, reshaped
 from rlprep.schemas.limits import MAX_NESTING
 from rlprep.storage import open_file
 
@@ -35,30 +37,50 @@ def open_hdf5(path: str) -> Iterator[Any]:
             yield file
 
 
-def top_names(path: str) -> set[str]:
-    """Return the names at the top of a file, which is enough to tell most layouts apart."""
-    with open_hdf5(path) as file, reading(path), library_decoding():
-        return set(file)
+def names_by_file(files: list[File]) -> dict[File, set[str]]:
+    """Return the names at the top of each HDF5 file, which are enough to tell most layouts apart."""
+    names = {}
+    for file in (file for file in files if HDF5_FILE.search(file.path)):
+        with open_hdf5(file.path) as opened, reading(file.path), library_decoding():
+            names[file] = set(opened)
+    return names
 
 
 def datasets(group: Any, depth: int = 0) -> dict[str, Any]:
     """Return the arrays in a group, as a tree of `Stored`."""
     if depth > MAX_NESTING:
         raise DamageError("its groups nest too deeply")
-    tree: dict[str, Any] = {}
     with library_decoding():
         children = {name.decode(): h5py.h5o.open(group, name) for name in group}
-    for name, child in children.items():
-        if isinstance(child, h5py.h5g.GroupID):
-            tree[name] = datasets(child, depth + 1)
-        elif isinstance(child, h5py.h5d.DatasetID):
-            with library_decoding():
-                properties = child.get_create_plist()
-                is_elsewhere = properties.get_external_count() or properties.get_layout() == h5py.h5d.VIRTUAL
-                tree[name] = Stored(child, child.shape or (), child.dtype)
-            if is_elsewhere:
-                raise DamageError(f"{name} takes its values from other files")
-    return tree
+    return {name: tree for name, child in children.items() if (tree := _tree_of(name, child, depth)) is not None}
+
+
+def member(group: Any, name: str) -> Any:
+    """Return what a group holds under a name or path: a `Stored`, a tree of them, or None."""
+    with library_decoding():
+        child = h5py.h5o.open(group, name.encode()) if name.encode() in group else None
+    return _tree_of(name, child, 0)
+
+
+def _tree_of(name: str, child: Any, depth: int) -> Any:
+    if isinstance(child, h5py.h5g.GroupID):
+        return datasets(child, depth + 1)
+    if not isinstance(child, h5py.h5d.DatasetID):
+        return None
+    with library_decoding():
+        properties = child.get_create_plist()
+        if properties.get_external_count() or properties.get_layout() == h5py.h5d.VIRTUAL:
+            raise DamageError(f"{name} takes its values from other files")
+        return Stored(child, child.shape or (), child.dtype)
+
+
+def deferred(tree: Any) -> Tree:
+    """Return a tree of `Stored` as one whose leaves are read when they are used."""
+    if isinstance(tree, dict):
+        return {name: deferred(branch) for name, branch in tree.items()}
+    if not tree.shape:
+        raise DamageError("it has a single value in place of an array with an entry for each step")
+    return Deferred(tree.shape[0], read_leaf, tree)
 
 
 def attributes(group: Any, leave_out: frozenset[str]) -> dict[str, Any]:

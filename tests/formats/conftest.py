@@ -23,7 +23,7 @@ def peer():
 @pytest.fixture
 def small_splits(monkeypatch):
     """Makes a small input span several input splits and chunks."""
-    for module in ("sources.episodic.source", "formats.d4rl.reader"):
+    for module in ("sources.episodic.source", "formats.flat_arrays"):
         monkeypatch.setattr(f"rlprep.pipelines.{module}.CHUNK_BYTES", 1500)
     monkeypatch.setattr("rlprep.pipelines.sources.episodic.source.SPLIT_BYTES", 2000)
 

@@ -101,7 +101,7 @@ def test_groups_are_structs_and_only_the_named_parts_are_read(tmp_path):
     result = built(path, tmp_path / "out", {"state_features": "obs.arm"})
     assert result.manifest.actions == ["x", "y"] and result.result.ledger["closing"] == 1
     assert result.column("next_state_features") == arrays["obs"][1:].tolist()
-    with pytest.raises(InputError, match="claims an array"):
+    with pytest.raises(InputError, match=r"claims an array|over the limit"):
         built(path, tmp_path / "out")
 
 

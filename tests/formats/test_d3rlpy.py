@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from rlprep import InputError
-from tests.formats.helpers import build, episodes_of, manifest_of, notices_of, rows_of
+from tests.formats.helpers import build, episodes_of, loaded, manifest_of, notices_of, open_source, plain, rows_of
+from tests.formats.test_corpus import assert_value, expected_of
 from tests.formats.writers import write_hdf5
 
 ARRAYS = {
@@ -53,8 +54,63 @@ def test_discrete_actions_are_never_rounded(tmp_path):
         rows_of(write_hdf5(tmp_path / "dump.h5", ARRAYS | {"actions": ARRAYS["actions"] / 2}))
 
 
-def test_version_2_is_refused_by_name_also_beside_version_1(tmp_path):
-    write_hdf5(tmp_path / "a.h5", ARRAYS)
-    write_hdf5(tmp_path / "b.h5", {"observations_0": [[1.0]], "actions_0": [[1]], "terminated_0": True})
-    with pytest.raises(InputError, match=r"b.h5 was written by d3rlpy 2"):
-        rows_of(tmp_path)
+def write_version_2(path, episodes, **more):
+    arrays = {f"{key}_{number}": value for number, each in enumerate(episodes) for key, value in each.items()}
+    header = {"columns": list(episodes[0]), "num_episodes": len(episodes), "version": "2.1"}
+    return write_hdf5(path, header | arrays | more)
+
+
+def episode(*actions, **more):
+    column = np.array(actions, "f4").reshape(-1, 1)
+    return {"observations": np.tile(column, 2), "actions": column, "rewards": column, "terminated": True} | more
+
+
+def test_both_versions_are_read_together_and_version_1_also_as_d4rl(tmp_path):
+    path = write_hdf5(tmp_path / "a.h5", ARRAYS | VERSION)
+    assert read(path, input={"format": "d4rl"}) == read(path)
+    write_version_2(tmp_path / "b.h5", [episode(2, 1)])
+    assert open_source(tmp_path).format == "d3rlpy"
+    assert read(tmp_path) == [*read(path), ([2, 1], True)]
+
+
+@pytest.mark.parametrize(
+    ("last", "actions", "kind"), [(1, {}, "discrete"), (0.5, {}, "features"), (1, {"kind": "features"}, "features")]
+)
+def test_version_2_is_discrete_if_every_action_is_whole(tmp_path, small_splits, last, actions, kind):
+    path = write_version_2(tmp_path / "a.h5", [*(episode(at, 0) for at in range(11)), episode(last)])
+    assert len(open_source(path).input_splits) > 2
+    build(path, tmp_path / "out", actions=actions)
+    assert manifest_of(tmp_path / "out").action_kind == kind
+    assert [each.acts.ravel()[0] for each in loaded(tmp_path / "out")] == [*range(11), last]
+
+
+def test_further_columns_of_version_2_are_metadata(tmp_path):
+    row = rows_of(write_version_2(tmp_path / "a.h5", [episode(1, 0, cost=[3, 4], seed=7)])).to_pylist()[1]
+    assert (row["cost"], row["seed"]) == (4, 7)
+
+
+def test_a_dump_that_lacks_episodes_is_refused(tmp_path):
+    with pytest.raises(InputError, match="holds 1 episodes, and num_episodes is 2"):
+        rows_of(write_version_2(tmp_path / "a.h5", [episode(1)], num_episodes=2))
+
+
+@pytest.mark.parametrize("name", ["v1_cartpole", "v1_pendulum", "v2_blackjack_tuple", "v2_cartpole", "v2_pendulum"])
+def test_a_dump_builds_as_d3rlpy_reads_it(corpus, tmp_path, name):
+    expected = expected_of(corpus / "d3rlpy" / name)
+    ledger, episodes = build(corpus / "d3rlpy" / name, tmp_path).ledger, loaded(tmp_path)
+    assert sum(map(len, episodes)) == ledger["read"] == expected["total_rows"]
+    assert manifest_of(tmp_path).action_kind == ("discrete" if expected["discrete_action"] else "features")
+    published = sum(each["d3rlpy_transitions"] for each in expected["episodes"])
+    if trailing := expected.get("trailing_rows_dropped"):
+        assert (len(last := episodes.pop()), last.truncated) == (trailing, True)
+        published += trailing - 1
+    assert ledger["published"] == published
+    for found, wanted in zip(episodes, expected["episodes"], strict=True):
+        assert (len(found), found.terminated) == (wanted["transitions"], wanted["terminated"])
+        assert found.rews.sum() == pytest.approx(wanted["reward_sum"], rel=1e-6)
+        for key, at in (("first_observation", 0), ("last_row_observation", len(found) - 1)):
+            value = {str(place): part for place, part in enumerate(wanted[key])} if "tuple" in name else wanted[key]
+            assert_value(plain(found.obs), at, value)
+        assert (
+            found.acts[[0, -1]].ravel().tolist() == np.ravel([wanted["first_action"], wanted["last_action"]]).tolist()
+        )

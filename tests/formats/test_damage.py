@@ -182,7 +182,7 @@ def test_hdf5_cannot_claim_a_huge_array_or_read_other_files(own, tmp_path):
     folder, file = copy_of(own, tmp_path, "minari-hdf5-v0")
     with h5py.File(file, "a") as opened:
         opened.create_dataset("episode_1/infos/huge", (10**12,), "f4", chunks=(10,))
-    with pytest.raises(InputError, match=r"episode 1 .* claims an array"):
+    with pytest.raises(InputError, match=r"episode 1 has an array of shape .* over the limit"):
         rows_of(folder)
     (tmp_path / "other").write_bytes(bytes(21))
     with h5py.File(file, "a") as opened:
@@ -199,7 +199,7 @@ def test_hdf5_cannot_claim_a_huge_array_or_read_other_files(own, tmp_path):
         ("envlogger", "envlogger.reader._episode"),
         ("minari-hdf5-v0", "minari.reader._episode"),
         ("minari-arrow-v0", "minari.reader._from_arrow"),
-        ("d4rl", "d4rl.reader._breaks"),
+        ("d4rl", "flat_arrays._breaks"),
         ("imitation", "imitation.reader.ending"),
         ("textworld", "text_games._feedback"),
     ],

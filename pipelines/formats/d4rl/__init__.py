@@ -1,1 +1,1 @@
-"""This package reads flat arrays of steps in HDF5, as D4RL and d3rlpy 1 write them."""
+"""This package reads the HDF5 files of D4RL."""

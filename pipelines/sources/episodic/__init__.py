@@ -11,13 +11,16 @@ from rlprep.errors import InputError, listing
 from rlprep.pipelines.sources.base import File, Opener, Source
 from rlprep.schemas.spec import Spec
 
+HDF5_FILE = re.compile(r"(?<!/main_data)\.hdf5$|\.h5$")  # but for Minari's
 # By format: its module in `formats`, and the paths that make it worth importing.
 FORMATS = {
     "envlogger": ("envlogger.reader", re.compile(r"/(metadata|steps)\.riegeli$")),
     "rlds": ("rlds.reader", re.compile(r"\.(tfrecord|array_record|riegeli)-\d{5}[^/]*$")),
     "imitation": ("imitation.reader", re.compile(r"/state\.json$|\.npz$")),
     "minari": ("minari.reader", re.compile(r"/main_data\.hdf5$|/\d+/part-\d+\.(arrow|parquet)$")),
-    "d4rl": ("d4rl.reader", re.compile(r"(?<!/main_data)\.hdf5$|\.h5$")),
+    "d4rl": ("d4rl.reader", HDF5_FILE),
+    "d3rlpy": ("d3rlpy.reader", HDF5_FILE),
+    "robomimic": ("robomimic.reader", HDF5_FILE),
     "textworld": ("text_games", re.compile(r"/(train|valid|test)\.json$")),
 }
 _PLAIN_LOG = re.compile(r"\.(jsonl|ndjson|csv|tsv)(\.\w+)?$|(?<!\d)\.parquet$")

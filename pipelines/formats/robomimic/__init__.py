@@ -1,0 +1,1 @@
+"""This package reads the HDF5 files of robomimic."""
