@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 
 from rlprep.errors import InputError, listing
+from rlprep.pipelines.sources.array_files import ARRAY_READERS, without_strays
 from rlprep.pipelines.sources.base import File, InputSplit, Source
 from rlprep.pipelines.sources.delimited import delimited_splits
 from rlprep.pipelines.sources.episodic import OPENERS
@@ -22,6 +23,7 @@ READERS: dict[str, tuple[Callable[[File, Spec], list[InputSplit]], tuple[str, ..
     "parquet": (parquet_splits, (".parquet", ".parq", ".pq")),
     "jsonl": (json_splits, (".jsonl", ".ndjson", ".json")),
     "csv": (delimited_splits, (".csv", ".tsv")),
+    **ARRAY_READERS,
 }
 
 
@@ -40,7 +42,7 @@ def open_files(files: list[File], spec: Spec, root: str | None = None) -> Source
 def open_plain_files(files: list[File], spec: Spec, root: str) -> Source:
     """Return the source for tables and for files in the formats of `READERS`."""
     chosen = chosen_format(spec)
-    formats = {file: _format_of(file, chosen) for file in files}
+    formats = without_strays({file: _format_of(file, chosen) for file in files}, spec)
     skipped = [file.path for file, name in formats.items() if not name]
     if files and len(skipped) == len(files):
         which = "a known" if chosen == "auto" else f"the {chosen}"
