@@ -26,6 +26,10 @@ class RaggedError(DamageError):
     """Values that should make one array differ in shape, or some are missing."""
 
 
+class TooLargeError(DamageError):
+    """An array is over the limit for one episode, which a sound file's may be."""
+
+
 @contextmanager
 def reading(path: str, position: str = "") -> Iterator[None]:
     """Turn a `DamageError` into a message for the user. Any other exception passes."""
@@ -34,6 +38,8 @@ def reading(path: str, position: str = "") -> Iterator[None]:
         yield
     except RaggedError as error:
         raise InputError(f"{place}: {error}.\nGive every step the same shape, or leave this file out.") from None
+    except TooLargeError as error:
+        raise InputError(f"{place} has {error}.\nLog it in shorter episodes, or at a smaller size.") from None
     except DamageError as error:
         raise InputError(
             f"{place} is cut off or corrupt: {str(error)[:200].rstrip('.')}.\nCopy or write it again, or leave it out."
@@ -87,5 +93,10 @@ def whole_number(value: Any) -> int:
 
 def check_size(shape: Sequence[int], itemsize: int) -> None:
     """Refuse a size that a file claims, before anything is allocated."""
-    if min(shape, default=0) < 0 or math.prod(shape) * itemsize > MAX_EPISODE_BYTES:
-        raise DamageError(f"it claims an array of shape {list(shape)}; the limit is {MAX_EPISODE_BYTES >> 20} MB")
+    if min(shape, default=0) < 0:
+        raise DamageError(f"it claims an array of shape {list(shape)}")
+    if (size := math.prod(shape) * itemsize) > MAX_EPISODE_BYTES:
+        raise TooLargeError(
+            f"an array of shape {list(shape)}, whose {size >> 20:,} MB are over the limit of "
+            f"{MAX_EPISODE_BYTES >> 20:,} MB"
+        )

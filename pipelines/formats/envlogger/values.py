@@ -136,7 +136,8 @@ def _datum(datum: Any) -> Any:
         if shape == _SCALAR:
             return values[0] if number in _PYTHON_SCALARS else _LISTED[number](values[0])
         return reshaped(np.array(values[:], _LISTED.get(number, object)), *shape)
-    return None
+    # An empty array is stored as its shape alone, so its type is lost.
+    return reshaped(np.empty(0, np.float32), *shape) if 0 in shape else None
 
 
 _decode_recurring = lru_cache(1024)(decode_data)
