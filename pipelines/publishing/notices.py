@@ -46,6 +46,8 @@ def _remarks(spec: Spec, stats: Stats) -> Iterator[str]:
             f"input.where took rows from the middle of {counted(count, 'episode')}; the steps on either side of each "
             "gap are linked as if they were neighbours, and the rewards between them are lost"
         )
+    if stats.unknown_actions:
+        yield f"unknown actions, which actions.names or the transform lacks: {stats.name_unknown_actions()}"
     if count := remarks.null_like_ids:
         yield (
             f"{counted(count, 'row')} with an id such as NULL or None were read as episodes of that name; "

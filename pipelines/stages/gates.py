@@ -56,9 +56,18 @@ class Gates:
             reasons = listing(f"{count:,} {reason}" for reason, count in stats.quarantine.most_common())
             failure = (
                 f"{count:,} of {rows:,} rows ({count / rows:.1%}) are quarantined: {reasons}.\n"
-                f"Fix the log, or raise checks.max_quarantined from {most:g}."
+                f"{self._unknown_actions(stats)}Fix the log, or raise checks.max_quarantined from {most:g}."
             )
         return Verdict("max_quarantined", f"At most {most * 100:g}% of the rows are quarantined.", failure)
+
+    def _unknown_actions(self, stats: Stats) -> str:
+        if not stats.unknown_actions:
+            return ""
+        where = ", and build all days into a new folder" if self.day else ""
+        return (
+            f"The unknown actions are: {stats.name_unknown_actions()}. If they are real, list every action in "
+            f"actions.names, or set actions.open: true in its place{where}. "
+        )
 
     def _unmatched(self, stats: Stats) -> Verdict:
         most, ledger, unusable = self.checks.max_unmatched, stats.reward_ledger, stats.remarks.unusable_rewards

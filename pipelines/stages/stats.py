@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
+from rlprep.errors import excerpt, listing
 from rlprep.pipelines.decode.vocabulary import Token
 from rlprep.pipelines.stages.counts import Counts, Decoded, Endings, Handover, Ledger, Remarks, RewardLedger
 from rlprep.pipelines.stages.profiles import Profile, sample_size
@@ -28,6 +29,7 @@ class Stats:
     remarks: Remarks = field(default_factory=Remarks)
     handover: Handover = field(default_factory=Handover)
     quarantine: Counter[str] = field(default_factory=Counter)  # rows by reason
+    unknown_actions: Counter[str] = field(default_factory=Counter)  # how often the quarantined rows name each
     transitions: Counter[str] = field(default_factory=Counter)  # by split
     steps: Counter[str] = field(default_factory=Counter)  # by split, also those that make no transition
     vectors: Counter[str] = field(default_factory=Counter)  # states or actions that were logged, by space
@@ -62,6 +64,11 @@ class Stats:
     def met(self, space: str) -> Counter[Token]:
         """Count the entries of a space in all splits."""
         return self.train[space] + self.elsewhere[space]
+
+    def name_unknown_actions(self) -> str:
+        """List the unknown actions for a message, the commonest first."""
+        ranked = sorted(self.unknown_actions, key=lambda name: (-self.unknown_actions[name], name))
+        return listing(map(excerpt, ranked), 8)
 
     def add_profiles(self, space: str, profiles: dict[str, Profile]) -> None:
         mine = self.profiles[space]

@@ -3,7 +3,7 @@
 from rlprep.errors import InputError
 from rlprep.pipelines.actions import action_space
 from rlprep.pipelines.decode.layout import Layout, schema_text
-from rlprep.pipelines.planning.infer.actions import action_kind, check_masks
+from rlprep.pipelines.planning.infer.actions import action_kind, by_position, check_masks
 from rlprep.pipelines.planning.infer.decimals import check_decimal_mark
 from rlprep.pipelines.planning.infer.evidence import Evidence, missing_column, named_columns
 from rlprep.pipelines.planning.infer.features import feature_columns, feature_kinds
@@ -53,7 +53,8 @@ class Inference:
             unflagged=unflagged if unflagged != "auto" else "truncated" if has_flags else "terminated",
             observations=spec.columns.observations,
             logs_next=[name for name in spec.columns.observations if log.has(f"next_{name}") or log.has_no_header],
-            carried_schema=schema_text(passed_types(log, roles)),
+            carried_schema=schema_text(passed_types(log, roles, space.own_columns)),
+            by_position=by_position(log, kind, roles),
         )
 
     def _check_other_columns(self) -> None:

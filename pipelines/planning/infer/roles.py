@@ -4,6 +4,7 @@ from rlprep.errors import InputError
 from rlprep.pipelines.actions.base import ActionSpace
 from rlprep.pipelines.decode import scalars
 from rlprep.pipelines.decode.columns import Column
+from rlprep.pipelines.decode.positions import holds_lists
 from rlprep.pipelines.decode.times import holds_compact_dates, holds_times, instants
 from rlprep.pipelines.planning.infer.evidence import Evidence
 from rlprep.pipelines.planning.infer.passthrough import PASSED_ROLES
@@ -117,6 +118,14 @@ def _is_mostly_filled(log: Evidence, name: str) -> bool:
 
 
 def _require_numbers(log: Evidence, name: str, role: str) -> None:
+    if role != "discount" and any(log.sample.each(name, lambda column, _: holds_lists(column))):
+        if log.spec.actions.slate or log.spec.actions.kind in ("slate", "open_slate"):
+            return
+        if log.holds_nested(name):
+            raise InputError(
+                f'"{name}" holds lists, where a single value belongs.\n'
+                f"If each action is a list of items, set actions.slate: true. Else name one entry, as in {name}.0."
+            )
     found = log.sample.each(name, lambda column, _: scalars.numbers(column, name, log.spec.input.decimal))
     if any(each.garbage.any() for each in found) and all((each.garbage | each.null).all() for each in found):
         raise log.wrong_type(name, "numbers", role)
