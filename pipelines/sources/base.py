@@ -32,6 +32,7 @@ class Chunk:
     notices: list[str] = field(default_factory=list)
     filler: int = 0  # stored rows that only close an episode and hold nothing true, which the ledger counts as closing
     size: int = 0  # the bytes that the rows take in memory, roughly, if they are dicts
+    skipped: int = 0  # stored rows that the format's own reader passes over, which the ledger counts as filtered
 
     def __post_init__(self) -> None:
         if isinstance(self.rows, pa.Table) and not self.untyped:

@@ -82,6 +82,7 @@ class _Reader:
             self._read += len(chunk.positions) + len(chunk.unreadable)
             # Some formats end an episode with a dummy row. The source has dropped it, and it is counted here.
             self._stats.ledger += Ledger(read=chunk.filler, closing=chunk.filler)
+            self._stats.ledger += Ledger(read=chunk.skipped, filtered=chunk.skipped)
             self._stats.notices.update(chunk.notices)
             if chunk.extent:  # the lines so far, from which the file's next input split goes on counting
                 self._stats.extents[number] = chunk.extent
