@@ -5,8 +5,6 @@ import io
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -17,42 +15,18 @@ from rlprep.arrays import keep, take
 from rlprep.errors import InputError
 from rlprep.pipelines.kernels.segments import matches, plain
 from rlprep.pipelines.sources.base import Chunk, File, InputSplit, Wanted
+from rlprep.pipelines.sources.header import SEPARATORS, Header, find_header, rows_in
 from rlprep.pipelines.sources.lines import Lines, TextSplit
 from rlprep.schemas.limits import MAX_LINE_BYTES
 from rlprep.schemas.spec import Spec
-from rlprep.transform.values import fold
 
-SEPARATORS = ",;\t|"
-_HEADER_WITHIN = 30  # rows
+__all__ = ["SEPARATORS", "DelimitedSplit", "delimited_splits"]
 
 
 def delimited_splits(file: File, spec: Spec) -> list[InputSplit]:
     if spec.input.separator in ('"', "\n", "\r"):
         raise InputError(f"input.separator cannot be {spec.input.separator!r}.\nName what stands between two cells.")
     return list(DelimitedSplit.cut(file, spec))
-
-
-@dataclass(frozen=True)
-class Header:
-    """The header is the row that names a file's columns."""
-
-    separator: str
-    cells: list[str]
-    last_line: int
-    rows_above: int  # such as a title
-    is_spaced: bool  # a space follows each separator
-
-    @cached_property
-    def names(self) -> list[str]:
-        return [cell.strip() or f"Unnamed: {place}" for place, cell in enumerate(self.cells)]
-
-    @cached_property
-    def _named(self) -> int:
-        """Count the cells that a row must have. Separators at the end of the header add none."""
-        return max(place for place, cell in enumerate(self.cells, 1) if cell.strip())
-
-    def fits(self, row: list[str]) -> bool:
-        return len(row) >= self._named and not "".join(row[len(self.cells) :]).strip()
 
 
 @dataclass(frozen=True)
@@ -96,30 +70,10 @@ class DelimitedSplit(TextSplit):
             )
 
     def _header(self) -> Header | None:
-        """Find the row that names the most of the spec's columns or, failing that, the first full row."""
         start = replace(self, start=0, is_last=True)
         block = next(start.blocks(), None)
         lines = io.StringIO(start.text_of(block.text, 1) if block else "", newline="\n").readlines()
-        roles = self.spec.columns.model_dump().values()
-        given = (name for role in roles for name in (role if isinstance(role, list | dict) else [role]))
-        sought = {fold(name) for name in given if isinstance(name, str)}
-        best: tuple[tuple[int, bool, int], Header] | None = None
-        for separator in self.spec.input.separator or SEPARATORS:
-            rows = [(row, end) for row, _, end in islice(_rows(lines, separator, True), _HEADER_WITHIN) if row]
-            widths = Counter(len(row) for row, _ in rows)
-            for place, (row, end) in enumerate(rows):
-                is_usual = widths[len(row)] == max(widths.values()) or not row[-1].strip()
-                is_full = is_usual and sum(map(bool, map(str.strip, row))) * 2 > len(row) > 1
-                is_one_word = (joined := "".join(row)).split() == [joined]  # as a long row of numbers is
-                named = len(sought.intersection(map(str.lower if is_one_word else fold, row)))
-                # One such name may be a value, as in a column of event types.
-                score = named if named > 1 else 0, is_full, len(row)
-                if best is None or score > best[0]:
-                    is_spaced = f"{separator} " in lines[min(end, len(lines)) - 1]
-                    best = score, Header(separator, row, end, place, is_spaced)
-        if best and best[1].last_line > len(lines):
-            raise InputError(f"{self.path} opens a quote at its top that is never closed.\nClose it.")
-        return best[1] if best else None
+        return find_header(lines, self.path, self.spec)
 
     def _check_one_header(self, chunk: Chunk, header: Header) -> None:
         """Refuse a second header in another order, since the cells below it would fall in the wrong columns."""
@@ -140,15 +94,15 @@ class DelimitedSplit(TextSplit):
     def _check_points(self, chunk: Chunk) -> None:
         """Refuse a number such as 1.234 beside columns with decimal commas, where it may be over a thousand."""
         assert isinstance(chunk.rows, pa.Table)
-        columns = dict(zip(chunk.rows.column_names, map(plain, chunk.rows.columns), strict=True))
-        if not any(matches(column[:100], r"^-?\d+,\d+$").any() for column in columns.values()):
+        # All cells are searched in one call, since each call compiles its pattern anew.
+        if not matches(_end_to_end(chunk.rows[:100]), r"^-?\d+,\d+$").any():
             return
-        for name, column in columns.items():
-            if (grouped := matches(column, r"^-?[1-9]\d{0,2}\.\d{3}$")).any():
-                raise InputError(
-                    f'{self.place(chunk.positions[grouped][0])}: "{name}" is {column[int(grouped.argmax())]}, where '
-                    'the point could mark decimals or thousands.\nName the decimal mark in input.decimal: "," or ".".'
-                )
+        if (grouped := matches(_end_to_end(chunk.rows), r"^-?[1-9]\d{0,2}\.\d{3}$")).any():
+            names, (column, row) = chunk.rows.column_names, divmod(int(grouped.argmax()), len(chunk.rows))
+            raise InputError(
+                f'{self.place(chunk.positions[row])}: "{names[column]}" is {chunk.rows[column][row]}, where '
+                'the point could mark decimals or thousands.\nName the decimal mark in input.decimal: "," or ".".'
+            )
 
     def _parse_regular(self, block: Lines, header: Header, names: list[str]) -> Chunk | None:
         """Parse a block with Arrow, which gives no line numbers. Return None unless each line is one whole row."""
@@ -173,7 +127,7 @@ class DelimitedSplit(TextSplit):
         """Parse a block with blank, ragged or multi-line rows. Also return the lines of an unfinished last row."""
         lines = io.StringIO(self.text_of(block.text, block.first), newline="\n").readlines()
         rows, positions, unreadable, unfinished = [], [], [], None
-        for row, start, end in _rows(lines, header.separator, header.is_spaced):
+        for row, start, end in rows_in(lines, header.separator, header.is_spaced):
             if end > len(lines):
                 text = "".join(lines[start:]).encode()
                 unfinished = Lines(text, block.first + start, len(lines) - start, block.share)
@@ -188,26 +142,8 @@ class DelimitedSplit(TextSplit):
         return chunk, unfinished
 
 
-def _rows(lines: list[str], separator: str, is_spaced: bool) -> Iterator[tuple[list[str] | None, int, int]]:
-    """Yield each row's cells with the range of its lines. A blank row has no cells, and a broken one has None."""
-    # The added line stands alone, unless an open quote swallows it.
-    lines, start = [*lines, "\n"], 0
-
-    def row_at(start: int, strict: bool) -> tuple[list[str] | None, int]:
-        rest = map(lines.__getitem__, range(start, len(lines)))
-        reader = csv.reader(rest, delimiter=separator, skipinitialspace=is_spaced and separator != " ", strict=strict)
-        try:
-            return next(reader), start + reader.line_num
-        except csv.Error:
-            return None, start + 1
-
-    while start < len(lines) - 1:
-        row, end = row_at(start, strict=False)
-        # Two stray quotes would otherwise make one cell of all the rows between them.
-        if start + 1 < end < len(lines) and row_at(start, strict=True)[0] is None:
-            row, end = None, start + 1
-        yield row if row is None or "".join(row).strip() else [], start, end
-        start = end
+def _end_to_end(table: pa.Table) -> pa.Array:
+    return plain(pa.chunked_array([part for column in table.columns for part in column.chunks], pa.string()))
 
 
 def _without_filler(chunk: Chunk, header: Header) -> Chunk:
