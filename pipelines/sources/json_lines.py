@@ -1,4 +1,4 @@
-"""This reads JSON lines, and files that hold one JSON array."""
+"""This reads JSON lines, objects that follow one another with no line break, and files that hold one array."""
 
 import json
 import re
@@ -20,6 +20,13 @@ from rlprep.schemas.spec import Spec
 _SPACE = re.compile(r"[\s,]*")
 # An array of objects, or an object that is printed over several lines.
 _DOCUMENT = re.compile(rb"\s*(\[\s*[{\]]|\{[ \t]*[\r\n]+\s*\")")
+# What follows an object when the next begins on the same line. This cannot occur within valid JSON: were the braces in
+# a string, the quote would close it, and only a space or one of the marks that are ruled out here could come next.
+_NEXT_OBJECT = rb'(?=[ \t]*\{[ \t]*"[^\s,:\]}])'
+_JOINT = re.compile(rb"\}" + _NEXT_OBJECT)
+_MAY_BE_JOINED = re.compile(r"\}\s*\{")
+_JOINED = "some JSON objects have no line break between them; in messages and the quarantine, each counts as a line"
+_MOST_TRIES = 100  # to find a whole object after a broken one
 
 
 def json_splits(file: File, spec: Spec) -> list[InputSplit]:
@@ -28,6 +35,11 @@ def json_splits(file: File, spec: Spec) -> list[InputSplit]:
 
 @dataclass(frozen=True)
 class JsonSplit(TextSplit):
+    line_end = re.compile(rb"\n|\}" + _NEXT_OBJECT)
+
+    def separated(self, text: bytes) -> bytes:
+        return _JOINT.sub(b"}\n", text)
+
     def can_split(self, head: bytes) -> bool:
         return not _DOCUMENT.match(head)
 
@@ -39,25 +51,27 @@ class JsonSplit(TextSplit):
 
     def _chunk(self, block: Lines) -> Chunk:
         lines, size = block.text.removesuffix(b"\n").split(b"\n"), len(block.text) * GROWTH
+        notices = [_JOINED] if block.were_joined else []
         try:
             rows = list(map(orjson.loads, lines))
             if set(map(type, rows)) == {dict} and not has_long_integer(block.text):
-                return Chunk(rows, np.arange(block.first, block.last + 1), block.share, extent=block.last, size=size)
+                every = np.arange(block.first, block.last + 1)
+                return Chunk(rows, every, block.share, extent=block.last, notices=notices, size=size)
         except orjson.JSONDecodeError:
             pass
+        texts = (self.text_of(line.removeprefix(BOM), position) for position, line in enumerate(lines, block.first))
+        parsed = list(map(_object_or_text, texts))
+        known = {tuple(each) for each in parsed if isinstance(each, dict)}
         rows, positions, unreadable = [], [], []
-        for position, line in enumerate(lines, block.first):
-            text = self.text_of(line.removeprefix(BOM), position)
-            try:
-                row = parse_json(text)
-            except ValueError:
-                row = None
-            if isinstance(row, dict):
-                rows.append(row)
-                positions.append(position)
-            elif text.strip():
-                unreadable.append((position, text[:200].rstrip()))
-        notices = self.notices(block, unreadable)
+        for position, line in enumerate(parsed, block.first):
+            may_hold_more = isinstance(line, str) and (block.were_joined or _MAY_BE_JOINED.search(line))
+            for each in _objects_in(str(line), known) if may_hold_more else [line]:
+                if isinstance(each, dict):
+                    rows.append(each)
+                    positions.append(position)
+                elif each.strip():
+                    unreadable.append((position, each[:200].rstrip()))
+        notices += self.notices(block, unreadable)
         return Chunk(
             rows, np.array(positions, np.int64), block.share, unreadable, block.last, notices=notices, size=size
         )
@@ -103,3 +117,33 @@ class JsonSplit(TextSplit):
                     "Write one object on each line, for which there is no limit."
                 )
         return self.text_of(data, 1)
+
+
+def _object_or_text(text: str) -> dict[str, Any] | str:
+    try:
+        row = parse_json(text)
+    except ValueError:
+        return text
+    return row if isinstance(row, dict) else text
+
+
+def _objects_in(line: str, known: set[tuple[str, ...]]) -> Iterator[dict[str, Any] | str]:
+    """Yield the whole objects in a line, and the text between them.
+
+    After a broken object, only one with the keys of a `known` row is trusted, since any other may be nested in it.
+    """
+    decode, done, at, tries = json.JSONDecoder().raw_decode, 0, line.find("{"), 0
+    while at >= 0 and tries < _MOST_TRIES:
+        try:
+            end = decode(line, at)[1]
+        except (ValueError, RecursionError):
+            at, tries = line.find("{", at + 1), tries + 1
+            continue
+        row = _object_or_text(line[at:end])
+        if line[done:at].strip() and not (isinstance(row, dict) and tuple(row) in known):
+            tries += 1
+        else:
+            yield from (line[done:at], row)
+            done, tries = end, 0
+        at = line.find("{", end)
+    yield line[done:]

@@ -1,8 +1,10 @@
 """This reads a text file, or a byte range of one, in blocks of whole lines."""
 
+import re
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import PurePosixPath
 from typing import ClassVar, Self
 
@@ -16,9 +18,17 @@ from rlprep.schemas.spec import Spec
 from rlprep.storage import is_outage, open_file
 
 CODECS = {".gz": "gzip", ".gzip": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zstd": "zstd"}
+_SIGNATURES = {b"\x1f\x8b\x08": "gzip", b"BZh91AY&SY": "bz2", b"\x28\xb5\x2f\xfd": "zstd"}
 BOM = b"\xef\xbb\xbf"
 GROWTH = 4  # text grows about this many times as it is parsed
 _BLOCK_BYTES = CHUNK_BYTES // GROWTH
+
+
+def extension_of(path: str) -> str:
+    """Return a name's extension, before any of a codec. Firehose and Athena write names that have none."""
+    name = PurePosixPath(path.lower())
+    suffix = PurePosixPath(name.stem).suffix if name.suffix in CODECS else name.suffix
+    return suffix if re.fullmatch(r"\.\w{1,12}", suffix) else ""
 
 
 @dataclass(frozen=True)
@@ -27,6 +37,7 @@ class Lines:
     first: int  # the number of the first line, in the input split
     count: int
     share: float
+    were_joined: bool = False  # some had no line break between them in the file
 
     @property
     def last(self) -> int:
@@ -56,6 +67,7 @@ class TextSplit(InputSplit):
     """A text split holds the lines that begin at or after byte `start` and before `start + size`."""
 
     unit: ClassVar[str] = "line"
+    line_end: ClassVar[re.Pattern[bytes]] = re.compile(b"\n")  # matches a line's last byte
 
     spec: Spec
     start: int = 0
@@ -82,9 +94,17 @@ class TextSplit(InputSplit):
     def can_split(self, head: bytes) -> bool:
         """Return whether each row is one line, to judge by the start of the file."""
 
-    @property
+    @cached_property
     def codec(self) -> str | None:
-        return CODECS.get(PurePosixPath(self.path.lower()).suffix)
+        if (named := CODECS.get(PurePosixPath(self.path.lower()).suffix)) or extension_of(self.path):
+            return named
+        with open_file(self.path) as file:
+            start = file.read(16)
+        return next((codec for signature, codec in _SIGNATURES.items() if start.startswith(signature)), None)
+
+    def separated(self, text: bytes) -> bytes:
+        """Return the text with a line feed wherever a line ends without one."""
+        return text
 
     @property
     def is_plain(self) -> bool:
@@ -110,27 +130,42 @@ class TextSplit(InputSplit):
             held: list[bytes] = []
             while True:
                 data = self._read(stream, _BLOCK_BYTES if first == 1 else widened(_BLOCK_BYTES, columns, 8), first)
-                cut = (data.rfind(b"\n") + 1) or data.rfind(b"\r", 0, -1) + 1
+                cut = (data.rfind(b"\n") + 1) or data.rfind(b"\r", 0, -1) + 1 or self._last_end(data)
                 if data and not cut:
                     held.append(data)
                     self._check_length(sum(map(len, held)), longest, first)
                     continue
                 text, held = b"".join([*held, data[:cut]]), [data[cut:]]
                 if skip:
-                    partial = text.find(b"\n") + 1 or len(text)
+                    partial = self._next_end(text, 0)
                     text, position, skip = text[partial:], position + partial, False
                 if position + len(text) > stop:
-                    text = text[: text.find(b"\n", int(stop) - position - 1) + 1 or None] if position < stop else b""
+                    text = text[: self._next_end(text, int(stop) - position - 1)] if position < stop else b""
                 position += len(text)
                 if b"\n" not in text:
                     text = text.replace(b"\r", b"\n")
+                stored, text = text, self.separated(text)
+                were_joined = len(text) > len(stored)
+                if data and text[-1:] not in (b"", b"\n", b"\r"):
+                    text, were_joined = text + b"\n", True
                 count = text.count(b"\n") + (text[-1:] not in (b"", b"\n"))
                 share = (position - self.start if self.is_plain else file.tell()) / max(self.size, 1)
                 if text:
-                    yield Lines(text.removeprefix(BOM), first, count, min(share, 1))
+                    yield Lines(text.removeprefix(BOM), first, count, min(share, 1), were_joined)
                 first += count
                 if not data or position >= stop:
                     return
+
+    def _next_end(self, text: bytes, start: int) -> int:
+        found = self.line_end.search(text, start)
+        return found.end() if found else len(text)
+
+    def _last_end(self, data: bytes) -> int:
+        """Return where the last whole line ends, or 0. It is most likely near the end."""
+        for start in (max(len(data) - (1 << 14), 0), 0):
+            if ends := [found.end() for found in self.line_end.finditer(data, start)]:
+                return ends[-1]
+        return 0
 
     def _decoded(self, file: pa.NativeFile) -> pa.NativeFile:
         stream = pa.CompressedInputStream(pa.PythonFile(_Trickle(file), "r"), self.codec) if self.codec else file
