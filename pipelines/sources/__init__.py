@@ -15,13 +15,15 @@ from rlprep.pipelines.sources.files import common_folder
 from rlprep.pipelines.sources.hive import HiveColumns
 from rlprep.pipelines.sources.json_lines import json_splits
 from rlprep.pipelines.sources.lines import CODECS
+from rlprep.pipelines.sources.named import NAMED, as_named
 from rlprep.pipelines.sources.parquet import parquet_splits
 from rlprep.pipelines.sources.tables import VERSIONED
+from rlprep.pipelines.sources.unknown import formats_by_content, no_log_among
 from rlprep.schemas.spec import Spec
 
 READERS: dict[str, tuple[Callable[[File, Spec], list[InputSplit]], tuple[str, ...]]] = {
     "parquet": (parquet_splits, (".parquet", ".parq", ".pq")),
-    "jsonl": (json_splits, (".jsonl", ".ndjson", ".json")),
+    "jsonl": (json_splits, (".jsonl", ".ndjson", ".json", ".dsjson")),
     "csv": (delimited_splits, (".csv", ".tsv")),
     **ARRAY_READERS,
 }
@@ -36,20 +38,17 @@ def open_files(files: list[File], spec: Spec, root: str | None = None) -> Source
             if table := next((file.table for file in files if file.table), None):
                 raise InputError(f"the input holds both {name} data and the table {table.root}.\nName one of them.")
             return source
-    return open_plain_files(files, spec, common_folder([file.root for file in files]) if root is None else root)
+    plain = open_plain_files(files, spec, common_folder([file.root for file in files]) if root is None else root)
+    return as_named(plain, chosen, spec) or plain
 
 
 def open_plain_files(files: list[File], spec: Spec, root: str) -> Source:
     """Return the source for tables and for files in the formats of `READERS`."""
     chosen = chosen_format(spec)
-    formats = without_strays({file: _format_of(file, chosen) for file in files}, spec)
+    formats = without_strays(_formats_of(files, chosen, spec), spec)
     skipped = [file.path for file, name in formats.items() if not name]
     if files and len(skipped) == len(files):
-        which = "a known" if chosen == "auto" else f"the {chosen}"
-        raise InputError(
-            f"found no log in {which} format, only {listing(skipped, 5)}.\n"
-            f"Save a spreadsheet as CSV, or name the files' format in input.format: {listing([*READERS, *OPENERS])}."
-        )
+        raise no_log_among(skipped, chosen, [*READERS, *NAMED, *OPENERS])
     notices = [f"not read, since their names are not those of logs (see input.format): {listing(skipped, 3)}"]
     logs, repeats = _without_links([file for file in files if formats[file]])
     hive, input_splits = HiveColumns(root, spec), []
@@ -63,7 +62,7 @@ def open_plain_files(files: list[File], spec: Spec, root: str) -> Source:
 
 def chosen_format(spec: Spec) -> str:
     """Return the format that `input.format` names, by its own name or by one of its suffixes."""
-    given, known = spec.input.format, ["auto", *READERS, *VERSIONED, *OPENERS]
+    given, known = spec.input.format, ["auto", *READERS, *VERSIONED, *NAMED, *OPENERS]
     if chosen := given if given in known else format_by_name(f"log.{given}"):
         return chosen
     raise InputError(f'input.format is "{given}".\nUse one of: {listing(known)}.')
@@ -82,10 +81,14 @@ def format_by_name(path: str) -> str:
     return max(fitting)[2] if fitting else ""
 
 
-def _format_of(file: File, chosen: str) -> str:
-    if file.table:
-        return file.table.format
-    return format_by_name(file.path) if chosen == "auto" else chosen if chosen in READERS else ""
+def _formats_of(files: list[File], chosen: str, spec: Spec) -> dict[File, str]:
+    """Return the format in which to read each file, or "". Their content counts only if no name gives a format."""
+    if chosen != "auto" and chosen not in NAMED:
+        return {file: file.table.format if file.table else chosen if chosen in READERS else "" for file in files}
+    formats = {file: file.table.format if file.table else format_by_name(file.path) for file in files}
+    if not any(formats.values()):
+        formats = formats_by_content(files, spec)
+    return dict.fromkeys(files, "jsonl") if chosen in NAMED and not any(formats.values()) else formats
 
 
 def _without_links(files: list[File]) -> tuple[list[File], list[str]]:

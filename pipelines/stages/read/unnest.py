@@ -110,6 +110,7 @@ class Unnesting:
                 unreadable=unreadable,
                 notices=[*chunk.notices, *notices],
                 filler=0 if start else chunk.filler,
+                skipped=0 if start else chunk.skipped,
                 size=int(np.diff(np.interp([start, stop], rows_before, bytes_before))[0]),
             )
 

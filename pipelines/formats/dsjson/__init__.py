@@ -1,0 +1,1 @@
+"""This package reads the decision logs of Vowpal Wabbit and Azure Personalizer."""
