@@ -17,6 +17,7 @@ from rlprep.pipelines.stages.assemble.outcomes import Outcome, Outcomes
 from rlprep.pipelines.stages.assemble.splits import TRAIN, Placement
 from rlprep.pipelines.stages.profiles import Profile, profile
 from rlprep.pipelines.stages.stats import Stats
+from rlprep.schemas.tables import REASONS
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,10 @@ class Survey:
     ) -> Stats:
         """Survey the rows of sound episodes that are published, and also those that are carried if `carried`."""
         outcome, stats = outcomes.outcome[rows.index], Stats()
+        unknown = np.flatnonzero(outcomes.at_fault & (outcomes.reason == REASONS.index("unknown_action")))
+        if len(unknown):
+            culprits = EpisodeRows.each_alone(bucket.rows.columns, unknown)
+            stats.unknown_actions = self.actions.count_unknown(culprits, bucket.tokens["action"])
         is_surveyed = ~placement.is_filtered & (carried | (outcome != Outcome.CARRIED_OUT))
         # A logged next state or action counts only where it reaches the dataset.
         uses_next = outcomes.outcome == Outcome.CARRIED_OUT
