@@ -18,6 +18,12 @@ def lists_with_named_fields(spec: Spec) -> tuple[str, ...]:
     return tuple(name for name in spec.input.unnest if fold(name) not in whole)
 
 
+def fields_named_by_path(spec: Spec) -> list[str]:
+    """Return the names and globs that a spec has after those of its unnested lists, as `action` in `steps.action`."""
+    text = repr(spec).lower() if spec.input.unnest else ""
+    return [field for name in spec.input.unnest for field in re.findall(rf"{re.escape(name.lower())}\.([\w*?]+)", text)]
+
+
 def holds_objects(entries: Column | None) -> bool:
     if isinstance(entries, list):
         return isinstance(next((entry for entry in entries if entry is not None), None), Mapping)
