@@ -13,10 +13,13 @@ from rlprep.arrays import keep
 from rlprep.errors import InputError, excerpt, listing
 from rlprep.jobs.summary import printable, short, summary
 from rlprep.pipelines.actions import action_space
+from rlprep.pipelines.actions.open import shortened
 from rlprep.pipelines.kernels.dense import show_features
 from rlprep.pipelines.stages.quarantine import describe
 from rlprep.schemas.manifest import Manifest, Shard
 from rlprep.storage import Folder
+from rlprep.transform.ids import FIRST_KNOWN
+from rlprep.transform.stored import parse_fit
 
 Row = dict[str, Any]
 _EXAMPLES_PER_REASON = 3
@@ -42,6 +45,7 @@ def dataset_facts(folder: Folder, manifest: Manifest) -> Row:
         "days": [each.day for each in manifest.runs if each.day],
         "rows": rows,
         "features": manifest.features,
+        "ids": manifest.inferred.get("id_lengths", {}),
         "action_kind": manifest.action_kind,
         "actions": manifest.actions,
         "quarantine_files": [folder.locate(shard.path) for shard in shards],
@@ -83,11 +87,26 @@ def episode_facts(folder: Folder, manifest: Manifest, mdp_id: str) -> Row:
             f"{folder} has no episode {excerpt(mdp_id)}. It was not logged, was filtered, or made no transition.\n"
             f"Some that it has: {printable(listing(known))}."
         )
-    return facts
+    return facts | _logged_ids(folder, manifest, facts)
+
+
+def _logged_ids(folder: Folder, manifest: Manifest, facts: Row) -> Row:
+    """For each of `features.ids`, return the logged id behind each number in an episode's rows."""
+    if not manifest.inferred.get("id_lengths"):
+        return {}
+    logged = {}
+    for name, vocabulary in parse_fit(folder.read(manifest.transform), manifest.transform).ids.items():
+        values, numbers = vocabulary.values, {number for row in _steps(facts) for number in row[f"{name}_ids"]}
+        logged[name] = {str(each): values[each - FIRST_KNOWN] for each in sorted(numbers) if each >= FIRST_KNOWN}
+    return {"ids": logged}
+
+
+def _steps(facts: Row) -> list[Row]:
+    return facts["transitions"] or [step for episode in facts["episodes"] for step in _steps_of(episode)]
 
 
 def episode_text(manifest: Manifest, facts: Row) -> str:
-    rows = facts["transitions"] or [step for episode in facts["episodes"] for step in _steps_of(episode)]
+    rows = _steps(facts)
     lines = [f"Episode {printable(facts['mdp_id'])}"]
     if rows:
         returns, last = manifest.spec["returns"], rows[-1]
@@ -96,7 +115,7 @@ def episode_text(manifest: Manifest, facts: Row) -> str:
         lines += [
             listing(f"{key} {value}" for key, value in returns.items() if value is not None),
             "",
-            *_table(manifest, rows),
+            *_table(manifest, rows, facts.get("ids", {})),
         ]
         has_plain_values = "reward_timeline" not in last and returns["n_step"] == 1 and not returns["horizon"]
         if "episode_value" in last and has_plain_values:
@@ -155,7 +174,11 @@ def _numbers(values: list[float | None]) -> str:
     return f"[{', '.join('null' if value is None else format(value, '.7g') for value in values)}]"
 
 
-def _table(manifest: Manifest, rows: list[Row]) -> list[str]:
+def _ids(numbers: list[int], logged: dict[str, str]) -> str:
+    return shortened(" ".join(f"{logged.get(str(number), '(unseen)')}:{number}" for number in numbers if number))
+
+
+def _table(manifest: Manifest, rows: list[Row], ids: dict[str, dict[str, str]]) -> list[str]:
     """Lay an episode's steps out as aligned lines, leaving out the columns that are empty."""
 
     def number(column: str) -> list[str]:
@@ -175,6 +198,7 @@ def _table(manifest: Manifest, rows: list[Row]) -> list[str]:
         "reward": number("reward"),
         "discount": number("discount"),
         "value": number("episode_value"),
+        **{f"{name}_ids": [_ids(row[f"{name}_ids"], logged) for row in rows] for name, logged in ids.items()},
         "state": [show_features(manifest.features, row, "state_features") for row in rows],
     }
     shown = [[name, *map(printable, cells)] for name, cells in columns.items() if any(cells)]

@@ -1,6 +1,7 @@
 """This module names the published tables, their reserved columns and the reasons for quarantine."""
 
 import base64
+from collections.abc import Iterable
 
 import pyarrow as pa
 
@@ -52,6 +53,11 @@ RESERVED = frozenset(
 )  # fmt: skip
 
 SLATE_COLUMNS = ("slate_rewards", "slate_probabilities")  # these are reserved only where the actions are slates
+
+
+def id_columns(names: Iterable[str]) -> tuple[str, ...]:
+    """Name the columns that these `features.ids` add to the tables."""
+    return tuple(f"{prefix}{name}_ids" for name in names for prefix in ("", "next_", "raw_"))
 
 
 def encode_schema(schema: pa.Schema) -> str:

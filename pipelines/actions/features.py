@@ -38,7 +38,8 @@ class FeatureActions(ActionSpace):
             return given
         if normalize == "states":
             moved = [replace(each, type=None, possible_values=None) for each in moved]
-        return Fit([each for each in given.state_features or () if each.name not in own_features], moved)
+        states = [each for each in given.state_features or () if each.name not in own_features]
+        return Fit(states, moved, ids=given.ids)
 
     def is_settled_by(self, given: Fit) -> bool:
         return bool(given.action_features)

@@ -16,7 +16,7 @@ from rlprep.pipelines.decode import scalars
 from rlprep.pipelines.decode.columns import CellError, Column, Columns, as_map, is_glob, is_text, nested
 from rlprep.pipelines.decode.labels import Labels
 from rlprep.pipelines.decode.layout import FeatureColumns, FeatureKinds
-from rlprep.pipelines.decode.lists import parsed_lists
+from rlprep.pipelines.decode.lists import parsed_lists, string_lists
 from rlprep.pipelines.decode.stacks import CODE, NumberStack, number_stacks
 from rlprep.pipelines.decode.vocabulary import Vocabulary
 from rlprep.pipelines.kernels.hashing import left_out_codes
@@ -35,7 +35,7 @@ from rlprep.pipelines.kernels.segments import (
     unlist,
 )  # fmt: skip
 from rlprep.schemas.limits import MAX_NESTING
-from rlprep.transform.values import fold
+from rlprep.transform.values import LISTED, fold
 
 VECTORS = (list, tuple, np.ndarray)
 _NUMBERS = {float, int, bool, type(None)}
@@ -94,14 +94,23 @@ class FeatureDecoder:
     """This decodes the features of states or of actions, and notes which of them were text and which numbers."""
 
     def __init__(
-        self, kinds: FeatureKinds, vocabulary: Vocabulary, decimal: str | None, only: Collection[str] | None = None
+        self,
+        kinds: FeatureKinds,
+        vocabulary: Vocabulary,
+        decimal: str | None,
+        only: Collection[str] | None = None,
+        ids: Collection[str] = (),
     ) -> None:
+        """`only` names the features that are kept, if not all are. `ids` are no features, and are passed over."""
+        self._ids, self._lists = {*ids, *map(fold, ids)}, set(kinds.lists)
         self.vocabulary, self._decimal, self._only = vocabulary, decimal, only
         self._text, self._numeric, self._groups = set(kinds.text), set(kinds.numeric), set(kinds.groups)
         self._spelling = {fold(name): name for name in (*kinds.text, *kinds.numeric)}
         self._untyped = False
         self.met_text: set[str] = set()
         self.met_numeric: set[str] = set()
+        self.met_lists: set[str] = set()
+        self.met_empty: set[str] = set()  # empty lists that could be of strings or of numbers, and count as absent
         self.rounded: Counter[str] = Counter()  # for each feature, its values that are too large for float32 to keep
 
     def role(self, columns: Columns, layout: FeatureColumns, taken: Collection[str]) -> pa.Array:
@@ -111,12 +120,14 @@ class FeatureDecoder:
         sources = [
             (name if name in self._text or name in self._numeric else self._as_sampled(name, layout), source)
             for name, source in matched_columns(columns, layout, taken).items()
+            if not self._ids or fold(name) not in self._ids
         ]
         parts, done = self._plain_numbers(columns, sources)
         for name, source in (each for each in sources if each not in done):
             column = columns.or_nulls(source)
-            self._untyped = columns.untyped and name not in self._groups
-            parts.append(self._any(name, nested(column) if name in self._groups else column, 1))
+            is_nested = name in self._groups and name not in self._lists
+            self._untyped = columns.untyped and not is_nested
+            parts.append(self._any(name, nested(column) if is_nested else column, 1))
         counts, entries = _merged(parts, len(columns))
         return pack(counts, entries, counts > 0)
 
@@ -172,6 +183,10 @@ class FeatureDecoder:
     def _any(self, name: str | None, column: Column, depth: int) -> Sparse:
         if depth > MAX_NESTING:
             raise CellError(0, f'"{str(name)[:60]}" is nested more than {MAX_NESTING} deep.\nLog it in a flatter form.')
+        if name in self._ids:
+            return _merged([], len(column))
+        if name in self._lists:
+            column = string_lists(column, self._untyped)
         if isinstance(column, list):
             return self._python(name, column, depth)
         column, prefix = as_map(plain(column)), "" if name is None else f"{name}."
@@ -183,6 +198,9 @@ class FeatureDecoder:
             return self._keyed(prefix, counts, Labels.of(plain(pairs.field(0))), plain(pairs.field(1)), depth)
         if is_list(column.type):
             counts, items = unlist(column)
+            is_untold = name in self._lists and items.null_count == len(items)
+            if name and self._may_list(name) and (name in self._text or is_text(items.type) or is_untold):
+                return self._listed(name, counts, items, is_valid(column))
             return self._keyed(prefix, counts, Labels.by_place(counts), plain(items), depth)
         return self._scalar(name or "", column)
 
@@ -199,9 +217,14 @@ class FeatureDecoder:
             except pa.ArrowException:
                 labels = Labels.of(pa.array(list(map(str, keys)), pa.string()))
             parts.append(self._keyed(prefix, counts, labels, values, depth))
-        if is_vector.any():
-            counts = _lengths(column, is_vector)
-            values = list(chain.from_iterable(each for each, ok in zip(column, is_vector, strict=True) if ok))
+        is_strings = np.zeros(len(column), bool)
+        if name and is_vector.any() and self._may_list(name):
+            is_strings[is_vector] = [self._holds_strings(name, cell) for cell in compress(column, is_vector)]
+        if is_strings.any():
+            values = list(chain.from_iterable(compress(column, is_strings)))
+            parts.append(self._listed(name or "", _lengths(column, is_strings), values, is_strings))
+        if (by_place := is_vector & ~is_strings).any():
+            counts, values = _lengths(column, by_place), list(chain.from_iterable(compress(column, by_place)))
             parts.append(self._keyed(prefix, counts, Labels.by_place(counts), values, depth))
         if is_broken.any():
             # An infinite entry sends the episode to quarantine as bad_feature.
@@ -212,12 +235,35 @@ class FeatureDecoder:
             parts.append(self._scalar(name, scalars.scalars(rest, name)))
         return _merged(parts, len(column))
 
+    def _may_list(self, name: str) -> bool:
+        """Return whether a list under this name can be a set of categories, or has a known feature at each place."""
+        return f"{name}.0" not in self._numeric and f"{name}.0" not in self._text
+
+    def _holds_strings(self, name: str, cell: Any) -> bool:
+        if name in self._text:
+            return True
+        if kinds := set(map(type, cell)) - {type(None)}:
+            return all(issubclass(kind, str) for kind in kinds)
+        if name not in self._lists:
+            self.met_empty.add(name)
+        return name in self._lists
+
+    def _listed(self, name: str, counts: Ints, items: Column, is_list: Flags) -> Sparse:
+        """Decode lists of strings. Each gives an entry for each of its values, and one that says that it is a list."""
+        with items_of(counts):
+            text = scalars.texts(items, name)
+        if is_list.any():
+            self.met_lists.add(name)
+        marks = Sparse(is_list.astype(np.int64), self._categories(name, pa.repeat(LISTED, int(is_list.sum()))))
+        values = Sparse(sums(is_valid(text), counts), self._categories(name, without_nulls(text)))
+        return _merged([marks, values], len(counts))
+
     def _keyed(self, prefix: str, counts: Ints, labels: Labels, values: Column, depth: int) -> Sparse:
         """Decode the named items of maps or vectors: the numbers all at once, and the rest name by name."""
         names = [prefix + label for label in labels.names]
         numbers, is_other = _split_numbers(values)
-        if not self._text.isdisjoint(names):
-            is_other = is_other | labels.spread(np.array([name in self._text for name in names]))
+        if not (self._text.isdisjoint(names) and self._ids.isdisjoint(names)):
+            is_other = is_other | labels.spread(np.array([name in self._text or name in self._ids for name in names]))
         keys = np.array([self.vocabulary.key(name) for name in names], np.uint32)
         if not is_other.any() and not np.isnan(numbers.min(initial=0)):
             self.met_numeric.update(names)
@@ -265,16 +311,18 @@ class FeatureDecoder:
                 keys = np.full(present.sum(), self.vocabulary.key(name), np.uint32)
                 return Sparse(present.astype(np.int64), self._entries(keys, parsed.values[present]))
         text = scalars.texts(array, name, self._untyped)
-        counts, text = is_valid(text).astype(np.int64), without_nulls(text)
+        return Sparse(is_valid(text).astype(np.int64), self._categories(name, without_nulls(text)))
+
+    def _categories(self, name: str, text: pa.Array) -> Entries:
         if len(text):
             self.met_text.add(name)
         if self._only is not None and name not in self._only:
             # A feature that is left out still tells a repeat from a conflict, and its values need no names.
             keys = np.full(len(text), self.vocabulary.key(name), np.uint32)
-            return Sparse(counts, entries_of(keys, left_out_codes(text)))
+            return entries_of(keys, left_out_codes(text))
         categories = Labels.of(text)
         keys = np.array([self.vocabulary.key(name, category) for category in categories.names], np.uint32)
-        return Sparse(counts, entries_of(categories.spread(keys), 1.0))
+        return entries_of(categories.spread(keys), 1.0)
 
 
 def _is_numeric(kind: pa.DataType) -> bool:

@@ -30,6 +30,7 @@ class FeatureKinds:
     text: list[str] = field(default_factory=list)
     numeric: list[str] = field(default_factory=list)
     groups: list[str] = field(default_factory=list)  # columns whose cells hold a map or vector
+    lists: list[str] = field(default_factory=list)  # the strings that are logged as lists
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ class Layout:
     logs_next: list[str]  # observations whose next_<name> is logged
     carried_schema: str  # the observations and kept columns, with metrics, info and reward_timeline
     by_position: list[str] = field(default_factory=list)  # the columns with a reward or propensity for each slate item
+    id_lengths: dict[str, int] = field(default_factory=dict)  # for each of `features.ids`, the entries that are stored
 
     @cached_property
     def passed(self) -> pa.Schema:
@@ -66,10 +68,13 @@ class Layout:
         features = (name for each in self.features.values() for name in each.columns)
         following = (f"next_{name}" for name in self.logs_next)
         keys = [*self.ids, *([self.number] if self.number else [])]
-        return {*keys, *self.reward, *self.roles.values(), *features, *self.passed.names, *following}
+        return {*keys, *self.reward, *self.roles.values(), *features, *self.passed.names, *following, *self.id_lengths}
 
     def to_json(self) -> dict[str, Any]:
         stored: dict[str, Any] = json.loads(json.dumps(asdict(self)))
+        for kinds in stored["kinds"].values():
+            if not kinds["lists"]:  # earlier releases refuse the key
+                del kinds["lists"]
         return stored
 
     @classmethod

@@ -3,9 +3,9 @@
 from contextlib import suppress
 from typing import Any
 
-from rlprep.pipelines.codecs.printed import parse_cell, parse_json
+from rlprep.pipelines.codecs.printed import BLANK, Unparsed, parse_cell, parse_json
 from rlprep.pipelines.decode.columns import Column, is_text
-from rlprep.transform.lists import parse_list
+from rlprep.transform.lists import as_list, parse_list
 
 
 def parsed_lists(column: Column) -> Column:
@@ -15,6 +15,23 @@ def parsed_lists(column: Column) -> Column:
     if str not in set(map(type, column)):
         return column
     return [_parsed(cell) if type(cell) is str else cell for cell in column]
+
+
+def string_lists(column: Column, untyped: bool) -> Column:
+    """Parse the cells of a string feature that spell a list. Other text is a single category."""
+    if not isinstance(column, list):
+        return string_lists(column.to_pylist(), untyped) if is_text(column.type) else column
+    if str not in set(map(type, column)):
+        return column
+    return [_strings(cell, untyped) if type(cell) is str else cell for cell in column]
+
+
+def _strings(cell: str, untyped: bool) -> Any:
+    if (items := as_list(cell)) is not None:
+        return items
+    if cell.lstrip().startswith("["):
+        return Unparsed(cell)
+    return None if untyped and cell.strip().lower() in BLANK else cell
 
 
 def _parsed(cell: str) -> Any:

@@ -8,6 +8,7 @@ reward, probability, discount, terminated, truncated
 slate_rewards, slate_probabilities         lists, if those roles are logged by position
 next_action, possible_next, time_diff      joined logs
 group, split              the hash of `splits.by`, or a split that the source gave
+ids.NAME, next_ids.NAME   for each of `features.ids`, the whole list as strings
 carried.NAME, next.NAME   pass-through columns (see `passed`), and logged next observations
 """
 
@@ -23,6 +24,7 @@ from rlprep.pipelines.decode import passthrough, positions, scalars
 from rlprep.pipelines.decode.columns import CellError, Column, Columns, is_all_null, is_glob
 from rlprep.pipelines.decode.entries import under_both_names
 from rlprep.pipelines.decode.features import FeatureDecoder, matched_columns
+from rlprep.pipelines.decode.ids import id_lists
 from rlprep.pipelines.decode.layout import FeatureKinds, Layout, Tokens, passed
 from rlprep.pipelines.decode.times import holds_times, instants, nanoseconds
 from rlprep.pipelines.decode.vocabulary import Vocabulary
@@ -97,7 +99,9 @@ class StepDecoder:
     ) -> None:
         self._spec, self._layout, self._reads_time = spec, layout, reads_time
         self.spaces = {
-            space: FeatureDecoder(kinds, Vocabulary(tokens[space]), spec.input.decimal, only[space])
+            space: FeatureDecoder(
+                kinds, Vocabulary(tokens[space]), spec.input.decimal, only[space], _among_features(spec, layout, space)
+            )
             for space, kinds in layout.kinds.items()
         }
         self._actions = actions
@@ -111,8 +115,11 @@ class StepDecoder:
         kinds = {}
         for space, met in self.spaces.items():
             known = self._layout.kinds[space]
-            text = {*known.text, *met.met_text} - set(known.numeric)
-            kinds[space] = FeatureKinds(sorted(text), sorted({*known.numeric, *met.met_numeric} - text), known.groups)
+            numeric = {*known.numeric, *met.met_numeric}
+            vectors = {name for name in met.met_lists if f"{name}.0" in numeric}  # with words where numbers belong
+            text = {*known.text, *met.met_text} - set(known.numeric) - vectors
+            lists = {*known.lists, *met.met_lists} - vectors
+            kinds[space] = FeatureKinds(sorted(text), sorted(numeric - text), known.groups, sorted(lists))
         return kinds
 
     def keys(self, columns: Columns) -> dict[str, pa.Array]:
@@ -137,7 +144,9 @@ class StepDecoder:
         if spec.splits.by != "mdp_id":
             groups = scalars.texts(columns.or_nulls(spec.splits.by), spec.splits.by, columns.untyped)
             steps["group"] = pa.array(hash_values(groups, salt("split", spec.seed)))
-        steps |= self._features(columns) | self._optional(columns) | self._passed(columns)
+        steps |= self._features(columns) | self._optional(columns) | self._passed(columns) | self._ids(columns)
+        for space, met in self.spaces.items():
+            self.roles_met.update(empty_list(space, name) for name in met.met_empty)
         self._check_tensors(steps)
         return pa.table(steps)
 
@@ -159,7 +168,7 @@ class StepDecoder:
         whole = (each.columns[0] for each in own if each and each.shape != "columns")
         reward = layout.reward if isinstance(self._spec.columns.reward, str) and not self._spec.rewards.path else ()
         single = (name for name in (layout.number, layout.roles.get("action")) if name)
-        require_columns(columns, [*layout.ids, *single, *reward, *whole])
+        require_columns(columns, [*layout.ids, *single, *reward, *whole, *layout.id_lengths])
         for role, name in layout.absent.items():
             if role == "timestamp" and not self._reads_time:
                 continue
@@ -226,6 +235,16 @@ class StepDecoder:
                 taken |= set(map(fold, matched_columns(columns, layout.features[role], taken).values()))
         return steps
 
+    def _ids(self, columns: Columns) -> dict[str, pa.Array]:
+        types = self._spec.columns.types
+        return {
+            f"{prefix}ids.{name}": id_lists(
+                columns.or_nulls(prefix + name), prefix + name, columns.untyped, types.get(name)
+            )
+            for name in self._layout.id_lengths
+            for prefix in ("", "next_")
+        }
+
     def _optional(self, columns: Columns) -> dict[str, pa.Array]:
         def number(column: Column, name: str) -> pa.Array:
             return scalars.numbers(column, name, self._spec.input.decimal).to_arrow()
@@ -283,6 +302,24 @@ class StepDecoder:
                     columns.or_nulls(layout.roles[name]), layout.roles[name]
                 )
         return steps
+
+
+def empty_list(space: str, name: str) -> str:
+    """Return what `roles_met` holds once a feature of unknown kind has had an empty list."""
+    return f"empty.{space}.{name}"
+
+
+def _among_features(spec: Spec, layout: Layout, space: str) -> set[str]:
+    """Return the names that `features.ids` would have as state features. They are none, unless the spec lists them."""
+    if space != "state" or not layout.has_state:
+        return set()
+    logged = layout.features["state_features"]
+    if logged.shape == "columns":
+        names = {prefix + name for name in layout.id_lengths for prefix in ("", "next_")}
+    else:
+        inside = f"{logged.columns[0]}."
+        names = {name.removeprefix(inside) for name in layout.id_lengths if name.startswith(inside)}
+    return names - {*logged.named, *(spec.features.names or ())}
 
 
 def _first_value(column: Column) -> int:

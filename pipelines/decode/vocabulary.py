@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from rlprep.errors import InputError
 from rlprep.schemas.limits import MAX_CATEGORIES, MAX_FEATURES
+from rlprep.transform.values import LISTED
 
 Token = tuple[str, str | None]  # a feature and perhaps one of its categories, or a discrete action and None
 
@@ -25,13 +26,13 @@ class Vocabulary:
 
 def check_size(tokens: Iterable[Token], what: str) -> None:
     """Refuse a set of features that would make too many columns."""
-    widths = Counter(name for name, _ in tokens)
+    widths = Counter(name for name, category in tokens if category != LISTED)
     for name, count in widths.most_common(1):
         if count > MAX_CATEGORIES:
             raise InputError(
                 f'the {what} feature "{name}" has over {MAX_CATEGORIES:,} distinct values, so it is probably an id.\n'
-                "Leave it out of the features and list it in columns.keep. If it is a number written as text, "
-                f"set columns.types: {{{name}: float64}}."
+                "Leave it out of the features, and list it in columns.keep, or in features.ids for an embedding. "
+                f"If it is a number written as text, set columns.types: {{{name}: float64}}."
             )
     if widths.total() > MAX_FEATURES:
         raise InputError(

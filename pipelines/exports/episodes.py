@@ -21,7 +21,7 @@ from rlprep.pipelines.exports.observations import Observations
 from rlprep.pipelines.exports.slates import SlatePadding
 from rlprep.pipelines.sources.episodic.trees import Path, Tree, cut, grow, to_numpy
 from rlprep.schemas.manifest import read_manifest
-from rlprep.schemas.tables import decode_schema
+from rlprep.schemas.tables import decode_schema, id_columns
 from rlprep.storage import Folder
 
 _NOT_METADATA = re.compile(
@@ -80,7 +80,8 @@ class Export:
             self.action_values = None  # a slate is a vector, and not one discrete action
         self._action = "raw_action" if "raw_action" in schema.names else "action"
         self._per_episode = set(manifest.spec["columns"].get("per_episode", ()))
-        stored = [name for name in schema.names if name not in manifest.inferred.get("observations", ())]
+        observed = {*manifest.inferred.get("observations", ()), *id_columns(manifest.inferred.get("id_lengths", ()))}
+        stored = [name for name in schema.names if name not in observed]
         self._metadata, self._as_json = self._survey([name for name in stored if not _NOT_METADATA.fullmatch(name)])
         core = ["mdp_id", "terminated", "has_final_state", "reward", "discount", self._action, "action_presence"]
         self._columns = [name for name in schema.names if name in (*core, *self.observations.columns, *self._metadata)]

@@ -25,6 +25,7 @@ class Observations:
             self._stored["state_features"] = (
                 "raw_state_features" if "raw_state_features" in schema.names else "state_features"
             )
+        self._stored |= {f"{name}_ids": f"{name}_ids" for name in manifest.inferred.get("id_lengths", ())}
         types = {
             path: part.type
             for name, column in self._stored.items()

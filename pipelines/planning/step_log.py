@@ -17,7 +17,7 @@ from rlprep.pipelines.planning.sample import Sample
 from rlprep.pipelines.stages.episode_filter import EpisodeFilter
 from rlprep.pipelines.stages.packing import Packing
 from rlprep.pipelines.stages.read.logs import StepLog
-from rlprep.schemas.spec import Spec
+from rlprep.schemas.spec import Ids, Spec
 from rlprep.transform.serving import read_fit
 from rlprep.transform.stored import Fit
 from rlprep.transform.values import fold, ranked_features
@@ -30,6 +30,21 @@ class PlannedSteps:
     needs_time: bool  # a step without a timestamp cannot be placed
     rows: float  # in the whole input, roughly
     row_bytes: float  # once decoded
+
+    @property
+    def open_ids(self) -> tuple[str, ...]:
+        """Name the id columns whose vocabularies this build has to learn."""
+        return tuple(name for name in self.log.layout.id_lengths if name not in self.fixed.ids)
+
+
+def with_fixed_ids(build: FullBuild) -> FullBuild:
+    """Add the ids of the transform in `features.from` to the spec, which need not name them again."""
+    features = build.spec.features
+    if not features.from_:
+        return build
+    ids = {name: Ids(length=each.length) for name, each in (build.fit or read_fit(features.from_)).ids.items()}
+    ids |= {name: own for name, own in features.ids.items() if name not in ids or "length" in own.model_fields_set}
+    return replace(build, spec=build.spec.model_copy(update={"features": features.model_copy(update={"ids": ids})}))
 
 
 def plan_steps(
@@ -107,7 +122,8 @@ def _kinds_in(fixed: Fit, layout: Layout) -> dict[str, FeatureKinds]:
         if features:
             text = [each.name for each in features if each.categories is not None]
             numeric = [each.name for each in features if each.categories is None]
-            kinds[space] = FeatureKinds(text, numeric, kinds[space].groups)
+            lists = {*kinds[space].lists, *(each.name for each in features if each.is_list)}
+            kinds[space] = FeatureKinds(text, numeric, kinds[space].groups, sorted(lists))
     return kinds
 
 

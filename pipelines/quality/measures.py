@@ -53,6 +53,7 @@ class FeatureMeasures:
     categories: dict[str, int]  # over all rows too
     raw: Distribution | None
     normalized: Histogram | None
+    lists: int = 0  # the rows that hold it as a list, of which each category's count is a share
 
     @property
     def title(self) -> str:
@@ -104,6 +105,7 @@ class Measures:
     drift: list[Shift] = field(default_factory=list)  # the furthest first
     verdicts: list[Verdict] = field(default_factory=list)
     positions: list[Position] = field(default_factory=list)
+    ids: dict[str, tuple[int, int, int]] = field(default_factory=dict)  # by column: length, known ids, unseen entries
 
     def to_json(self) -> bytes:
         return orjson.dumps(self)

@@ -47,7 +47,7 @@ class FullReviewer(Reviewer):
     def review(self, job: Job, result: JobResult, run: Run) -> Run:
         spec, publication, folder = self._build.spec, self._publication, self._publication.folder
         days = [each for each in self._build.other_runs() if (each.day or "") < (run.day or "")]
-        measures, baselines = self._with_drift(summarize(result.stats, result.fitted), days, run)
+        measures, baselines = self._with_drift(summarize(result.stats, result.fitted, result.written), days, run)
         warnings = warnings_of(Evidence(spec, measures, [*days, run], baselines if days else []))
         verdicts = list(result.fitted.verdicts)
         if not result.fitted.halted:

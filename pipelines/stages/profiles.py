@@ -6,10 +6,18 @@ import numpy as np
 
 from rlprep.pipelines.kernels.packed import Entries
 from rlprep.pipelines.kernels.segments import Hashes, Ints, offsets_of
+from rlprep.schemas.spec import Features
 
 MOST_ENUM_VALUES = 10
 _SAMPLE, _SMALLEST_SAMPLE, _ALL_SAMPLES = 10_000, 500, 4_000_000
 _HIGH_HALF = np.uint64(0xFFFFFFFF00000000)
+
+
+def normalized_spaces(options: Features) -> tuple[str, ...]:
+    """Name the spaces whose features are normalized. Any method but `reagent` implies `normalize`."""
+    if options.normalize == "states":
+        return ("state",)
+    return ("state", "action") if options.normalize or options.method != "reagent" else ()
 
 
 def sample_size(features: int) -> int:

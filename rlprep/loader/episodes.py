@@ -16,6 +16,7 @@ from rlprep.loader.table import Table
 from rlprep.loader.trajectory import Trajectory, to_trajectory
 from rlprep.loader.windows import Windows
 from rlprep.schemas.manifest import Manifest
+from rlprep.schemas.tables import id_columns
 
 _MASKS = {"step_mask", "state_mask"}
 
@@ -25,9 +26,10 @@ class Episodes(Sequence[Trajectory]):
 
     def __init__(self, table: Table, manifest: Manifest, trust: bool) -> None:
         self._table, self._manifest, self._trust = table, manifest, trust
-        self._observations = list(manifest.inferred.get("observations", ()))
+        ids = manifest.inferred.get("id_lengths", ())
+        self._observations = [*manifest.inferred.get("observations", ()), *(f"{name}_ids" for name in ids)]
         self._states = frozenset({"state_features", "state_features_presence", "raw_state_features"}).union(
-            self._observations
+            self._observations, id_columns(ids)
         )
         self._last_read: tuple[int, Columns] = (-1, {})
 

@@ -1,6 +1,8 @@
 """This module reads a flat list that is written as text. Training and serving share it."""
 
+import json
 import re
+from contextlib import suppress
 from typing import Any
 
 _ITEM = r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
@@ -15,6 +17,14 @@ _ESCAPE = re.compile(r"\\(?:x([0-9a-f]{2})|u((?!d[89a-f])[0-9a-f]{4})|(.))", re.
 _CONTROLS = {"n": "\n", "r": "\r", "t": "\t"}
 
 
+def as_list(text: str) -> list[Any] | None:
+    """Return the items of a list that is written as JSON or in a form of `parse_list`, or None for other text."""
+    if text.lstrip().startswith("["):
+        with suppress(ValueError, RecursionError):
+            return list(json.loads(text))
+    return parse_list(text)
+
+
 def parse_list(text: str) -> list[Any] | None:
     """Return the items of a list as Python, NumPy, DuckDB, Spark or PostgreSQL prints it, or None for other text.
 
@@ -22,6 +32,8 @@ def parse_list(text: str) -> list[Any] | None:
     """
     text = text.strip()
     if text[:1] + text[-1:] not in ("[]", "{}"):
+        return None
+    if text[0] == "{" and ":" in re.sub(_ITEM, "", text):  # a map
         return None
     items = _split(_WITH_SPACES, inner := text[1:-1].strip())
     items = _split(_WITH_COMMAS, inner) if items is None else items

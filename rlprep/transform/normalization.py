@@ -1,7 +1,8 @@
-"""This module applies the ten normalization types to sparse feature values. The formulas are ReAgent's."""
+"""This module applies the normalization types to sparse feature values. The formulas of the first ten are ReAgent's."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +16,7 @@ TYPES = (
     "BINARY", "PROBABILITY", "CONTINUOUS", "BOXCOX", "ENUM", "QUANTILE",
     "CONTINUOUS_ACTION", "DISCRETE_ACTION", "DO_NOT_PREPROCESS", "CLIP_LOG",
 )  # fmt: skip
+SCALINGS = ("STANDARD", "MINMAX", "PERCENTILE")  # these only shift and scale, and never clamp
 LIMIT = 11.513
 TINY = 1e-6
 
@@ -34,6 +36,8 @@ class Feature:
     stddev: float | None = None
     min_value: float | None = None
     max_value: float | None = None
+    is_list: bool | None = None  # a string feature that is logged as a list of its categories
+    statistics: dict[str, Any] | None = None  # of a numeric feature in `train`; the output does not depend on them
 
 
 def boxcox(values: Floats, shift: Floats | float, power: Floats | float) -> Floats:
@@ -121,10 +125,30 @@ def _affine(feature: Feature) -> tuple[float, float, float]:
     """Return the offset, the scale and the clamp that follow the feature's curve."""
     if feature.type in ("CONTINUOUS", "BOXCOX"):
         return feature.mean or 0.0, feature.stddev or 1.0, LIMIT
+    if feature.type == "STANDARD":
+        return feature.mean or 0.0, feature.stddev or 1.0, np.inf
+    if feature.type in ("MINMAX", "PERCENTILE"):
+        low, high = feature.min_value or 0.0, feature.max_value or 0.0
+        return (low + high) / 2, (high - low) / 2 or 1.0, np.inf
     if feature.type == "CONTINUOUS_ACTION":
         low, high = feature.min_value or 0.0, feature.max_value or 0.0
         return (low + high) / 2, (high - low) / 2 / (1 - TINY) or 1.0, 1 - TINY
     return 0.0, 1.0, np.inf if feature.type in (None, "ENUM", "DO_NOT_PREPROCESS") else LIMIT
+
+
+def undone(feature: Feature, outputs: Floats) -> Floats:
+    """Return the logged values that give these outputs. One that was clamped comes back as its bound."""
+    offset, scale, _ = _affine(feature)
+    values = outputs * scale + offset
+    with np.errstate(over="ignore", divide="ignore"):
+        if feature.type == "BOXCOX":
+            power = feature.boxcox_lambda or 1e-30
+            return np.exp(np.log1p(np.maximum(power * values, -1)) / power) - (feature.boxcox_shift or 0.0)
+        if feature.type == "QUANTILE" and feature.quantiles:
+            return np.interp(values, np.linspace(0, 1, len(feature.quantiles)), sorted(feature.quantiles))
+        if feature.type == "PROBABILITY":
+            return 1 / (1 + np.exp(-values))
+        return np.exp(values) if feature.type == "CLIP_LOG" else values
 
 
 def unclamped_range(feature: Feature) -> tuple[float, float]:

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlprep.errors import InputError
-from rlprep.transform.normalization import Feature, Floats32, Grid, Ints, Normalizer, unclamped_range
-from rlprep.transform.values import text_of
+from rlprep.transform.normalization import Feature, Floats32, Grid, Ints, Normalizer, unclamped_range, undone
+from rlprep.transform.values import LISTED, text_of
 
 LEFT_OUT = -1
 
@@ -22,7 +22,8 @@ class NameClashError(InputError):
 class FeatureSpace:
     """This maps sparse entries, each of which is a slot and a value, to the columns of a matrix.
 
-    Slot i stands for feature i itself. The slots after those stand for the known categories of string features.
+    Slot i stands for feature i itself. The slots after those stand for the known categories of string features,
+    and for their `LISTED` entries, beside which a row may have several categories.
     """
 
     def __init__(self, features: Sequence[Feature]) -> None:
@@ -41,6 +42,12 @@ class FeatureSpace:
                 self._category_slots[feature.name, category] = len(owners)
                 owners.append(number)
                 targets.append(self._starts[number] + place)
+        self._first_listed = len(owners)
+        for number, feature in enumerate(features):
+            if feature.categories is not None:
+                self._category_slots[feature.name, LISTED] = len(owners)
+                owners.append(number)
+                targets.append(LEFT_OUT)
         self._owner, self._target = np.array(owners, np.intp), np.array(targets, np.intp)
 
         self._is_enum = np.array([bool(feature.possible_values) for feature in features], bool)
@@ -51,7 +58,9 @@ class FeatureSpace:
     def slot(self, name: str, category: str | None = None) -> int:
         """Return an entry's slot. An unseen category gets its feature's, which marks presence and fills no column."""
         own = self.index.get(name, LEFT_OUT)
-        return own if category is None else self._category_slots.get((name, category), own)
+        if category is None:
+            return own
+        return self._category_slots.get((name, category), LEFT_OUT if category == LISTED else own)
 
     def dense(self, counts: Ints, slots: Ints, values: Floats32) -> tuple[Floats32, NDArray[np.bool_]]:
         """Return values and presence, [rows, columns], for rows of `counts` entries. A category's value is 1."""
@@ -66,7 +75,11 @@ class FeatureSpace:
         present = np.zeros((len(rows), len(self.features)), bool)
         present.reshape(-1)[cells] = True
         if np.count_nonzero(present) < len(cells):
-            self._check_repeats_agree(cells, slots, values)
+            is_list = np.zeros(present.size, bool)
+            is_list[cells[slots >= self._first_listed]] = True
+            is_single = ~is_list[cells]
+            if np.count_nonzero(present) - np.count_nonzero(is_list) < np.count_nonzero(is_single):
+                self._check_repeats_agree(cells[is_single], slots[is_single], values[is_single])
         outputs = self._normalize(feature, values) if self._normalize else values
         if self._expands:
             columns, outputs = self._expand(feature, slots, values, outputs)
@@ -76,6 +89,14 @@ class FeatureSpace:
         matrix = np.zeros(present.shape, np.float32)
         matrix.reshape(-1)[cells] = outputs
         return matrix, present
+
+    def inverse(self, matrix: NDArray[np.floating]) -> Floats32:
+        """Undo the normalization of a matrix's last axis. The columns of categories stay as they are."""
+        logged = matrix.astype(np.float64)
+        for feature, column in zip(self.features, self._starts.tolist(), strict=True):
+            if feature.type not in (None, "ENUM") and feature.categories is None:
+                logged[..., column] = undone(feature, logged[..., column])
+        return logged.astype(np.float32)
 
     def out_of_range(self, slots: Ints, values: Floats32) -> dict[str, int]:
         """For each feature, count the values that normalization clamps, or that an ENUM has no column for."""

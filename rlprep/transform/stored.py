@@ -6,16 +6,20 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from rlprep.errors import InputError
-from rlprep.transform.normalization import TYPES, Feature
+from rlprep.transform.ids import IdVocabulary
+from rlprep.transform.normalization import SCALINGS, TYPES, Feature
 from rlprep.transform.values import ranked
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # a file that needs none of what 2 added is written as 1, which earlier releases read too
 _NEEDS = {
     "CONTINUOUS": ("mean", "stddev"),
     "BOXCOX": ("boxcox_lambda", "boxcox_shift", "mean", "stddev"),
     "ENUM": ("possible_values",),
     "QUANTILE": ("quantiles",),
     "CONTINUOUS_ACTION": ("min_value", "max_value"),
+    "STANDARD": ("mean", "stddev"),
+    "MINMAX": ("min_value", "max_value"),
+    "PERCENTILE": ("min_value", "max_value"),
 }
 
 
@@ -28,6 +32,7 @@ class Fit:
     actions: list[str] | None = None
     vector_widths: dict[str, int] = field(default_factory=dict)  # of state_features and action, if logged as vectors
     from_columns: bool = False  # the state features were logged as columns of their own
+    ids: dict[str, IdVocabulary] = field(default_factory=dict)  # by column
 
     @property
     def by_space(self) -> dict[str, list[Feature]]:
@@ -41,15 +46,20 @@ class Fit:
                 return None
             return [{key: value for key, value in vars(each).items() if value is not None} for each in features]
 
+        is_new = any(each.is_list or each.type in SCALINGS for own in self.by_space.values() for each in own)
         stored = {
-            "format_version": FORMAT_VERSION,
+            "format_version": FORMAT_VERSION if is_new or self.ids else 1,
             "state_features": described(self.state_features),
             "action_features": described(self.action_features),
             "actions": self.actions,
             "vector_widths": self.vector_widths,
             "from_columns": self.from_columns,
         }
-        return json.dumps(stored, indent=1, allow_nan=False).encode()
+        text = json.dumps(stored, indent=1, allow_nan=False)
+        if self.ids:  # these are not indented, which would take ten times as long
+            ids = {name: {"length": each.length, "values": each.values} for name, each in self.ids.items()}
+            text = f'{text[:-2]},\n "ids": {json.dumps(ids, separators=(",", ":"))}\n}}'
+        return text.encode()
 
 
 def parse_fit(data: bytes, source: str) -> Fit:
@@ -62,7 +72,10 @@ def parse_fit(data: bytes, source: str) -> Fit:
                 None if stored[part] is None else [_feature(each) for each in stored[part]]
                 for part in ("state_features", "action_features")
             )
-            return Fit(states, actions, stored["actions"], dict(stored["vector_widths"]), stored["from_columns"])
+            ids = {
+                name: IdVocabulary.of(int(own["length"]), own["values"]) for name, own in stored.get("ids", {}).items()
+            }
+            return Fit(states, actions, stored["actions"], dict(stored["vector_widths"]), stored["from_columns"], ids)
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(
             f"{source} is not a transform ({type(error).__name__}: {error}).\n"
@@ -84,7 +97,7 @@ def _from_reagent(parameters: dict[str, Any]) -> list[Feature]:
 
 def _feature(stored: dict[str, Any]) -> Feature:
     feature = Feature(**{item.name: stored[item.name] for item in fields(Feature) if item.name in stored})
-    if feature.type not in (None, *TYPES):
+    if feature.type not in (None, *TYPES, *SCALINGS):
         raise ValueError(f"feature {feature.name} has the unknown type {feature.type}")
     for key in () if feature.categories is not None else _NEEDS.get(feature.type or "", ()):
         value = stored.get(key)

@@ -1,7 +1,7 @@
 """These rules turn a logged value into a named feature. Training and serving share them."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,17 +10,18 @@ from rlprep.errors import InputError
 from rlprep.schemas.limits import MAX_NESTING
 
 NESTED = (Mapping, list, tuple, np.ndarray)
+LISTED = ""  # a list of strings has an entry of this category, which no value has, so an empty list is present too
 NULL_WORDS = ("", "na", "n/a", "#n/a", "null", "none", "\\n")  # in a column of numbers
 NULL_LIKE = ("NA", "N/A", "#N/A", "NULL", "null", "None", "NaN", "nan", "<NA>", "undefined", "\\N")  # among text
 
 
-def flatten(value: Any, prefix: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
-    """Yield the scalars in a map or vector, each with its dotted path."""
+def flatten(value: Any, prefix: str, is_whole: Callable[[str, Any], bool], depth: int = 0) -> Iterator[tuple[str, Any]]:
+    """Yield the scalars in a map or vector, and the values that `is_whole` picks, each with its dotted path."""
     if depth > MAX_NESTING:
         raise InputError(f"a feature is nested more than {MAX_NESTING} deep.\nLog it in a flatter form.")
     for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
-        if isinstance(item, NESTED):
-            yield from flatten(item, f"{prefix}{key}.", depth + 1)
+        if isinstance(item, NESTED) and not is_whole(f"{prefix}{key}", item):
+            yield from flatten(item, f"{prefix}{key}.", is_whole, depth + 1)
         else:
             yield f"{prefix}{key}", item
 

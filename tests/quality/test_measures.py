@@ -6,8 +6,8 @@ import pytest
 
 from rlprep.pipelines.planning import sizing
 from rlprep.pipelines.quality.audit import audit
-from rlprep.pipelines.quality.measuring import samples
 from rlprep.pipelines.quality.measuring.samples import Spread
+from rlprep.pipelines.stages import samples
 from rlprep.storage import Folder
 from tests.quality.logs import ACTIONS, changed, checked, checked_day, healthy, measures_of, page_of, without
 from tests.support import step
@@ -58,7 +58,7 @@ def test_normalized_histograms_show_what_was_published(tmp_path):
 
 def test_the_measures_do_not_depend_on_how_the_work_is_cut(tmp_path, monkeypatch):
     monkeypatch.setattr(samples, "_ENTRIES", 5000)
-    monkeypatch.setattr(samples, "_DRAWS", 50)
+    monkeypatch.setattr("rlprep.pipelines.quality.measuring.samples._DRAWS", 50)
     rows = healthy(100)
     whole = measures_of(checked(tmp_path / "whole", rows))
     monkeypatch.setattr(sizing, "_BUCKET_BYTES", 20_000)

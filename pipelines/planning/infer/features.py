@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import chain
 
 from rlprep.errors import InputError
+from rlprep.pipelines.codecs.printed import BLANK
 from rlprep.pipelines.decode import scalars
 from rlprep.pipelines.decode.columns import CellError, Column, Columns, as_map, holds_nested, is_glob, is_text, nested
 from rlprep.pipelines.decode.features import VECTORS
@@ -13,8 +14,10 @@ from rlprep.pipelines.decode.layout import FeatureColumns, FeatureKinds
 from rlprep.pipelines.decode.stacks import CODE, number_stacks
 from rlprep.pipelines.kernels.segments import is_list, unlist
 from rlprep.pipelines.planning.infer.evidence import Evidence, missing_column
+from rlprep.pipelines.stages.profiles import normalized_spaces
 from rlprep.schemas.limits import MAX_NESTING
 from rlprep.schemas.spec import listed
+from rlprep.transform.lists import as_list
 
 _AMOUNT = r"^\s*-?([$€£¥]\s?-?[\d.,]+|[\d.,]+\s?[%$€£¥])\s*$"
 
@@ -22,7 +25,9 @@ _AMOUNT = r"^\s*-?([$€£¥]\s?-?[\d.,]+|[\d.,]+\s?[%$€£¥])\s*$"
 def feature_columns(log: Evidence, roles: dict[str, str], of_actions: tuple[str, ...]) -> dict[str, FeatureColumns]:
     """Return the columns of `state_features`, of the roles `of_actions`, and of their `next_` forms."""
     columns, features = log.spec.columns, {}
-    if columns.state_features and not (columns.observations and log.is_left_out("state_features")):
+    if columns.state_features and not (
+        (columns.observations or log.spec.features.ids) and log.is_left_out("state_features")
+    ):
         log.require("columns.state_features", listed(columns.state_features), globs=True)
         features["state_features"] = _own_columns(log, "state_features")
         if log.spec.episodes.joined and "next_state_features" not in roles and log.sample.parts:
@@ -47,15 +52,47 @@ def feature_kinds(log: Evidence, features: dict[str, FeatureColumns]) -> dict[st
         sources = {name: name for name in names} if patterns or not layout else {layout.columns[0]: ""}
         as_text = dict.fromkeys(_numbers_with_words(log, sources, counted), False)
         as_text |= dict.fromkeys(known.numeric, False) | dict.fromkeys(known.text, True)
-        as_text |= {name: kind == "string" for name, kind in spec.columns.types.items()}
-        if spec.features.normalize:
+        as_text |= {name: kind == "string" for name, kind in spec.columns.types.items() if kind != "list"}
+        bare = {
+            name
+            for name in names
+            if name not in as_text and not all(name in each for each in counted) and _holds_bare_lists(log, name)
+        }
+        as_text |= dict.fromkeys(bare, True)
+        declared = {name for name, kind in spec.columns.types.items() if kind == "list"} - _vectors(log, groups)
+        if normalized_spaces(spec.features):
             as_text |= {name.removeprefix(prefix): kind == "ENUM" for name, kind in spec.features.types.items()}
         kinds[space] = FeatureKinds(
             sorted(name for name, text in as_text.items() if text),
             sorted(name for name, text in as_text.items() if not text),
             sorted({*groups, *known.groups}),
+            sorted({*bare, *declared, *known.lists}),
         )
     return kinds
+
+
+def _vectors(log: Evidence, groups: set[str]) -> set[str]:
+    """Return the pass-through columns among these. For them, the type `list` is about how a tensor is stored."""
+    return groups & {*log.spec.columns.keep, *log.spec.columns.observations}
+
+
+def _holds_bare_lists(log: Evidence, name: str) -> bool:
+    """Return whether a column of text holds lists of words without quotes, such as DuckDB's [a, b] or SQL's {a,b}."""
+    parts = log.sample.each(
+        name,
+        lambda column, part: (
+            column[:1000].to_pylist()
+            if part.columns.untyped and not isinstance(column, list) and is_text(column.type)
+            else []
+        ),
+    )
+    cells = [cell for part in parts for cell in part if cell and cell.strip().lower() not in BLANK]
+    if not all(cell.lstrip().startswith(("[", "{")) for cell in cells):
+        return False
+    found = [items for cell in cells if (items := as_list(cell)) is not None]
+    words = Counter(type(item) is str for items in found for item in items if item is not None)
+    # Categories such as [deleted] are no lists. Some list must be empty or have several items.
+    return 2 * len(found) > len(cells) and words[True] > words[False] and any(len(items) != 1 for items in found)
 
 
 def _count_plain_numbers(log: Evidence, columns: Columns, names: set[str]) -> dict[str, int]:
@@ -123,9 +160,21 @@ def _own_columns(log: Evidence, role: str) -> FeatureColumns:
         return known
     if not isinstance(given, str) or log.is_glob(given) or (log.has_values(given) and not log.holds_nested(given)):
         return FeatureColumns("columns", names, names)
+    if role == "state_features" and "0" not in log.spec.columns.types and _holds_string_lists(log, given):
+        return FeatureColumns("columns", names, names)
     shapes = log.sample.each(given, lambda column, _: _shape(column))
     shape, width = next(filter(None, shapes), ("columns" if shapes else "map", None))
     return FeatureColumns(shape, names, names, width)
+
+
+def _holds_string_lists(log: Evidence, name: str) -> bool:
+    def kinds_of(column: Column, _: object) -> set[type]:
+        cells = nested(column[:1000])
+        if not isinstance(cells, list):
+            return {str if is_list(cells.type) and is_text(cells.type.value_type) else object}
+        return {type(item) for cell in cells for item in (cell if isinstance(cell, VECTORS) else [cell and object()])}
+
+    return set().union(*log.sample.each(name, kinds_of)) - {type(None)} == {str}
 
 
 def _next_columns(log: Evidence, role: str, base: FeatureColumns) -> FeatureColumns:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from rlprep.pipelines.quality.measuring.samples import StepSample
 from rlprep.pipelines.quality.measuring.tallies import StepTallies
+from rlprep.pipelines.stages.samples import StepSample
 
 _SLACK, _FEWEST = 0.02, 5
 

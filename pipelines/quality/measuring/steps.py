@@ -8,10 +8,11 @@ from rlprep.pipelines.kernels.packed import count_keys, unpack
 from rlprep.pipelines.kernels.rows import EpisodeRows
 from rlprep.pipelines.kernels.segments import Hashes, Ints, Segments, is_list, is_valid, places, sums, to_numpy, unlist
 from rlprep.pipelines.quality.findings import MOST_EXAMPLES, Findings, name_row
-from rlprep.pipelines.quality.measuring.samples import Spread, StepSample
+from rlprep.pipelines.quality.measuring.samples import Spread
 from rlprep.pipelines.quality.measuring.tallies import SAMPLED_REWARDS, SAMPLED_STEPS, StepTallies
 from rlprep.pipelines.stages.assemble.emit import Output
 from rlprep.pipelines.stages.assemble.linked import Steps
+from rlprep.pipelines.stages.samples import StepSample
 from rlprep.schemas.tables import SLATE_COLUMNS
 
 _CERTAIN = 0.999

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -21,14 +22,16 @@ from rlprep.pipelines.quality.measuring.tallies import StepTallies, tallies_of
 from rlprep.pipelines.stages.job import Fitted
 from rlprep.pipelines.stages.quarantine import locate_examples
 from rlprep.pipelines.stages.stats import Stats
+from rlprep.pipelines.stages.write import Written
 from rlprep.transform.normalization import Normalizer
 from rlprep.transform.stored import Fit
+from rlprep.transform.values import LISTED
 
 MOST_DESCRIBED = 2000  # features of each space whose distribution is kept
 _POINTS, _BINS = 64, 30
 
 
-def summarize(stats: Stats, fitted: Fitted) -> Measures:
+def summarize(stats: Stats, fitted: Fitted, written: Sequence[Written] = ()) -> Measures:
     tallies, fit = tallies_of(stats), fitted.fit
     features = _features(stats, fit)
     leaks = leaking_features(tallies)
@@ -51,6 +54,9 @@ def summarize(stats: Stats, fitted: Fitted) -> Measures:
         reward_delays=[stats.reward_delays[bits] for bits in range(max(stats.reward_delays, default=-1) + 1)],
         quarantined=locate_examples(stats, fitted.origins),
         positions=_positions(tallies.positions),
+        ids={
+            name: (own.length, own.count, sum(each.unseen[name] for each in written)) for name, own in fit.ids.items()
+        },
     )
 
 
@@ -116,6 +122,8 @@ def _features(stats: Stats, fit: Fit) -> list[FeatureMeasures]:
             present[name] += count
             if category is not None:
                 categories[name][category] += count
+        lists = {name: own.pop(LISTED) for name, own in categories.items() if LISTED in own}
+        present = Counter({**present, **lists})
         normalize = Normalizer(features)
         described = set(sorted(range(len(features)), key=lambda at: -present[features[at].name])[:MOST_DESCRIBED])
         for place, feature in enumerate(features):
@@ -127,5 +135,9 @@ def _features(stats: Stats, fit: Fit) -> list[FeatureMeasures]:
                     normalized = _histogram(np.nan_to_num(normalize(np.full(len(values), place), values)).astype(float))
             presence = min(present[feature.name] / max(vectors, 1), 1.0)
             ranked = dict(sorted(categories[feature.name].items(), key=lambda item: (-item[1], item[0])))
-            measured.append(FeatureMeasures(space, feature.name, feature.type, presence, ranked, raw, normalized))
+            measured.append(
+                FeatureMeasures(
+                    space, feature.name, feature.type, presence, ranked, raw, normalized, lists.get(feature.name, 0)
+                )
+            )
     return measured

@@ -7,7 +7,8 @@ import numpy as np
 
 from rlprep.pipelines.kernels.segments import Floats, Ints
 from rlprep.pipelines.quality.findings import Findings
-from rlprep.pipelines.quality.measuring.samples import Spread, StepSample
+from rlprep.pipelines.quality.measuring.samples import Spread
+from rlprep.pipelines.stages.samples import StepSample
 from rlprep.pipelines.stages.stats import Stats
 
 SAMPLED_STEPS, SAMPLED_REWARDS = 5000, 300

@@ -10,6 +10,7 @@ from rlprep.arrays import take
 from rlprep.pipelines.actions.base import ActionSpace
 from rlprep.pipelines.decode.layout import Layout, passed
 from rlprep.pipelines.kernels.hashing import combine, hash_values, ranges, salt
+from rlprep.pipelines.kernels.ids import last_entries
 from rlprep.pipelines.kernels.rows import Arrays
 from rlprep.pipelines.kernels.segments import Flags, Hashes, Ints, Segments, as_float32, is_valid, pick
 from rlprep.pipelines.stages import blocks
@@ -70,6 +71,11 @@ class _SparseRows:
     def __init__(self, output: Output, steps: Steps, references: Arrays) -> None:
         self._layout, self._actions, self._steps, rows = output.layout, output.actions, steps, steps.linked.steps
         self.linked = replace(steps.linked, steps=replace(rows, columns=rows.columns | references))
+        self._ids = {
+            (prefix, name): last_entries(rows.columns[f"{prefix}ids.{name}"], length)
+            for name, length in output.layout.id_lengths.items()
+            for prefix in ("", "next_")
+        }
         if "possible" in rows:
             self._gives_next = output.actions.gives_possible_next(rows.columns["possible"])
 
@@ -99,7 +105,21 @@ class _SparseRows:
         }
         if "state" in steps:
             columns["next_state"] = self._next_state(end)
+        for name in layout.id_lengths:
+            columns[f"ids.{name}"] = take(self._ids["", name], steps.index)
+            columns[f"next_ids.{name}"] = self._next_ids(name, end)
         return pa.table(columns)
+
+    def _next_ids(self, name: str, end: Ints) -> pa.Array:
+        """Ids are part of the state, so they are null, and later zeros, where the next state is not known."""
+        linked, own, logged = self.linked, self._ids["", name], self._ids["next_", name]
+        follower, here, has_next = linked.follower[end], linked.steps.index[end], linked.has_next[end]
+        follows = has_next & (follower >= 0) & (~linked.episodes.last[end] | is_valid(own)[follower])
+        sources = [
+            (own, np.where(follows, follower, -1)),
+            (logged, np.where(has_next & is_valid(logged)[here], here, -1)),
+        ]
+        return _first_of(sources[::-1] if linked.trusts_logged_next else sources)
 
     def _next_state(self, end: Ints) -> pa.Array:
         linked, columns = self.linked, self.linked.steps.columns
@@ -162,6 +182,8 @@ class _SparseRows:
         finals = np.where(final, np.cumsum(final) - 1, -1)
         if "state" in steps:
             columns["state"] = _first_of([(steps.columns["state"], own), (self._next_state(last), finals)])
+        for name in layout.id_lengths:
+            columns[f"ids.{name}"] = _first_of([(self._ids["", name], own), (self._next_ids(name, last), finals)])
         for name in layout.passed.names:
             sources = [(steps.columns[passed(name)], own if name in layout.observations else steps.index)]
             if name in layout.observations:

@@ -38,7 +38,7 @@ ROW_GROUP_BYTES = 16 << 20  # decoded; the loader's unit of memory
 class WriteRules:
     columns: ColumnRules
     packing: Packing
-    first_table: str  # clamped values are counted in this one alone
+    first_table: str  # clamped values and unseen ids are counted in this one alone
     folder: Folder
     directory: str  # this build's own, below `folder`
     day: date | None
@@ -50,6 +50,7 @@ class Written:
     shard: Shard
     measures: Any = None  # what the `Observer` found in a published table
     clamped: Counter[tuple[str, str]] = field(default_factory=Counter)  # values, by feature space and name
+    unseen: Counter[str] = field(default_factory=Counter)  # ids that are stored as 1, by column
 
 
 def write(
@@ -68,7 +69,9 @@ def write(
     densifier, watch = Densifier(rules.columns, fit, merged.tokens), observer.watch_shard(fit, target.table)
     groups = _transition_groups if target.table == "transitions" else _episode_groups
     shard = file.write_parquet(watch.through(groups(densifier, arrays_of(table))))
-    return Written(shard, watch.measures, densifier.clamped if target.table == rules.first_table else Counter())
+    if target.table != rules.first_table:
+        return Written(shard, watch.measures)
+    return Written(shard, watch.measures, densifier.clamped, densifier.unseen)
 
 
 class _File:

@@ -9,9 +9,11 @@ import pyarrow as pa
 from rlprep.arrays import keep, take
 from rlprep.pipelines.actions.base import ActionSpace, Choices, FittedActions
 from rlprep.pipelines.decode.layout import Layout, Tokens, passed
-from rlprep.pipelines.kernels.dense import DenseFeatures
+from rlprep.pipelines.kernels.dense import DenseFeatures, vectors
+from rlprep.pipelines.kernels.ids import IndexedIds
 from rlprep.pipelines.kernels.rows import Arrays
 from rlprep.pipelines.kernels.segments import Segments, is_list, lists, owners, to_numpy, unlist
+from rlprep.transform.ids import UNSEEN
 from rlprep.transform.stored import Fit
 
 _NULLABLE = ("action_probability", "episode_value", "slate_probabilities")
@@ -38,6 +40,8 @@ class Densifier:
             )
             if features and any(each.type for each in features)
         }  # fmt: skip
+        self._ids = {name: IndexedIds.index(fit.ids[name]) for name in rules.layout.id_lengths}
+        self.unseen = Counter[str]()  # the ids of states that are stored as 1, by column
         id_of = {name: place for place, name in enumerate(fit.actions or [])}
         ids = np.array([id_of.get(name, -1) for name, _ in tokens["action"]], np.int64)
         self._fitted = FittedActions(self._action, ids, len(id_of))
@@ -50,6 +54,7 @@ class Densifier:
             choices = ("action", "next_action", "possible", "possible_next")
             extra += sum(_text_bytes(rows[name]) for name in choices if name in rows) // max(count, 1)
         copies = 2 if "next_action" in rows else 1
+        extra += copies * 8 * sum(self._rules.layout.id_lengths.values())
         sizes = np.full(
             count, 60 + extra + copies * (5 * len(self._state.space.columns) + self._fitted.count + action_bytes)
         )
@@ -65,6 +70,9 @@ class Densifier:
         if "state" in rows:
             columns |= self._state.columns("state_features", rows["state"], rows["id"])
             columns |= self._state.columns("next_state_features", rows["next_state"], rows["id"])
+        for name, ids in self._ids.items():
+            columns[f"{name}_ids"] = self._id_column(name, rows)
+            columns[f"next_{name}_ids"] = vectors(ids.matrix(rows[f"next_ids.{name}"]))
         following = Choices("next_", rows["next_action"], rows.get("possible_next"), terminated, rows["id"])
         columns |= self._choices(rows) | rules.actions.columns(following, self._fitted)
         columns["action_probability"] = _probabilities(rows)
@@ -97,6 +105,8 @@ class Densifier:
         own = {"sequence_number": steps["number"], **self._choices(steps), "action_probability": _probabilities(steps)}
         if "state" in entries:
             states = self._state.columns("state_features", entries["state"], entries["id"]) | states
+        for name in self._ids:
+            states |= {f"{name}_ids": self._id_column(name, entries), f"raw_{name}_ids": entries[f"ids.{name}"]}
         for name, raw in self._raw.items():
             side, packed = (states, entries["state"]) if name == "state_features" else (own, steps["action"])
             side[f"raw_{name}"] = raw.columns(name, packed, entries["id"])[name]
@@ -119,6 +129,11 @@ class Densifier:
         columns |= {"terminated": terminated, "truncated": ~terminated, "has_final_state": episodes.lengths > lengths}
         columns |= {name: lists(column, episodes.lengths) for name, column in states.items()}
         return pa.table(columns | {name: lists(column, lengths) for name, column in own.items()})
+
+    def _id_column(self, name: str, rows: Arrays) -> pa.Array:
+        numbers = self._ids[name].matrix(rows[f"ids.{name}"])
+        self.unseen[name] += int(np.count_nonzero(numbers == UNSEEN))
+        return vectors(numbers)
 
     def _count_clamped(self, rows: Arrays) -> None:
         for space, features in (("state", self._state), ("action", self._action)):
