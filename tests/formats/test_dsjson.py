@@ -68,6 +68,12 @@ def test_features_are_named_by_their_namespaces(build, write):
     assert {"old", "v.0"} < set(build(log, features={"normalize": True}).features)
 
 
+def test_a_feature_that_is_kept_leaves_the_features(build, write):
+    built = build(write("log.json", as_lines([decision()])), columns={"keep": ["User.tier", "i.price", "EventId"]})
+    assert (built.features, built["possible_actions"]) == (["User.age"], [[[1], [0]]])
+    assert (built["User.tier"], built["i.price"], built["EventId"]) == (["gold"], [2.5], ["e1"])
+
+
 def test_every_line_is_counted_whatever_else_the_spec_filters(build, write):
     reward = {"RewardValue": 1, "EnqueuedTimeUtc": "2026-03-01T00:00:00Z", "EventId": "x"}
     records = [reward, decision(), decision(), decision("e2", 2), decision("e3", _skipLearn=True), decision("e4", 0)]

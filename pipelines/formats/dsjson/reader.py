@@ -57,7 +57,7 @@ class DsjsonSplit(JsonSplit):
                 unreadable.append((position, fault))
             else:
                 try:
-                    rows.append(record | _roles(record, keeps_zeros))
+                    rows.append(record | _roles(record, keeps_zeros, self.spec.columns.keep))
                     positions.append(position)
                 except RecursionError:
                     unreadable.append((position, "its namespaces are nested too deep"))
@@ -127,11 +127,17 @@ def _fault_of(record: Record) -> str:
     return ""
 
 
-def _roles(record: Record, keeps_zeros: bool) -> Record:
+def _roles(record: Record, keeps_zeros: bool, kept: list[str]) -> Record:
+    """Return a decision's columns. A feature that is `kept`, such as an id with too many values, becomes one too."""
     candidates, index, cost = _candidates(record), record["_labelIndex"], record.get("_label_cost")
-    possible = [features_of(each, keeps_zeros) for each in candidates]
-    return {
-        "state_features": features_of(record["c"], keeps_zeros),
+    state, *possible = (features_of(each, keeps_zeros) for each in (record["c"], *candidates))
+    own = {}
+    for name in kept:
+        shared, *each = (features.pop(name, None) for features in (state, *possible))
+        if name not in record and (value := each[index] if shared is None else shared) is not None:
+            own[name] = value
+    return own | {
+        "state_features": state,
         "action": possible[index],
         "possible_actions": possible,
         "reward": 0.0 - cost if isinstance(cost, int | float) and abs(cost) < 1e300 else None,

@@ -15,6 +15,7 @@ from rlprep.pipelines.kernels.segments import Ints, Segments, is_list, plain, to
 from rlprep.pipelines.sources.base import CHUNK_BYTES, Chunk, Wanted
 from rlprep.pipelines.sources.parquet import ParquetSplit, open_parquet
 
+Unpacked = dict[str | bytes, np.ndarray]
 _KEYS = ("eps_id", "agent_id")
 _TEXTS = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 
@@ -39,7 +40,8 @@ class TabularSplit(ParquetSplit):
                 for start, stop in self._runs(chunk):
                     rows, positions = chunk.rows[start:stop], chunk.positions[start:stop]
                     ids = _ids(rows)
-                    columns = {name: self._column(rows[name], fields[name], positions[0]) for name in names}
+                    known: Unpacked = {}
+                    columns = {name: self._column(rows[name], fields[name], positions[0], known) for name in names}
                     with steps.decoding(self, positions[0], "this row or a later one"):
                         table = steps.step_table(ids, _numbers(ids, done), columns)
                     yield Chunk(table, positions, share + (chunk.share - share) * stop / len(chunk.rows))
@@ -54,15 +56,18 @@ class TabularSplit(ParquetSplit):
     def _runs(self, chunk: Chunk) -> Iterator[tuple[int, int]]:
         """Yield ranges of rows that stay small once they are unpacked, to judge by the first row."""
         assert isinstance(chunk.rows, pa.Table)
-        first = self._column(chunk.rows["obs"][:1], pa.field("obs", pa.null()), chunk.positions[0])
+        first = self._column(chunk.rows["obs"][:1], pa.field("obs", pa.null()), chunk.positions[0], {})
         count = max(CHUNK_BYTES // max(2 * first.nbytes, 1), 1)
         return ((start, min(start + count, len(chunk.rows))) for start in range(0, len(chunk.rows), count))
 
-    def _column(self, stored: pa.ChunkedArray, described: pa.Field, position: int) -> pa.Array:
+    def _column(self, stored: pa.ChunkedArray, described: pa.Field, position: int, known: Unpacked) -> pa.Array:
         column = plain(stored)
         with steps.decoding(self, position, f'"{described.name}" in this row or a later one'):
             if column.type in _TEXTS and is_packed(column[0].as_py() or ""):
-                return steps.to_column(np.array(unpacked(column.to_pylist())))
+                texts = column.to_pylist()
+                new = [text for text in texts if text not in known]  # most of new_obs is the next row's obs
+                known.update(zip(new, unpacked(new), strict=True))
+                return steps.to_column(np.array([known[text] for text in texts]))
             if not is_list(column.type) or (shape := _shape_of(described)) is None:
                 return column
             counts, items = unlist(column)
