@@ -8,11 +8,23 @@ from rlprep.errors import GateError, InputError, RlprepError, RunError
 if TYPE_CHECKING:
     from rlprep.loader import Batch, load
     from rlprep.pipelines.build import build
+    from rlprep.pipelines.diff import diff
     from rlprep.schemas.spec import Spec
     from rlprep.transform import FeatureTransform
 
 __version__ = "0.1.0"
-__all__ = ["Batch", "FeatureTransform", "GateError", "InputError", "RlprepError", "RunError", "Spec", "build", "load"]
+__all__ = [
+    "Batch",
+    "FeatureTransform",
+    "GateError",
+    "InputError",
+    "RlprepError",
+    "RunError",
+    "Spec",
+    "build",
+    "diff",
+    "load",
+]
 
 # Imported on first use, so that serving needs only NumPy and training never loads the pipeline.
 _HOMES = {
@@ -20,6 +32,7 @@ _HOMES = {
     "FeatureTransform": "rlprep.transform",
     "Spec": "rlprep.schemas.spec",
     "build": "rlprep.pipelines.build",
+    "diff": "rlprep.pipelines.diff",
     "load": "rlprep.loader",
 }
 
