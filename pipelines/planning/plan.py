@@ -15,7 +15,7 @@ from rlprep.pipelines.planning.preparation import plan_episode_filter, plan_prep
 from rlprep.pipelines.planning.reward_log import PlannedRewards, plan_rewards
 from rlprep.pipelines.planning.sample import Sample
 from rlprep.pipelines.planning.sizing import Sizing, are_native, read_tasks
-from rlprep.pipelines.planning.step_log import PlannedSteps, plan_steps
+from rlprep.pipelines.planning.step_log import PlannedSteps, plan_steps, with_fixed_ids
 from rlprep.pipelines.publishing.commit import Publication
 from rlprep.pipelines.sources.base import Source
 from rlprep.pipelines.stages.assemble import EpisodeRules
@@ -34,6 +34,7 @@ from rlprep.pipelines.stages.gates import Gates
 from rlprep.pipelines.stages.job import Job, Origin, Work
 from rlprep.pipelines.stages.partitions import working_bytes
 from rlprep.pipelines.stages.passes import Pass
+from rlprep.pipelines.stages.profiles import normalized_spaces
 from rlprep.pipelines.stages.read import ReadRules, Task
 from rlprep.pipelines.stages.read.prepare import Preparation
 from rlprep.pipelines.stages.row_counts import RowCounts
@@ -57,6 +58,7 @@ class Plan:
 
 
 def plan_build(build: FullBuild, source: Source, reward_source: Source | None, into: Publication, workers: int) -> Plan:
+    build = with_fixed_ids(build)
     spec = build.spec
     preparation = plan_preparation(spec, source)
     episode_filter = plan_episode_filter(spec, source, preparation)
@@ -94,7 +96,7 @@ def plan_build(build: FullBuild, source: Source, reward_source: Source | None, i
             build.day,
             bool(rewards.log),
             "episodes" in tables,
-            any(to_fit[each] for each in to_fit.keys() - fixed.by_space),
+            any(to_fit[each] for each in to_fit.keys() - fixed.by_space) or bool(steps.open_ids),
         ),
         partitions=partitions,
         origins=[Origin.of(input_split) for input_split in (*source.input_splits, *reward_splits)],
@@ -127,7 +129,7 @@ def _episode_rules(build: FullBuild, steps: PlannedSteps, rewards: PlannedReward
             log, actions, needs_reward=bool(layout.reward and not rewards.log), needs_time=steps.needs_time
         ),
         splitter=Splitter(splits, spec.splits, spec.seed, spec.episodes.max_steps, log),
-        survey=Survey(actions, packing.feature_spaces if spec.features.normalize else (), spec.seed),
+        survey=Survey(actions, spec.features, steps.open_ids, spec.seed),
         output=Output(list(spec.output.tables), splits, spec.seed, layout, actions, packing),
     )
 
@@ -171,7 +173,10 @@ def _leaves_a_fit(spec: Spec, steps: PlannedSteps) -> bool:
     """Tell whether the spec leaves any of the transform or the action ids to the data."""
     features, layout = spec.features, steps.log.layout
     given = steps.fixed if features.from_ else Fit()
-    is_listed = features.names and not features.normalize and not set(features.names) & set(layout.kinds["state"].text)
+    if layout.id_lengths.keys() - given.ids.keys():
+        return True
+    is_raw = not normalized_spaces(features)
+    is_listed = features.names and is_raw and not set(features.names) & set(layout.kinds["state"].text)
     return not steps.log.actions.is_settled_by(given) or (layout.has_state and not (given.state_features or is_listed))
 
 

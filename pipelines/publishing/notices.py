@@ -8,6 +8,7 @@ from rlprep.pipelines.decode.vocabulary import Token
 from rlprep.pipelines.incremental.full import FullBuild
 from rlprep.pipelines.publishing.value_notices import value_notices
 from rlprep.pipelines.stages.job import Job, JobResult
+from rlprep.pipelines.stages.profiles import normalized_spaces
 from rlprep.pipelines.stages.stats import Stats
 from rlprep.schemas.spec import Spec
 from rlprep.transform.normalization import Feature
@@ -33,7 +34,7 @@ def notices_of(build: FullBuild, job: Job, result: JobResult) -> list[str]:
 def _type_notices(spec: Spec, fit: Fit) -> Iterator[str]:
     names = {feature.name for feature in fit.state_features or ()}
     names |= {prefix + feature.name for feature in fit.action_features or () for prefix in ("", "action.")}
-    if spec.features.types and not spec.features.normalize:
+    if spec.features.types and not normalized_spaces(spec.features):
         yield "features.types has no effect without features.normalize"
     elif unknown := sorted(spec.features.types.keys() - names):
         yield f"features.types names features that the dataset lacks: {listing(unknown, 5)}"
@@ -91,7 +92,7 @@ def _feature_notices(
     for (name, category), count in sorted(counts.items(), key=str):
         if name not in categories:
             left_out[name] += count
-        elif category is not None and category not in categories[name]:
+        elif category and category not in categories[name]:
             unseen[name] += count
     notices = []
     if left_out:

@@ -26,6 +26,9 @@ def value_notices(result: JobResult) -> Iterator[str]:
             f"normalization clamped {_values_in(clamped)}, which lie outside the range or the values of their "
             "feature's type; choose another in features.types"
         )
+    if unseen := sum((each.unseen for each in result.written), Counter[str]()):
+        shown = listing(f"{count:,} of {name}" for name, count in sorted(unseen.items()))
+        yield f"ids that train lacks, or holds less often than min_count, are stored as 1: {shown}"
     for space in ("state", "action"):
         counts = stats.met(space)
         is_discrete = space == "action" and fit.actions is not None

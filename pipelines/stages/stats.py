@@ -8,6 +8,7 @@ from rlprep.errors import excerpt, listing
 from rlprep.pipelines.decode.vocabulary import Token
 from rlprep.pipelines.stages.counts import Counts, Decoded, Endings, Handover, Ledger, Remarks, RewardLedger
 from rlprep.pipelines.stages.profiles import Profile, sample_size
+from rlprep.pipelines.stages.surveyed import Surveyed
 
 STATS = -1  # the key under which a task sends its `Stats` along with its blocks
 EXAMPLES_PER_REASON = 5
@@ -38,6 +39,7 @@ class Stats:
     train: dict[str, Counter[Token]] = field(default_factory=_counters)  # entries that the transform is fitted on
     elsewhere: dict[str, Counter[Token]] = field(default_factory=_counters)  # entries in the other splits
     profiles: dict[str, dict[str, Profile]] = field(default_factory=lambda: {"state": {}, "action": {}})
+    surveyed: Surveyed = field(default_factory=Surveyed)  # the statistics and the ids of train
     examples: list[dict[str, Any]] = field(default_factory=list)  # the first quarantined rows for each reason
     extents: dict[int, int] = field(default_factory=dict)  # how many positions each input split used
     roles_met: set[str] = field(default_factory=set)
@@ -55,6 +57,7 @@ class Stats:
                 self.train[space].update(other.train[space])
                 self.elsewhere[space].update(other.elsewhere[space])
                 self.add_profiles(space, other.profiles[space])
+            self.surveyed = self.surveyed.merged(other.surveyed)
             self._add_examples(other.examples)
             if other.measured:
                 self.measured = self.measured.add(other.measured) if self.measured else other.measured

@@ -7,10 +7,12 @@ from rlprep.pipelines.planning.infer.actions import action_kind, by_position, ch
 from rlprep.pipelines.planning.infer.decimals import check_decimal_mark
 from rlprep.pipelines.planning.infer.evidence import Evidence, missing_column, named_columns
 from rlprep.pipelines.planning.infer.features import feature_columns, feature_kinds
+from rlprep.pipelines.planning.infer.ids import id_lengths
 from rlprep.pipelines.planning.infer.passthrough import passed_types
 from rlprep.pipelines.planning.infer.roles import key_columns, number_is_time, optional_roles, reward_columns
 from rlprep.pipelines.planning.sample import Sample
 from rlprep.schemas.spec import Spec
+from rlprep.schemas.tables import id_columns
 
 __all__ = ["Inference", "missing_column", "named_columns"]
 
@@ -53,8 +55,9 @@ class Inference:
             unflagged=unflagged if unflagged != "auto" else "truncated" if has_flags else "terminated",
             observations=spec.columns.observations,
             logs_next=[name for name in spec.columns.observations if log.has(f"next_{name}") or log.has_no_header],
-            carried_schema=schema_text(passed_types(log, roles, space.own_columns)),
+            carried_schema=schema_text(passed_types(log, roles, (*space.own_columns, *id_columns(spec.features.ids)))),
             by_position=by_position(log, kind, roles),
+            id_lengths=id_lengths(log),
         )
 
     def _check_other_columns(self) -> None:

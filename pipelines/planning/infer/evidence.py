@@ -24,8 +24,8 @@ def named_columns(spec: Spec) -> list[str]:
     """Return every column, path or glob that the spec could read."""
     roles = spec.columns.model_dump(exclude={"types", "per_episode"})
     names = [name for value in roles.values() for name in listed(value)]
-    following = [f"next_{name}" for name in spec.columns.observations]
-    return [*names, *following, *spec.input.where, *spec.expect, spec.splits.by]
+    following = [f"next_{name}" for name in (*spec.columns.observations, *spec.features.ids)]
+    return [*names, *spec.features.ids, *following, *spec.input.where, *spec.expect, spec.splits.by]
 
 
 def missing_column(sample: Sample, name: str, key: str, otherwise: str = "") -> InputError:

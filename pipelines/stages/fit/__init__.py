@@ -11,16 +11,20 @@ from rlprep.errors import InputError
 from rlprep.pipelines.actions.base import ActionSpace
 from rlprep.pipelines.decode.columns import is_glob
 from rlprep.pipelines.decode.layout import FeatureColumns, Layout
+from rlprep.pipelines.decode.steps import empty_list
 from rlprep.pipelines.decode.vocabulary import Token
+from rlprep.pipelines.kernels.ids import IndexedIds
 from rlprep.pipelines.kernels.shape import best_power, departure_from_normal
+from rlprep.pipelines.stages.fit.statistics import Describer, scaled
 from rlprep.pipelines.stages.packing import Packing
-from rlprep.pipelines.stages.profiles import Profile, sample_size
+from rlprep.pipelines.stages.profiles import Profile, normalized_spaces, sample_size
 from rlprep.pipelines.stages.stats import Stats
-from rlprep.schemas.spec import Features
+from rlprep.schemas.spec import Features, Ids
+from rlprep.transform.ids import IdVocabulary
 from rlprep.transform.normalization import Feature, boxcox
 from rlprep.transform.space import FeatureSpace
 from rlprep.transform.stored import Fit
-from rlprep.transform.values import fold, ranked, ranked_by_digits, ranked_features
+from rlprep.transform.values import LISTED, fold, ranked, ranked_by_digits, ranked_features
 
 _QUANTILES = 20
 _NORMAL_ENOUGH = 1000  # D'Agostino's K2
@@ -37,22 +41,35 @@ class FitRules:
 
 
 def fit(rules: FitRules, stats: Stats) -> Fit:
-    layout, fixed, normalize = rules.layout, rules.fixed, rules.options.normalize
+    layout, fixed = rules.layout, rules.fixed
 
-    def features(space: str, role: str, given: list[Feature] | None, normalize: bool) -> list[Feature]:
-        return _features(rules, stats, space, layout.features[role], normalize) if given is None else given
+    def features(space: str, role: str, given: list[Feature] | None) -> list[Feature]:
+        return _features(rules, stats, space, layout.features[role]) if given is None else given
 
-    of_actions = partial(features, "action", "action", fixed.action_features, normalize is True)
-    states = features("state", "state_features", fixed.state_features, bool(normalize)) if layout.has_state else None
+    of_actions = partial(features, "action", "action", fixed.action_features)
+    states = features("state", "state_features", fixed.state_features) if layout.has_state else None
     return replace(
         rules.actions.fit(list(stats.met("action")), of_actions),
         state_features=states,
         vector_widths={role: each.width for role, each in layout.features.items() if each.width and "next" not in role},
         from_columns=layout.has_state and layout.features["state_features"].shape == "columns",
+        ids={name: _vocabulary(rules, stats, name, length) for name, length in layout.id_lengths.items()},
     )
 
 
-def _features(rules: FitRules, stats: Stats, space: str, columns: FeatureColumns, normalize: bool) -> list[Feature]:
+def _vocabulary(rules: FitRules, stats: Stats, name: str, length: int) -> IndexedIds:
+    if name in rules.fixed.ids:
+        return IndexedIds.index(IdVocabulary(length, rules.fixed.ids[name].data))
+    counts, least = stats.surveyed.ids.get(name), rules.options.ids.get(name, Ids()).min_count
+    return IndexedIds.index(counts.vocabulary(length, least) if counts else IdVocabulary(length, b""))
+
+
+def _features(rules: FitRules, stats: Stats, space: str, columns: FeatureColumns) -> list[Feature]:
+    normalize, method, describe = (
+        space in normalized_spaces(rules.options),
+        rules.options.method,
+        Describer(stats, space),
+    )
     counts: Counter[Token] = stats.train[space]
     rules.packing.check_size(space, list(counts))
     categories: dict[str, list[str]] = defaultdict(list)
@@ -72,11 +89,21 @@ def _features(rules: FitRules, stats: Stats, space: str, columns: FeatureColumns
             )
         declared = types.get(f"{space}.{name}", types.get(name))
         if name in categories or name in rules.layout.kinds[space].text:
-            features.append(Feature(name, "ENUM" if normalize else None, categories=ranked(categories[name])))
+            is_list = (name, LISTED) in everywhere or (name in rules.layout.kinds[space].lists) or None
+            if is_list and empty_list(space, name) in stats.roles_met:
+                raise InputError(
+                    f'the feature "{name}" holds lists of strings, and the rows sampled have none, so its empty lists '
+                    f"would count as absent.\nSet columns.types: {{{name}: list}}."
+                )
+            own = ranked(set(categories[name]) - {LISTED})
+            features.append(Feature(name, "ENUM" if normalize else None, categories=own, is_list=is_list))
+            continue
+        feature, statistics = Feature(name), describe(name)
+        if normalize and (declared or method == "reagent"):
+            feature = _normalized(name, declared, profiles.get(name), sample_size(len(profiles)))
         elif normalize:
-            features.append(_normalized(name, declared, profiles.get(name), sample_size(len(profiles))))
-        else:
-            features.append(Feature(name))
+            feature = scaled(name, method, statistics)
+        features.append(replace(feature, statistics=statistics))
     for column, count in Counter(FeatureSpace(features).columns).most_common(1):
         if count > 1:
             raise InputError(
@@ -98,7 +125,7 @@ def _ordered(seen: set[str], columns: FeatureColumns, groups: list[str]) -> list
         if is_glob(pattern) and pattern not in seen:
             own = [name for name in seen if fnmatchcase(fold(name), fold(pattern))]
             ordered |= dict.fromkeys(ranked_by_digits(own))
-        elif pattern not in groups:
+        elif pattern not in groups or pattern in seen:
             ordered[pattern] = None
         prefix = f"{pattern}."
         if pattern in groups:
