@@ -36,7 +36,7 @@ def number_stacks(
             continue
         is_odd, shape = np.zeros(len(own), bool), (len(own), len(columns))
         if is_text(cells.type) and not decimal and has_comma(cells):
-            is_odd |= to_numpy(pc.match_substring(cells, ","), False).reshape(shape).any(axis=1)
+            cells, is_odd = _with_points(cells, shape)
         if is_text(cells.type) and not may_be_codes.isdisjoint(own):
             is_odd |= matches(cells, CODE).reshape(shape).any(axis=1) & np.array([name in may_be_codes for name in own])
         if is_odd.all():
@@ -46,6 +46,14 @@ def number_stacks(
         kept = ~is_odd if is_odd.any() else slice(None)
         plain = [name for name, odd in zip(own, is_odd.tolist(), strict=True) if not odd]
         yield NumberStack(plain, parsed.values.reshape(shape)[kept], parsed.null.reshape(shape)[kept])
+
+
+def _with_points(cells: pa.Array, shape: tuple[int, int]) -> tuple[pa.Array, Flags]:
+    """Turn commas into points, and mark the columns in which a comma is not plainly a decimal mark."""
+    with_comma = to_numpy(pc.match_substring(cells, ","), False).reshape(shape).any(axis=1)
+    is_plain = matches(cells, r"^(-?\d+(,\d+)?([eE][+-]?\d+)?)?$").reshape(shape).all(axis=1)
+    is_no_thousand = matches(cells, r"^-?(0,|\d{4,},|\d+,(\d\d?|\d{4,})$)").reshape(shape).any(axis=1)
+    return pc.replace_substring(cells, ",", "."), with_comma & ~(is_plain & is_no_thousand)
 
 
 def has_comma(text: pa.Array) -> bool:

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from rlprep.errors import listing
 from rlprep.pipelines.decode.columns import ORDER_COLUMNS, wanted_by
+from rlprep.pipelines.decode.entries import fields_named_by_path
 from rlprep.pipelines.decode.layout import Layout
 from rlprep.pipelines.incremental.full import FullBuild
 from rlprep.pipelines.planning.infer import Inference, named_columns
@@ -157,7 +158,10 @@ def _sample(spec: Spec, source: Source, preparation: Preparation, also: list[str
         for name in part.columns.names
         if name not in (*part.input_split.constants, *ORDER_COLUMNS)
     )
-    return sample, [] if source.defaults else sorted(name for name in offered if not is_wanted(name))
+    is_field = wanted_by(fields_named_by_path(spec))
+    return sample, [] if source.defaults else sorted(
+        name for name in offered if not (is_wanted(name) or is_field(name))
+    )
 
 
 def _has_json(sample: Sample, layout: Layout) -> bool:

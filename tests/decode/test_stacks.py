@@ -14,9 +14,10 @@ from rlprep.pipelines.decode.stacks import number_stacks
 from rlprep.pipelines.decode.vocabulary import Vocabulary
 from rlprep.pipelines.kernels.packed import unpack
 
+COMMAS = st.sampled_from(["0,125", "-1,5", "2", "1,234", "1234,567", "1,5E3", "", "1.234", "1,2,3", "NA"])
 ODD = ["", "NA", "nan", "\\N", "007", "1,5", "1,234", "1.234", " 2", "+3", "true", "tensor(0.5)", "high", "16777217"]
 CELLS = st.sampled_from(["0", "1.5", "-2e3", "inf"] * 8 + ODD)
-TEXT = st.lists(CELLS, min_size=3, max_size=3).map(pa.array)
+TEXT = st.one_of(st.lists(cells, min_size=3, max_size=3) for cells in (CELLS, COMMAS)).map(pa.array)
 TYPED = st.builds(
     lambda values, kind: pa.array(values, pa.int64()).cast(kind, safe=False),
     st.lists(st.sampled_from([None, 0, 1, 2**24 + 1]), min_size=3, max_size=3),
@@ -46,10 +47,17 @@ def test_columns_decode_together_as_they_do_alone(data, untyped, decimal):
 
 def test_only_the_odd_columns_are_left_out_of_a_stack():
     table = pa.table(
-        {"a": ["1", "NA"], "word": ["1", "x"], "comma": ["1,5", "2"], "code": ["07", "1"], "b": ["07", ""]}
+        {"a": ["1", "NA"], "word": ["1", "x"], "comma": ["1,500", "2"], "code": ["07", "1"], "b": ["07", ""]}
     )
     (stack,) = number_stacks(Columns(table, True), table.column_names, None, frozenset({"code"}))
     assert (stack.names, stack.values[:, 0].tolist(), stack.null[:, 1].all()) == (["a", "b"], [1, 7], True)
+
+
+def test_columns_with_decimal_commas_are_stacked():
+    (stack,) = number_stacks(
+        Columns(pa.table({"a": ["1,5", "1,234"], "b": ["0,125", "2"]}), True), "ab", None, frozenset()
+    )
+    assert stack.values.tolist() == [[1.5, 1.234], [0.125, 2]]
 
 
 @pytest.mark.parametrize("values", [[], [3, 0, 3, 200], [5, -1, 5], [2**40, 1], ["b", "a", "b"]])

@@ -3,7 +3,7 @@
 import pyarrow as pa
 
 from rlprep.pipelines.decode import scalars
-from rlprep.pipelines.decode.columns import CellError
+from rlprep.pipelines.decode.columns import CellError, is_text
 from rlprep.pipelines.decode.stacks import has_comma
 from rlprep.pipelines.planning.infer.evidence import Evidence
 
@@ -17,6 +17,9 @@ def check_decimal_mark(log: Evidence) -> None:
     untyped = [part.columns for part in log.sample.parts if part.columns.untyped]
     stacks = (cells for columns in untyped for _, cells in columns.stacked(columns.names))
     if log.spec.input.decimal or not any(map(_has_decimal_comma, stacks)):
+        return
+    stacks = (cells for columns in untyped for _, cells in columns.stacked(columns.names) if is_text(cells.type))
+    if not any(scalars.matches(cells, _THOUSANDS).any() for cells in stacks):
         return
     texts = [
         (part, name, text.combine_chunks())
