@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
 from itertools import compress, islice
@@ -129,9 +129,10 @@ class Columns:
     @cached_property
     def names(self) -> list[str]:
         if not self.added:
-            return self._logged_names()
-        return [*(name for name in self._logged_names() if fold(name) not in self._added), *self.added]
+            return self._logged_names
+        return [*(name for name in self._logged_names if fold(name) not in self._added), *self.added]
 
+    @cached_property
     def _logged_names(self) -> list[str]:
         if not isinstance(self.rows, list):
             return list(dict.fromkeys([*self.rows.column_names, *self.constants]))
@@ -155,6 +156,16 @@ class Columns:
                 if found is not None:
                     return found
         return None
+
+    def is_untyped(self, name: str) -> bool:
+        """Tell whether a column's text may stand for any type. That of a CSV file may, and an added column's not."""
+        if not (self.untyped and self.added):
+            return self.untyped
+        return not any(fold(name[: dot.start()]) in self._added for dot in re.finditer(r"\.|$", name))
+
+    def has_whole(self, name: str) -> bool:
+        """Tell whether a column has this name, as opposed to a field of one."""
+        return fold(name) in self._spellings
 
     def or_nulls(self, name: str) -> Column:
         column = self.get(name)
@@ -202,7 +213,7 @@ class Columns:
     def child(self, name: str) -> "Columns":
         """Return the fields of a nested column as columns. A scalar column has none."""
         if name not in self._children:
-            self._children[name] = Columns(_fields(nested(self.or_nulls(name))))
+            self._children[name] = Columns(fields_of(nested(self.or_nulls(name))))
         return self._children[name]
 
     def where(self, kept: Any) -> "Columns":
@@ -219,7 +230,22 @@ class Columns:
         """Return these columns and some more, which replace any of the same name."""
         hidden = set(map(fold, added))
         earlier = {name: column for name, column in self.added.items() if fold(name) not in hidden}
-        return Columns(self.rows, self.untyped, self.constants, earlier | dict(added))
+        columns = Columns(self.rows, self.untyped, self.constants, earlier | dict(added))
+        columns._logged_names = self._logged_names  # finding those of dicts takes a look at every row
+        return columns
+
+    def without(self, names: Collection[str]) -> "Columns":
+        """Return the columns that have none of these exact names."""
+        if not names:
+            return self
+        if isinstance(self.rows, list):
+            rows = [{name: value for name, value in row.items() if name not in names} for row in self.rows]
+        else:
+            rows = self.rows.select([place for place, name in enumerate(self.rows.column_names) if name not in names])
+        constants = {name: value for name, value in self.constants.items() if name not in names}
+        return Columns(
+            rows, self.untyped, constants, {name: self.added[name] for name in self.added if name not in names}
+        )
 
     def _spelled(self, name: str, spellings: list[str]) -> Column:
         if isinstance(self.rows, list):
@@ -263,7 +289,8 @@ def _matching(names: tuple[str, ...], pattern: str) -> tuple[str, ...]:
     return tuple(name for name in names if fnmatchcase(fold(name), folded) and name not in ORDER_COLUMNS)
 
 
-def _fields(column: Column) -> pa.Table | list[Any]:
+def fields_of(column: Column) -> pa.Table | list[Any]:
+    """Return the fields of a nested column as the rows of a table."""
     if not isinstance(column, list) and pa.types.is_struct(column.type) and column.type.num_fields:
         return pa.Table.from_arrays(column.flatten(), column.type.names)
     if isinstance(column, list):

@@ -1,17 +1,17 @@
 """The layout of a log is inferred from a fixed sample of its rows, which this module reads."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
 
 from rlprep.errors import InputError, excerpt
-from rlprep.pipelines.decode.columns import Column, Columns, is_all_null
+from rlprep.pipelines.decode.columns import Column, Columns, is_all_null, wanted_by
 from rlprep.pipelines.sources.base import InputSplit, Wanted
 from rlprep.pipelines.sources.chunking import regrouped
 from rlprep.pipelines.stages.read.logged import LoggedRows
-from rlprep.pipelines.stages.read.prepare import Preparation
+from rlprep.pipelines.stages.read.prepare import Preparation, RowStep
 
 Result = TypeVar("Result")
 _SAMPLE_BYTES = 32 << 20  # of the input splits that are sampled, where they are small
@@ -87,6 +87,42 @@ class Sample:
                 if column is not None and not is_all_null(column):
                     results.append(look(column, part))
         return results
+
+
+class Preview:
+    """Holds sampled rows as the steps of preparation that are planned so far leave them, to plan the next one by."""
+
+    def __init__(self, input_splits: Sequence[InputSplit], names: Sequence[str], preparation: Preparation) -> None:
+        self._wanted, self.preparation = wanted_by(names), preparation
+        self._parts = Sample(input_splits, self._wanted, preparation).parts
+        self._pending: list[RowStep] = []
+
+    @property
+    def parts(self) -> list[LoggedRows]:
+        while self._pending:
+            step, parts = self._pending.pop(0), []
+            for part in self._parts:
+                with part.located():
+                    parts.append(step.apply(part))
+            self._parts = [part for part in parts if len(part.positions)]
+        return self._parts
+
+    def add(self, step: RowStep) -> None:
+        self.preparation = replace(self.preparation, steps=(*self.preparation.steps, step))
+        self._pending.append(step)
+
+    def has(self, name: str) -> bool:
+        return any(part.columns.get(name) is not None for part in self.parts)
+
+    def first_chunks(self) -> Iterator[LoggedRows]:
+        """Yield the whole chunks from which the parts were taken."""
+        for part in self.parts:
+            yield next(rows for rows in self.preparation.rows(part.input_split, self._wanted) if len(rows.positions))
+
+    def all_names(self) -> list[str]:
+        """Return the names of the first part's columns, with those that nothing reads."""
+        every = self.preparation.rows(self.parts[0].input_split, lambda _: True)
+        return next((rows.columns.names for rows in every if len(rows.positions)), [])
 
 
 def _head(columns: Columns, size_as_dicts: int, size: int) -> Columns:

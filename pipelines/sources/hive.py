@@ -1,9 +1,10 @@
 """A folder such as ds=2026-03-01 gives its files a column, as in Hive."""
 
+import re
 from urllib.parse import unquote
 
 from rlprep.pipelines.sources.locations import parts_of
-from rlprep.schemas.spec import Spec
+from rlprep.schemas.spec import Spec, listed
 from rlprep.transform.values import fold
 
 
@@ -34,5 +35,19 @@ def _named_columns(spec: Spec) -> set[str]:
     """Return the columns that the user wrote out. A role's default names none, and neither does a glob."""
     given = [*spec.columns.model_dump(exclude_unset=True).values(), spec.input.where, spec.expect]
     given += [spec.splits.by] if "by" in spec.splits.model_fields_set else []
+    given += [key for lookup in spec.lookups.values() for key in listed(lookup.key)]
+    given += [word for text in _expressions(spec) for word in _words(text)]
     names = (name for value in given for name in (value if isinstance(value, list | dict) else [value]))
     return {fold(name) for name in names if isinstance(name, str)}
+
+
+def _expressions(spec: Spec) -> list[str]:
+    rewards = spec.rewards if isinstance(spec.rewards, list | tuple) else [spec.rewards]
+    texts = (text for each in (spec.input, *rewards) for text in (*each.derive.values(), each.filter))
+    return [text for text in (*texts, spec.episodes.filter) if text]
+
+
+def _words(sql: str) -> list[str]:
+    """Return the names in an expression, apart from those of functions and fields. This must not import DuckDB."""
+    tokens = re.findall(r"""'[^']*'|--.*|\.\w+|\w+\s*\(|"([^"]*)"|(\w+)""", sql)
+    return [quoted or bare for quoted, bare in tokens if quoted or bare]

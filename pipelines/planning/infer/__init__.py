@@ -46,7 +46,7 @@ class Inference:
             number=number,
             number_is_time=number is not None and number_is_time(log, number),
             reward=reward_columns(log),
-            roles=roles,
+            roles=roles | {role: name for step in log.sample.preparation.steps for role, name in step.roles().items()},
             absent=absent,
             features=features,
             kinds=feature_kinds(log, features),

@@ -1,10 +1,12 @@
 """Holds the rows of a chunk while they are still under the log's own column names."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+import pyarrow as pa
 
 from rlprep.errors import InputError
 from rlprep.pipelines.decode.columns import CellError, Columns
@@ -33,6 +35,13 @@ class LoggedRows:
             return self
         filtered = (*self.filtered, (self.columns, ~kept))
         return replace(self, columns=self.columns.where(kept), positions=self.positions[kept], filtered=filtered)
+
+    def with_columns(self, added: Mapping[str, pa.Array]) -> "LoggedRows":
+        return replace(self, columns=self.columns.with_columns(added))
+
+    def counting(self, counts: Mapping[str, int]) -> "LoggedRows":
+        """Return the rows with these counts for `Stats.prepared`."""
+        return replace(self, counted=(*self.counted, Stats(prepared=Counter(counts)))) if counts else self
 
     @contextmanager
     def located(self) -> Iterator[None]:

@@ -1,6 +1,7 @@
 """Prepares a log's rows before their columns get roles: it unnests and numbers them, adds columns and filters."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -32,6 +33,18 @@ class RowStep(ABC):
     def apply(self, rows: LoggedRows) -> LoggedRows:
         """Return the rows with other columns, or fewer of them. Raise `CellError` for a row that stops the build."""
 
+    def opened(self, input_split: InputSplit) -> "RowStep":
+        """Return the step for the chunks of one input split."""
+        return self
+
+    def roles(self) -> dict[str, str]:
+        """Return the columns that it has used up, each under a name for its role. No glob of features takes them."""
+        return {}
+
+    def notices(self, counts: Counter[str], is_dated: bool) -> list[str]:
+        """Return what the user should know, given `Stats.prepared` of the whole build, or raise `InputError`."""
+        return []
+
 
 @dataclass(frozen=True)
 class Preparation:
@@ -54,11 +67,12 @@ class Preparation:
     def rows(self, input_split: InputSplit, by_roles: Wanted, first_row: int = 0) -> Iterator[LoggedRows]:
         """Yield the prepared rows of each chunk. `first_row` counts those of the file's earlier input splits."""
         numbering = Numbering(input_split, self.order_columns, first_row, bool(self.unnest))
+        steps = [step.opened(input_split) for step in self.steps]
         for chunk in self.chunks(input_split, by_roles):
             rows = numbering.of(LoggedRows.of(input_split, chunk))
-            for step in self.steps if len(rows.positions) else ():
+            for step in steps:
                 with rows.located():
-                    rows = step.apply(rows)
+                    rows = step.apply(rows) if len(rows.positions) else rows
             yield rows
 
 
@@ -72,13 +86,14 @@ class Where(RowStep):
         return list(self.values)
 
     def apply(self, rows: LoggedRows) -> LoggedRows:
-        return rows.where(np.logical_and.reduce([_is_among(rows.columns, *each) for each in self.values.items()]))
+        return rows.where(np.logical_and.reduce([is_among(rows.columns, *each) for each in self.values.items()]))
 
 
-def _is_among(columns: Columns, name: str, values: list[Any]) -> Flags:
-    logged = scalars.texts(columns.or_nulls(name), name, columns.untyped)
+def is_among(columns: Columns, name: str, values: list[Any]) -> Flags:
+    """Mark the rows in which a column has one of these values."""
+    logged = scalars.texts(columns.or_nulls(name), name, untyped := columns.is_untyped(name))
     found = pc.is_in(logged, pa.array([text_of(value) or None for value in values], pa.string()))
     numeric = [float(value) for value in values if isinstance(value, int | float) and abs(value) < 2**53]
-    if not numeric or not (columns.untyped or any(isinstance(value, bool) for value in values)):
+    if not numeric or not (untyped or any(isinstance(value, bool) for value in values)):
         return to_numpy(found)
     return to_numpy(found) | np.isin(scalars.numbers(logged, name).values, numeric)

@@ -1,0 +1,128 @@
+"""Adds a log's derived columns, and then applies its filters."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from rlprep.pipelines.decode.columns import CellError, Columns, wanted_by
+from rlprep.pipelines.decode.paths import Path
+from rlprep.pipelines.decode.sql.expression import Expression, Values
+from rlprep.pipelines.decode.sql.results import for_roles
+from rlprep.pipelines.kernels.segments import Flags, is_valid, to_numpy
+from rlprep.pipelines.stages.read.logged import LoggedRows
+from rlprep.pipelines.stages.read.prepare import RowStep, is_among
+from rlprep.pipelines.stages.unsampled import Unsampled
+from rlprep.transform.values import fold
+
+
+@dataclass(frozen=True)
+class Derive(RowStep):
+    """Deriving and filtering are one step, since an expression may fail on a row that a filter then takes."""
+
+    derived: dict[str, Expression]
+    where: dict[str, list[Any]] = field(default_factory=dict)
+    condition: Expression | None = None
+    unsampled: Unsampled = field(default_factory=Unsampled)
+
+    def reads(self) -> list[str]:
+        expressions = [*self.derived.values(), *filter(None, [self.condition])]
+        return [*self.where, *(path.dotted for each in expressions for path in each.paths)]
+
+    def only_for(self, name: str) -> "Derive":
+        """Return the step that derives one column and those that it needs, and filters nothing."""
+        needed, names = {}, [name]
+        for own, expression in reversed(self.derived.items()):
+            if wanted_by(names)(own):
+                needed[own] = expression
+                names = [
+                    *(each for each in names if not wanted_by([each])(own)),
+                    *(each.dotted for each in expression.paths),
+                ]
+        return Derive(dict(reversed(needed.items())))
+
+    def with_derived(self, columns: Columns) -> Columns:
+        """Return the columns with the derived ones, which are null where they fail."""
+        return columns.with_columns(self._evaluated(columns).for_roles())
+
+    def apply(self, rows: LoggedRows) -> LoggedRows:
+        work = self._evaluated(rows.columns)
+        rows = rows.counting(self.unsampled.met_in(rows.columns, work.columns)).with_columns(work.for_roles())
+        kept = np.ones(len(rows.positions), bool)
+        for name, values in self.where.items():
+            kept &= is_among(rows.columns, name, values) | work.is_spoiled(Path((name,)))
+        if self.condition:
+            kept &= work.may_hold(self.condition)
+        work.raise_first_failure(kept)
+        return rows.where(kept)
+
+    def notices(self, counts: Counter[str], is_dated: bool) -> list[str]:
+        return self.unsampled.notices(counts, is_dated)
+
+    def _evaluated(self, columns: Columns) -> "Evaluation":
+        work = Evaluation(columns)
+        for name, expression in self.derived.items():
+            work.derive(name, expression)
+        return work
+
+
+class Evaluation:
+    """Evaluates expressions in turn on one chunk, and remembers the rows on which they have failed."""
+
+    def __init__(self, columns: Columns) -> None:
+        self.columns = columns
+        self._results: dict[str, pa.Array] = {}
+        self._failures: list[tuple[Expression, Values, Flags]] = []
+        self._spoiled: dict[str, Flags] = {}  # by derived column, where it has failed or reads one that has
+
+    def derive(self, name: str, expression: Expression) -> None:
+        result, failed = self._evaluate(expression)
+        self._spoiled[fold(name)] = failed | self._reads_spoiled(expression)
+        self._results[name] = result
+        self.columns = self.columns.with_columns({name: result})
+
+    def for_roles(self) -> dict[str, pa.Array]:
+        return {name: for_roles(result) for name, result in self._results.items()}
+
+    def is_spoiled(self, path: Path) -> Flags:
+        return self._spoiled.get(fold(path.column_in(self.columns) or ""), np.zeros(len(self.columns), bool))
+
+    def may_hold(self, condition: Expression) -> Flags:
+        """Mark the rows on which a condition is true, or on which only a failure keeps it from being known."""
+        result, failed = condition.evaluate(self._values(condition), len(self.columns))
+        if not failed.any() and not self._failures:
+            return _is_true(result)
+        # DuckDB evaluates both sides of AND, although one side is enough to filter a row.
+        return np.logical_and.reduce(list(self._may_hold_by_term(condition)))
+
+    def raise_first_failure(self, among: Flags) -> None:
+        found = [(int(own.argmax()), at) for at, each in enumerate(self._failures) if (own := each[2] & among).any()]
+        if found:
+            row, at = min(found)
+            expression, values, _ = self._failures[at]
+            raise CellError(row, expression.failure(expression.cause(values, row)))
+
+    def _may_hold_by_term(self, condition: Expression) -> Iterator[Flags]:
+        for term in condition.terms:
+            result, failed = self._evaluate(term)
+            yield _is_true(result) | failed | (~is_valid(result) & self._reads_spoiled(term))
+
+    def _values(self, expression: Expression) -> Values:
+        return {path: path.cells(self.columns) for path in expression.paths}
+
+    def _evaluate(self, expression: Expression) -> tuple[pa.Array, Flags]:
+        values = self._values(expression)
+        result, failed = expression.evaluate(values, len(self.columns))
+        if failed.any():
+            self._failures.append((expression, values, failed))
+        return result, failed
+
+    def _reads_spoiled(self, expression: Expression) -> Flags:
+        return np.logical_or.reduce([np.zeros(len(self.columns), bool), *map(self.is_spoiled, expression.paths)])
+
+
+def _is_true(result: pa.Array) -> Flags:
+    return to_numpy(result.cast(pa.bool_()), False)
