@@ -98,7 +98,7 @@ def _item(column: Column, key: str | int) -> Column:
         if not any(type(cell) is str for cell in column):
             column = nested(column)
         return [_item_of(cell, key) for cell in column]
-    column = as_map(column)
+    column = column.cast(pa.string()) if pa.types.is_integer(column.type) else as_map(column)  # as if it were CSV
     if pa.types.is_map(column.type):
         try:
             wanted = pa.scalar(key).cast(column.type.key_type)
@@ -118,7 +118,8 @@ def _item(column: Column, key: str | int) -> Column:
 
 
 def _item_of(cell: Any, key: str | int) -> Any:
-    if type(cell) is str:
+    if type(cell) in (str, int):
+        cell = str(cell)
         parsed = parse_cell(cell) if re.match(MAY_BE_NESTED, cell) else None
         if not isinstance(parsed, dict | list | tuple):
             return None if isinstance(key, str) else cell[key - (key > 0) :][: bool(key) and -key <= len(cell)]
