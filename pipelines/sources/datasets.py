@@ -1,0 +1,34 @@
+"""This finds the files of a published dataset that is a build's input. A manifest names them."""
+
+import re
+
+from rlprep.errors import InputError
+from rlprep.pipelines.sources.base import File
+from rlprep.pipelines.sources.locations import ask_each, info_of, is_glob
+from rlprep.schemas.manifest import VERSIONS, list_versions, manifest_path, read_manifest
+from rlprep.storage import Folder
+
+MANIFEST = re.compile(rf"/{VERSIONS}/(\d{{8}})\.json$")
+
+
+def is_dataset(location: str) -> bool:
+    return not (is_glob(location) or "\0" in location) and bool(list_versions(Folder(location)))
+
+
+def dataset_files(location: str, version: int | None) -> list[File]:
+    """Return the manifest of the given version, or of the newest, and the shards of its episodes table."""
+    folder = Folder(location)
+    manifest = read_manifest(folder, version)
+    if "episodes" not in manifest.schemas:
+        raise InputError(
+            f"{folder} is a published dataset with no episodes table, and only that holds the raw values.\n"
+            'Build it from its logs again with: --set "output.tables=[transitions, episodes]"'
+        )
+    names = [manifest_path(manifest.version), *(shard.path for shard in manifest.shards_of("episodes"))]
+    paths = list(map(folder.locate, names))
+    files = []
+    for path, info in zip(paths, ask_each(info_of, paths), strict=True):
+        if not info.is_file:
+            raise InputError(f"{path} is missing, though the dataset's manifest names it.\nCopy the dataset again.")
+        files.append(File(path, info.size, folder.location, info.mtime_ns or 0))
+    return files
