@@ -58,8 +58,9 @@ class DelimitedSplit(TextSplit):
             chunk.notices = self.notices(block, chunk.unreadable) + (above if header.rows_above else [])
             if header.separator != "," and not self.spec.input.decimal and b"," in block.text and b"." in block.text:
                 self._check_points(chunk)
-            chunk = _without_filler(chunk, header)
-            self._check_one_header(chunk, header)
+            if not all(map(str.isdecimal, names)):  # under pandas' 0, 1, 2, a row may well hold those numbers
+                chunk = _without_filler(chunk, header)
+                self._check_one_header(chunk, header)
             yield chunk
             if unfinished and len(unfinished.text) > MAX_LINE_BYTES:
                 break
@@ -86,9 +87,10 @@ class DelimitedSplit(TextSplit):
             rows = rows[pc.is_in(pc.utf8_trim(cells, " \ufeff"), names).to_numpy(zero_copy_only=False)]
             if not len(rows):
                 return
+        otherwise = ", or name the columns in input.header if the first row is data"
         raise InputError(
             f"{self.place(chunk.positions[rows[0]])} is a second header, with the columns in another order.\n"
-            "Keep the parts as files of their own."
+            f"Keep the parts as files of their own{otherwise if any(map(str.isdecimal, header.names)) else ''}."
         )
 
     def _check_points(self, chunk: Chunk) -> None:

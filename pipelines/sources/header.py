@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice, pairwise
+from itertools import islice
 
 from rlprep.errors import InputError, counted, excerpt
 from rlprep.schemas.spec import Spec, listed
@@ -137,9 +137,10 @@ def _is_data(row: list[str], below: list[list[str]]) -> bool:
     if _words_above_numbers(row, below, 1):
         return False
     numbers = [cell.strip() for cell in row if _NUMBER.fullmatch(cell)]
-    is_whole = all(cell.isdecimal() and len(cell) < 10 for cell in numbers)
-    is_count = is_whole and all(int(one) + 1 == int(other) for one, other in pairwise(numbers))
-    return not is_count
+    if not all(cell.isdecimal() and len(cell) < 10 for cell in numbers):
+        return True
+    first = int(numbers[0]) if len(numbers) > 2 else 0
+    return list(map(int, numbers)) != list(range(first, first + len(numbers)))
 
 
 def rows_in(lines: list[str], separator: str, is_spaced: bool) -> Iterator[tuple[list[str] | None, int, int]]:

@@ -21,7 +21,7 @@ Split = TypeVar("Split", bound=InputSplit)
 NAMED: dict[str, dict[type[InputSplit], re.Pattern[bytes]]] = {
     "dsjson": {JsonSplit: re.compile(rb'"(?:_multi|_label_cost|_label_ca|RewardValue)"')},
     "rllib": {
-        JsonSplit: re.compile(rb'"(?:SampleBatch|MultiAgentBatch)"'),
+        JsonSplit: re.compile(rb'"(?:SampleBatch|MultiAgentBatch|policy_batches)"'),
         ParquetSplit: re.compile(rb"\x06eps_id|\x04item"),  # each name follows its length
     },
 }
@@ -48,6 +48,11 @@ def first_splits(source: Source, kind: type[Split]) -> list[Split]:
     """Return the input split that begins each file of one kind, except for empty files."""
     own = (each for each in reversed(source.input_splits) if type(each) is kind and each.size)
     return list({each.path: each for each in own if isinstance(each, kind)}.values())[::-1]
+
+
+def first_records(file: JsonSplit) -> list[dict[str, Any]]:
+    """Return the objects with which a file begins, as they were logged."""
+    return next((chunk.rows for chunk in JsonSplit.chunks(file, bool) if len(chunk.rows)), [])
 
 
 def recast(input_split: InputSplit, kind: Callable[..., Split], **more: Any) -> Split:

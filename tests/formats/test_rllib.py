@@ -148,6 +148,9 @@ def test_a_cut_last_line_is_counted_and_a_damaged_batch_stops_the_build(build, w
     assert build(write("cut.json", whole + cut)).faults == [("unreadable", 2)]
     with refused("line 2 is not JSON, so episodes would lack its steps"):
         build(write("hole.json", whole + cut + "\n" + as_lines([batch(first=4)])))
+    with refused("b.json, line 1 is not JSON"):
+        build([write("a.json", whole), write("b.json", "\t" + cut[9:] + "\n" + whole)])
+    assert build(write("sorted.json", json.dumps([batch()], sort_keys=True)))["reward"] == [1, 1]
     with refused("line 1: the batch cannot be read"):
         build(write("short.json", as_lines([batch(rewards=[1.0])])))
 

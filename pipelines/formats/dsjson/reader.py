@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from rlprep.errors import InputError
+from rlprep.errors import InputError, excerpt
 from rlprep.pipelines.formats.dsjson.namespaces import features_of
 from rlprep.pipelines.sources.base import Chunk, InputSplit, Source, Wanted
 from rlprep.pipelines.sources.json_lines import JsonSplit
-from rlprep.pipelines.sources.named import first_splits, recast, with_splits
+from rlprep.pipelines.sources.named import first_records, first_splits, recast, with_splits
 from rlprep.schemas.spec import Spec
 
 Record = dict[str, Any]
@@ -18,14 +18,14 @@ Record = dict[str, Any]
 
 def recognizes(file: JsonSplit) -> bool:
     """Tell whether a file begins with VW's records. One that has a column named action is someone's own log."""
-    records = _first_records(file)
+    records = first_records(file)
     return not any("action" in each for each in records) and any(map(_is_of_vw, records))
 
 
 def open_source(source: Source, spec: Spec) -> Source:
     files = first_splits(source, JsonSplit)
     ends = {each.path: each for each in files[:1] + files[-1:]}.values()
-    decisions = [record for file in ends for record in _first_records(file) if not _why_skipped(record)]
+    decisions = [record for file in ends for record in first_records(file) if not _why_skipped(record)]
     columns = {
         "mdp_id": "EventId" if all(each.get("EventId") for each in decisions) else None,
         "sequence_number": None,
@@ -88,11 +88,6 @@ class DsjsonSplit(JsonSplit):
         )
 
 
-def _first_records(file: JsonSplit) -> list[Record]:
-    chunks = JsonSplit.chunks(file, bool)
-    return next((chunk.rows for chunk in chunks if len(chunk.rows)), [])
-
-
 def _is_of_vw(record: Record) -> bool:
     is_dangling = "RewardValue" in record and "EventId" in record and "EnqueuedTimeUtc" in record
     return is_dangling or "_multi" in _context(record) or ("_label_ca" in record and "c" in record)
@@ -122,14 +117,14 @@ def _fault_of(record: Record) -> str:
     candidates, index = _candidates(record), record.get("_labelIndex")
     if set(map(type, candidates)) != {dict}:
         return "c._multi is no list of candidates"
-    if type(index) is not int or not 0 <= index < len(candidates):
-        return f"_labelIndex is {str(index)[:20]}, with {len(candidates)} candidates"
+    if index not in range(len(candidates)):
+        return f"_labelIndex is {excerpt(index, 20)}, with {len(candidates)} candidates"
     return ""
 
 
 def _roles(record: Record, keeps_zeros: bool, kept: list[str]) -> Record:
     """Return a decision's columns. A feature that is `kept`, such as an id with too many values, becomes one too."""
-    candidates, index, cost = _candidates(record), record["_labelIndex"], record.get("_label_cost")
+    candidates, index, cost = _candidates(record), int(record["_labelIndex"]), record.get("_label_cost")
     state, *possible = (features_of(each, keeps_zeros) for each in (record["c"], *candidates))
     own = {}
     for name in kept:

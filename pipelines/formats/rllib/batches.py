@@ -13,13 +13,18 @@ from rlprep.pipelines.formats.rllib import steps
 from rlprep.pipelines.formats.rllib.packed import is_packed, unpacked
 from rlprep.pipelines.sources.base import Chunk, Wanted
 from rlprep.pipelines.sources.json_lines import JsonSplit
+from rlprep.pipelines.sources.named import NAMED, first_records
 
 _BATCH = re.compile(rb'\s*\{\s*"type":\s*"(SampleBatch|MultiAgentBatch)"')
 _DEFAULT_POLICY = "default_policy"
 
 
 def holds_batches(file: JsonSplit) -> bool:
-    return bool(_BATCH.match(file.head()))
+    """Tell by the line's start as RLlib writes it, or else by parsing, since a tool may have reordered the keys."""
+    if _BATCH.match(head := file.head()):
+        return True
+    records = first_records(file) if NAMED["rllib"][JsonSplit].search(head) else []
+    return any("policy_batches" in each or each.get("type") == "SampleBatch" for each in records)
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,6 @@ class Unnesting:
 
     names: tuple[str, ...]
     spread: tuple[str, ...] = ()  # the lists whose fields are columns too
-    fields: tuple[str, ...] = ()  # those that the spec names by their path, as in steps.action
     ids: tuple[str, ...] = ()
     actions: tuple[str, ...] = ()
     rewards: tuple[str, ...] = ()
@@ -42,20 +41,18 @@ class Unnesting:
         flags = [*listed(roles.terminated), *listed(roles.truncated)]
         others = roles.model_dump(exclude={"terminated", "truncated", "types"}).values()
         read = repr([*others, spec.input.where, spec.input.derive, spec.input.filter]).lower()
-        text = repr(spec).lower()
         return cls(
             names,
             lists_with_named_fields(spec),
-            tuple(field for name in names for field in re.findall(rf"{re.escape(name.lower())}\.([\w*?]+)", text)),
             tuple(listed(roles.mdp_id)),
             tuple(listed(roles.action)),
             tuple(listed(roles.reward)),
             tuple(name for name in flags if not re.search(rf"(?<!\w){re.escape(name.lower())}\b", read)),
-            bool(re.search(rf"(?<!\w){LAST}\b", text)),
+            bool(re.search(rf"(?<!\w){LAST}\b", repr(spec).lower())),
         )
 
     def reads(self) -> list[str]:
-        return [*self.names, *self.fields]
+        return list(self.names)
 
     def chunks(self, input_split: InputSplit, wanted: Wanted) -> Iterator[Chunk]:
         """Yield the input split's rows. A list that lies within another's entries is unnested after that one."""
