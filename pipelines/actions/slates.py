@@ -44,7 +44,7 @@ class Slates(ActionSpace):
 
     is_slate = True
     has_null_next = False
-    own_columns = SLATE_COLUMNS
+    own_columns = (*SLATE_COLUMNS, "slate_mask", "next_slate_mask")  # the loader adds the masks
 
     @abstractmethod
     def measure(self, slates: pa.Array, tokens: list[Token]) -> tuple[Ints, Flags]:
@@ -105,7 +105,7 @@ class IdSlates(Slates, DiscreteActions):
 
     @staticmethod
     def describe(names: list[str]) -> str:
-        return f"slates of {len(names):,} items: {listing(names, 8)}"
+        return f"slates, drawn from {len(names):,} items: {listing(names, 8)}"
 
     @staticmethod
     def show(names: list[str], row: dict[str, Any]) -> str:

@@ -175,7 +175,8 @@ class FeatureDecoder:
             raise CellError(
                 row,
                 f'"{name}" is {scalars.cell(column, row)}, and the rows sampled have {expected}.\n'
-                "Log one shape throughout, or list the column in columns.observations.",
+                "Log one shape throughout, or list the column in columns.observations. "
+                "For an action that is a list of items, set actions.slate: true.",
             )
         counts, entries = self._any(None, column, 0)
         return pack(counts, entries, valid & (counts > 0) if layout.shape == "vector" else valid)  # all NaN is null

@@ -39,8 +39,10 @@ def extremes(entries: Entries, keys: int) -> tuple[Ints, np.ndarray, np.ndarray]
         part = entries[start : start + step]
         own, values = part["key"].astype(np.intp), part["value"].copy()
         counts += np.bincount(own, minlength=keys)
-        np.minimum.at(low, own, values)
-        np.maximum.at(high, own, values)
+        # Few values lie beyond the bounds so far, and finding those is twice as fast as updating with all.
+        (beyond,) = ((values < low.take(own, mode="wrap")) | (values > high.take(own, mode="wrap"))).nonzero()
+        np.minimum.at(low, own[beyond], values[beyond])
+        np.maximum.at(high, own[beyond], values[beyond])
     return counts, low + np.float32(0), high + np.float32(0)  # adding 0 turns -0 into 0
 
 

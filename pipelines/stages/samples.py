@@ -69,7 +69,7 @@ class StepSample:
 
     def numbers(self) -> dict[tuple[str, str], tuple[NDArray[np.int32], NDArray[np.float32]]]:
         """For each numeric feature, by space and name, return the steps that have it and its values there."""
-        order = np.argsort(self.label, kind="stable")
+        order = np.argsort(self.label.astype(np.uint16) if len(self.labels) <= 2**16 else self.label, kind="stable")
         groups = np.split(order, np.cumsum(np.bincount(self.label, minlength=len(self.labels))))
         return {
             (space, name): (self.step[own], self.value[own])

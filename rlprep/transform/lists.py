@@ -33,8 +33,6 @@ def parse_list(text: str) -> list[Any] | None:
     text = text.strip()
     if text[:1] + text[-1:] not in ("[]", "{}"):
         return None
-    if text[0] == "{" and ":" in re.sub(_ITEM, "", text):  # a map
-        return None
     items = _split(_WITH_SPACES, inner := text[1:-1].strip())
     items = _split(_WITH_COMMAS, inner) if items is None else items
     if items is None or any(item[0] not in "'\"" and ("..." in item or ": " in item) for item in items):

@@ -198,6 +198,8 @@ def test_the_loader_pads_slates(tmp_path):
         list(data.batches(9, slate_size=1))
     (padded,) = data.episodes().batches(2, padded=True)
     assert padded.action.shape == padded.slate_mask.shape == padded.slate_probabilities.shape == (2, 2, 2)
+    (windows,) = data.episodes().windows(9, length=1)
+    assert sorted(windows.action[:, 0].tolist()) == [[-1, -1], [1, 0], [2, -1]]
     assert {each.mdp_id: each.acts.tolist() for each in data.episodes()} == {"A": [[1, 0], [2, -1]], "B": [[-1]]}
 
 

@@ -17,6 +17,7 @@ from rlprep.pipelines.decode.features import items_of, list_items
 from rlprep.pipelines.decode.positions import holds_lists
 from rlprep.pipelines.kernels.segments import owners
 from rlprep.pipelines.planning.infer.evidence import Evidence
+from rlprep.pipelines.planning.infer.features import holds_string_lists
 from rlprep.schemas.spec import listed
 from rlprep.transform.values import NESTED
 
@@ -43,6 +44,10 @@ def action_kind(log: Evidence) -> tuple[str, bool]:
                 f'the action "{listing(names)}" has several values in each row, and the spec calls it discrete.\n'
                 "Name a column of strings or integers in columns.action, set actions.slate: true for a list of items, "
                 "or remove the keys under actions."
+            )
+        if actions.kind == "auto" and len(names) == 1 and holds_string_lists(log, name):
+            log.notices.append(
+                f'"{name}" holds lists of strings, read as features; for slates, set actions.slate: true'
             )
         return "features", False
     kinds = {"text"} if log.spec.columns.types.get(name) == "string" else _value_kinds(log, name)

@@ -160,14 +160,14 @@ def _own_columns(log: Evidence, role: str) -> FeatureColumns:
         return known
     if not isinstance(given, str) or log.is_glob(given) or (log.has_values(given) and not log.holds_nested(given)):
         return FeatureColumns("columns", names, names)
-    if role == "state_features" and "0" not in log.spec.columns.types and _holds_string_lists(log, given):
+    if role == "state_features" and "0" not in log.spec.columns.types and holds_string_lists(log, given):
         return FeatureColumns("columns", names, names)
     shapes = log.sample.each(given, lambda column, _: _shape(column))
     shape, width = next(filter(None, shapes), ("columns" if shapes else "map", None))
     return FeatureColumns(shape, names, names, width)
 
 
-def _holds_string_lists(log: Evidence, name: str) -> bool:
+def holds_string_lists(log: Evidence, name: str) -> bool:
     def kinds_of(column: Column, _: object) -> set[type]:
         cells = nested(column[:1000])
         if not isinstance(cells, list):

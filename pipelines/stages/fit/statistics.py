@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from rlprep.pipelines.kernels.segments import Floats
 from rlprep.pipelines.stages.profiles import sample_size
 from rlprep.pipelines.stages.stats import Stats
 from rlprep.transform.normalization import Feature
@@ -29,22 +30,21 @@ class Describer:
         found: Statistics = {"count": count, "mean": None, "stddev": None, "min": extent.low, "max": extent.high}
         if sums:
             found |= {"mean": sums.mean(count), "stddev": sums.stddev(count)}
-        elif values:
-            mean = math.fsum(values) / len(values)
-            found |= {"mean": mean, "stddev": math.sqrt(math.fsum((x - mean) ** 2 for x in values) / len(values))}
+        elif len(values):  # a running sum adds in one order on every processor, and `sum` may not
+            mean = float(values.cumsum()[-1]) / len(values)
+            found |= {"mean": mean, "stddev": math.sqrt(np.square(values - mean).cumsum()[-1] / len(values))}
         found |= {"p1": _percentile(values, 1), "p99": _percentile(values, 99)}
         if len(values) < count:
             found |= {"estimated": [*(() if sums else ("mean", "stddev")), "p1", "p99"], "sampled": len(values)}
         return found
 
-    def _sample(self, name: str) -> list[float]:
+    def _sample(self, name: str) -> Floats:
         """Return sorted values: the feature's own sample if it is to be scaled, and else those of some whole steps."""
         if (self._space, name) in self._surveyed.sums:
             values = self._profiles[name].cut_to(sample_size(len(self._profiles))).sample
         else:
             values = self._of_steps.get((self._space, name), (None, np.zeros(0)))[1]
-        ordered: list[float] = (np.sort(values) + 0.0).tolist()
-        return ordered
+        return np.sort(values).astype(np.float64) + 0.0
 
     @cached_property
     def _of_steps(self) -> dict[tuple[str, str], tuple[Any, Any]]:
@@ -62,9 +62,9 @@ def scaled(name: str, method: str, found: Statistics) -> Feature:
     return replace(feature, min_value=found[low], max_value=found[high])
 
 
-def _percentile(ordered: list[float], percent: int) -> float | None:
+def _percentile(ordered: Floats, percent: int) -> float | None:
     """Interpolate between the two nearest values, as NumPy does by default."""
-    if not ordered:
+    if not len(ordered):
         return None
     below, hundredths = divmod((len(ordered) - 1) * percent, 100)
-    return ordered[below] + (ordered[min(below + 1, len(ordered) - 1)] - ordered[below]) * hundredths / 100
+    return float(ordered[below] + (ordered[min(below + 1, len(ordered) - 1)] - ordered[below]) * hundredths / 100)
