@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +19,7 @@ from rlprep.pipelines.sources.base import Chunk, Wanted
 from rlprep.pipelines.sources.chunking import RowSizes
 from rlprep.transform.values import fold
 
-Rows = pa.Table | list[dict[str, Any]]
+Rows: TypeAlias = pa.Table | list[dict[str, Any]]
 _DICT_BYTES, _KEY_BYTES = 200, 50
 
 
