@@ -187,10 +187,12 @@ def _table(manifest: Manifest, rows: list[Row], ids: dict[str, dict[str, str]]) 
     def numbers(column: str) -> list[str]:
         return [_numbers(row[column]) if is_slate and row.get(column) is not None else "" for row in rows]
 
+    is_looked_up = manifest.spec["actions"].get("lookup")
     is_slate = action_space(manifest.action_kind).is_slate
     number_type = pa.timestamp("us") if manifest.inferred["number_is_time"] else pa.int64()
     columns = {
         "number": [str(pa.scalar(row["sequence_number"], number_type)) for row in rows],
+        "action_id": [str(row.get("action_id", "")) if is_looked_up else "" for row in rows],
         "action": [action_space(manifest.action_kind).show(manifest.actions, row) for row in rows],
         "probability": number("action_probability"),
         "probabilities": numbers("slate_probabilities"),

@@ -134,6 +134,12 @@ def test_logged_next_ids(tmp_path):
         assert any('no column "next_seen"' in notice for notice in built.result.notices)
 
 
+def test_next_ids_beside_next_columns(tmp_path):
+    log = [step("A", 0, x=1, x2=2, user="a", next_user="b", seen=["s"])]
+    built = build(tmp_path, log, columns={"state_features": ["x"], "next_state_features": ["x2"]})
+    assert built.column("next_user_ids") == [[3]]
+
+
 def test_refusals(tmp_path):
     with refused('no column "seen".*features.ids'):
         build(tmp_path, [step("A", 0, user=1)])

@@ -15,6 +15,7 @@ from rlprep.pipelines.decode.stacks import CODE, number_stacks
 from rlprep.pipelines.kernels.segments import is_list, unlist
 from rlprep.pipelines.planning.infer.evidence import Evidence, missing_column
 from rlprep.pipelines.stages.profiles import normalized_spaces
+from rlprep.pipelines.stages.read.logged import LoggedRows
 from rlprep.schemas.limits import MAX_NESTING
 from rlprep.schemas.spec import listed
 from rlprep.transform.lists import as_list
@@ -78,15 +79,18 @@ def _vectors(log: Evidence, groups: set[str]) -> set[str]:
 
 def _holds_bare_lists(log: Evidence, name: str) -> bool:
     """Return whether a column of text holds lists of words without quotes, such as DuckDB's [a, b] or SQL's {a,b}."""
-    parts = log.sample.each(
-        name,
-        lambda column, part: (
-            column[:1000].to_pylist()
-            if part.columns.untyped and not isinstance(column, list) and is_text(column.type)
-            else []
-        ),
-    )
-    cells = [cell for part in parts for cell in part if cell and cell.strip().lower() not in BLANK]
+
+    def first_cells(column: Column, part: LoggedRows) -> list[str]:
+        if isinstance(column, list) or not (part.columns.untyped and is_text(column.type)):
+            return []
+        return list(column[:1000].to_pylist())
+
+    cells = [
+        cell
+        for part in log.sample.each(name, first_cells)
+        for cell in part
+        if cell and cell.strip().lower() not in BLANK
+    ]
     if not all(cell.lstrip().startswith(("[", "{")) for cell in cells):
         return False
     found = [items for cell in cells if (items := as_list(cell)) is not None]
