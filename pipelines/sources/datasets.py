@@ -32,3 +32,12 @@ def dataset_files(location: str, version: int | None) -> list[File]:
             raise InputError(f"{path} is missing, though the dataset's manifest names it.\nCopy the dataset again.")
         files.append(File(path, info.size, folder.location, info.mtime_ns or 0))
     return files
+
+
+def refuse_datasets(files: list[File]) -> None:
+    """Refuse a dataset's files where plain logs or tables are read."""
+    if root := next((file.root for file in files if MANIFEST.search(file.path)), None):
+        raise InputError(
+            f"{root} is a published dataset, which only input.path can name, with input.format left out.\n"
+            "To read one of its tables as plain Parquet, name the table's folder."
+        )
