@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from rlprep.arrays import keep, take
 from rlprep.errors import InputError
 from rlprep.pipelines.codecs.printed import BLANK, parse_cell, spells_nested
-from rlprep.pipelines.kernels.segments import is_list, plain, unlist
+from rlprep.pipelines.kernels.segments import is_list, offsets_of, plain, unlist
 from rlprep.transform.values import fold
 
 # Rows from JSON stay Python values until their role is known, since Arrow would read each sparse map as a struct.
@@ -217,7 +217,7 @@ class Columns:
         return self._children[name]
 
     def where(self, kept: Any) -> "Columns":
-        rows = list(compress(self.rows, kept)) if isinstance(self.rows, list) else keep(self.rows, kept)
+        rows = list(compress(self.rows, kept)) if isinstance(self.rows, list) else _kept_rows(self.rows, kept)
         return Columns(rows, self.untyped, self.constants, {name: keep(own, kept) for name, own in self.added.items()})
 
     def head(self, count: int) -> "Columns":
@@ -287,6 +287,31 @@ def _spellings(names: tuple[str, ...]) -> dict[str, list[str]]:
 def _matching(names: tuple[str, ...], pattern: str) -> tuple[str, ...]:
     folded = fold(pattern)
     return tuple(name for name in names if fnmatchcase(fold(name), folded) and name not in ORDER_COLUMNS)
+
+
+def _kept_rows(table: pa.Table, kept: Any) -> pa.Table:
+    """Do what `keep` does, but filter a map's keys and values as flat arrays, which is several times as fast."""
+
+    def of_map(column: pa.Array) -> pa.Array:
+        counts, pairs = unlist(column)
+        entries, offsets = pa.array(np.repeat(kept, counts)), pa.array(offsets_of(counts[kept]), pa.int32())
+        keys, items = (keep(each, entries) for each in pairs.flatten())
+        nulls = keep(column.is_null(), kept) if column.null_count else None
+        return pa.MapArray.from_arrays(offsets, keys, items, type=column.type, mask=nulls)
+
+    is_map = [_is_flat_map(kind) for kind in table.schema.types]
+    if not any(is_map) or not np.any(kept):
+        return keep(table, kept)
+    columns = [
+        of_map(plain(each)) if own else keep(each, kept) for each, own in zip(table.columns, is_map, strict=True)
+    ]
+    return pa.Table.from_arrays(columns, table.column_names, metadata=table.schema.metadata)
+
+
+def _is_flat_map(kind: pa.DataType) -> bool:
+    return pa.types.is_map(kind) and all(
+        pa.types.is_primitive(each) or is_text(each) for each in (kind.key_type, kind.item_type)
+    )
 
 
 def fields_of(column: Column) -> pa.Table | list[Any]:

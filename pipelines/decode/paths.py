@@ -16,7 +16,7 @@ from rlprep.arrays import take
 from rlprep.pipelines.codecs.printed import parse_cell
 from rlprep.pipelines.decode.columns import Column, Columns, as_map, fields_of, is_text, nested
 from rlprep.pipelines.decode.scalars import nulled
-from rlprep.pipelines.kernels.segments import Ints, is_list, matches, offsets_of, pick, plain, to_numpy, unlist
+from rlprep.pipelines.kernels.segments import Ints, is_list, matches, offsets_of, pick, to_numpy, unlist
 
 MAY_BE_NESTED = r"^\s*([\[{(<]|[\w.]+\()"
 
@@ -104,7 +104,11 @@ def _item(column: Column, key: str | int) -> Column:
             wanted = pa.scalar(key).cast(column.type.key_type)
         except pa.ArrowException:
             return pa.nulls(len(column), column.type.item_type)
-        return plain(pc.map_lookup(column, wanted, "last"))
+        # Arrow's map_lookup takes several times as long.
+        (counts, pairs), found = unlist(column), np.full(len(column), -1)
+        entries = np.flatnonzero(to_numpy(pc.equal(pairs.field(0), wanted)))
+        found[np.searchsorted(offsets_of(counts), entries, "right") - 1] = entries
+        return pick(pairs.field(1), found)
     if is_list(column.type) and isinstance(key, int):
         counts, items = unlist(column)
         place = np.full(len(counts), key - 1) if key >= 0 else counts + key

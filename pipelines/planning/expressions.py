@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from rlprep.errors import InputError, listing
-from rlprep.pipelines.decode.columns import ORDER_COLUMNS, Columns
+from rlprep.pipelines.decode.columns import ORDER_COLUMNS, Columns, wanted_by
 from rlprep.pipelines.decode.kinds import ColumnType
 from rlprep.pipelines.decode.paths import Cells, Path
 from rlprep.pipelines.decode.sql.expression import Expression, shown
@@ -36,11 +36,12 @@ def settled_derive(step: Derive, preview: Preview, options: Input, declared: Map
     declared = {name: kind for name, kind in declared.items() if fold(name) not in map(fold, step.derived)}
     work = [Evaluation(each.columns.head(min(len(each.columns), _SAMPLED_ROWS))) for each in preview.parts]
     derived, unsampled, condition = {}, Unsampled(), step.condition
+    is_read = wanted_by(step.reads())
     for name, expression in step.derived.items():
         later = [each for each in step.derived if each not in derived]
         derived[name], own = _settled(expression, [each.columns for each in work], preview, options, declared, later)
         unsampled |= own
-        for part, each in zip(preview.parts, work, strict=True):
+        for part, each in zip(preview.parts, work, strict=True) if is_read(name) else ():
             with part.located():
                 each.derive(name, derived[name])
     if condition:

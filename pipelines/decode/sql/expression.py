@@ -1,6 +1,6 @@
 """An expression of the spec, which is checked once in planning and then evaluated on each chunk."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -41,7 +41,7 @@ class Expression:
             if fault := impurity(root, is_aggregate):
                 scope = "the rows of one episode" if is_aggregate else "its own row"
                 raise InputError(f"{start}, and {fault}.\nAn expression may depend only on {scope}.")
-            root, inputs = tree.with_inputs(root)
+            root, inputs = tree.with_inputs(root, key)
             orjson.dumps(root)  # the library has a limit of depth too
         except SqlError as error:
             raise InputError(
@@ -54,7 +54,7 @@ class Expression:
 
     @cached_property
     def paths(self) -> list[Path]:
-        return list(dict.fromkeys(self.inputs[number].path for number in tree.input_numbers(self.tree)))
+        return list(dict.fromkeys(self.inputs[number].path for number in self._used))
 
     @cached_property
     def terms(self) -> list["Expression"]:
@@ -74,10 +74,8 @@ class Expression:
 
     def evaluate(self, values: Values, count: int) -> tuple[pa.Array, Flags]:
         """Return the value for each row, and mark the rows on which it fails. Their value is null."""
-        if self.tree["class"] == "INPUT":
-            cells = values[self.paths[0]]
-            if isinstance(cells.values, pa.Array) and not cells.untyped:  # a mere copy
-                return cells.values, np.zeros(count, bool)
+        if (copied := self.copy_of(values)) is not None:
+            return copied, np.zeros(count, bool)
         parts, failed = [], np.zeros(count, bool)
         kinds = {path: self.types[path].kinds(values[path]) for path in self.paths}
         for index, own in alike(kinds, count):
@@ -87,6 +85,11 @@ class Expression:
                 result, failed[index] = pa.nulls(len(index)), True
             parts.append((index, result))
         return interleaved(parts), failed
+
+    def copy_of(self, values: Values) -> pa.Array | None:
+        """Return the values if the expression only names a column that has a type already."""
+        cells = values[self.paths[0]] if self.tree["class"] == "INPUT" else None
+        return cells.values if cells is not None and isinstance(cells.values, pa.Array) and not cells.untyped else None
 
     def check(self, sample: Values) -> None:
         """Raise `SqlError` unless DuckDB accepts the expression for cells of the sample's kinds."""
@@ -107,21 +110,25 @@ class Expression:
     def query(self, kinds: Mapping[Path, Kind], values: Values, index: Ints) -> tuple[Bound, pa.Table]:
         """Return the SQL and the table for some rows, whose cells at each path are of one kind."""
         read = _Readings(self.types, values, index)
-        query, used = self._bound(kinds, read), sorted(tree.input_numbers(self.tree))
-        columns = {self.inputs[at].name: read.array(self.inputs[at].path, query.readings[at]) for at in used}
+        query = self._bound(kinds, read)
+        columns = {self.inputs[at].name: read.array(self.inputs[at].path, query.readings[at]) for at in self._used}
         return query, pa.table(columns | {POSITION: index})
 
     def _bound(self, kinds: Mapping[Path, Kind], read: "_Readings") -> Bound:
-        used = set(tree.input_numbers(self.tree))
         unused = Choices("unused", ((Kind.NULL, pa.null()),), False)
         choices = tuple(
-            read.choices(each, kinds[each.path]) if number in used else unused
+            read.choices(each, kinds[each.path]) if number in self._used else unused
             for number, each in enumerate(self.inputs)
         )
         query = bound(self._encoded, choices, self.is_aggregate)
         if isinstance(query, SqlError):
             raise SqlError(str(query))
         return query
+
+    @cached_property
+    def _used(self) -> dict[int, None]:
+        """Return the numbers of the inputs in the tree, which for one of the `terms` are not all."""
+        return dict.fromkeys(tree.input_numbers(self.tree))
 
     @cached_property
     def _encoded(self) -> bytes:
@@ -164,6 +171,23 @@ class _Readings:
             else:
                 readings.append((reading, self.array(own.path, reading).type))
         return Choices(own.name, tuple(readings), is_text)
+
+
+def evaluate_together(expressions: Sequence[Expression], values: Values, count: int) -> list[pa.Array | None]:
+    """Evaluate expressions in one query, since each has a fixed cost. Those that need more care get None."""
+    queries, columns, index = {}, {POSITION: pa.array(np.arange(count))}, np.arange(count)
+    try:
+        for place, each in enumerate(expressions):
+            if each.copy_of(values) is None:
+                (_, kinds), *others = alike({path: each.types[path].kinds(values[path]) for path in each.paths}, count)
+                if not others:
+                    query, table = each.query(kinds, values, index)
+                    queries[place] = f'{query.sql} AS "{place}"'
+                    columns.update(zip(table.column_names, table.columns, strict=True))
+        results = session.selected(pa.table(columns), ", ".join(queries.values())) if queries else {}
+    except SqlError:
+        queries = {}
+    return [for_expressions(plain(results[str(at)])) if at in queries else None for at in range(len(expressions))]
 
 
 def alike(kinds: Mapping[Path, Kinds], count: int) -> Iterator[tuple[Ints, dict[Path, Kind]]]:

@@ -34,18 +34,18 @@ class Use(Enum):
 
 @dataclass(frozen=True)
 class Input:
-    name: str  # of the column that DuckDB is given
+    name: str  # of the column that DuckDB is given; no other expression's input has it
     path: Path
     use: Use
 
 
-def with_inputs(tree: Node) -> tuple[Node, list[Input]]:
+def with_inputs(tree: Node, owner: str) -> tuple[Node, list[Input]]:
     """Return the tree with a node of the class INPUT in place of each path, and the inputs that those number."""
     inputs: list[Input] = []
 
     def visit(node: Node, use: Use, parameters: frozenset[str]) -> Node:
         if (path := _path_of(node)) and path.names[0].lower() not in parameters:
-            inputs.append(Input(f"{path} #{len(inputs) + 1}", path, use))
+            inputs.append(Input(f"{path} #{len(inputs) + 1} of {owner}", path, use))
             return {"class": "INPUT", "number": len(inputs) - 1, "alias": node["alias"]}
         if node["class"] == "FUNCTION":
             node = _plain_call(node)

@@ -16,7 +16,13 @@ def joined_key(parts: Sequence[pa.Array]) -> pa.Array:
     """Join the texts of a key's columns, so that different keys stay different. A null part makes the key null."""
     if len(parts) == 1:
         return parts[0]
-    return pc.binary_join_element_wise(*(pc.replace_substring_regex(part, r"([|\\])", r"\\\1") for part in parts), "|")
+    return pc.binary_join_element_wise(*map(_escaped, parts), "|")
+
+
+def _escaped(text: pa.Array) -> pa.Array:
+    data = np.frombuffer(text.buffers()[2] or b"", np.uint8)  # a look at the bytes is far faster than the replacement
+    is_plain = not ((data == ord("|")) | (data == ord("\\"))).any()
+    return text if is_plain else pc.replace_substring_regex(text, r"([|\\])", r"\\\1")
 
 
 @dataclass(frozen=True)
@@ -65,7 +71,8 @@ class Index:
         by_hash, places = np.argsort(hashes), np.empty(len(hashes), np.int64)
         places[by_hash] = np.arange(len(hashes))
         codes = places[to_numpy(encoded.indices)]
-        order, starts = np.lexsort((times, codes)), offsets_of(np.bincount(codes, minlength=len(hashes)))
+        order = by_hash if len(hashes) == len(keys) else np.lexsort((times, codes))
+        starts = offsets_of(np.bincount(codes, minlength=len(hashes)))
         return cls(take(encoded.dictionary, by_hash), hashes[by_hash], starts, order, times[order])
 
     def repeats(self) -> tuple[Ints, Ints]:

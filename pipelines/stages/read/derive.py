@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import pyarrow as pa
 
 from rlprep.pipelines.decode.columns import CellError, Columns, wanted_by
 from rlprep.pipelines.decode.paths import Path
-from rlprep.pipelines.decode.sql.expression import Expression, Values
+from rlprep.pipelines.decode.sql.expression import Expression, Values, evaluate_together
 from rlprep.pipelines.decode.sql.results import for_roles
 from rlprep.pipelines.kernels.segments import Flags, is_valid, to_numpy
 from rlprep.pipelines.stages.read.logged import LoggedRows
@@ -64,9 +65,23 @@ class Derive(RowStep):
 
     def _evaluated(self, columns: Columns) -> "Evaluation":
         work = Evaluation(columns)
-        for name, expression in self.derived.items():
-            work.derive(name, expression)
+        for batch in self._batches:
+            work.run_ahead([expression for _, expression in batch])
+            for name, expression in batch:
+                if name is not None:
+                    work.derive(name, expression)
         return work
+
+    @cached_property
+    def _batches(self) -> list[list[tuple[str | None, Expression]]]:
+        """Divide the expressions into runs in which none reads another's column. The condition has no name."""
+        batches: list[list[tuple[str | None, Expression]]] = []
+        for name, expression in [*self.derived.items(), *([(None, self.condition)] if self.condition else [])]:
+            is_read = wanted_by(path.dotted for path in expression.paths)
+            if not batches or any(is_read(own or "") for own, _ in batches[-1]):
+                batches.append([])
+            batches[-1].append((name, expression))
+        return batches
 
 
 class Evaluation:
@@ -77,6 +92,13 @@ class Evaluation:
         self._results: dict[str, pa.Array] = {}
         self._failures: list[tuple[Expression, Values, Flags]] = []
         self._spoiled: dict[str, Flags] = {}  # by derived column, where it has failed or reads one that has
+        self._ahead: dict[str, pa.Array] = {}  # by the expression's key
+
+    def run_ahead(self, expressions: list[Expression]) -> None:
+        """Evaluate expressions that do not depend on each other in one query, as far as nothing fails."""
+        if len(expressions) > 1:
+            results = evaluate_together(expressions, self._values(*expressions), len(self.columns))
+            self._ahead = {each.key: own for each, own in zip(expressions, results, strict=True) if own is not None}
 
     def derive(self, name: str, expression: Expression) -> None:
         result, failed = self._evaluate(expression)
@@ -92,9 +114,11 @@ class Evaluation:
 
     def may_hold(self, condition: Expression) -> Flags:
         """Mark the rows on which a condition is true, or on which only a failure keeps it from being known."""
-        result, failed = condition.evaluate(self._values(condition), len(self.columns))
-        if not failed.any() and not self._failures:
+        earlier = len(self._failures)
+        result, _ = self._evaluate(condition)
+        if not self._failures:
             return _is_true(result)
+        del self._failures[earlier:]
         # DuckDB evaluates both sides of AND, although one side is enough to filter a row.
         return np.logical_and.reduce(list(self._may_hold_by_term(condition)))
 
@@ -110,10 +134,12 @@ class Evaluation:
             result, failed = self._evaluate(term)
             yield _is_true(result) | failed | (~is_valid(result) & self._reads_spoiled(term))
 
-    def _values(self, expression: Expression) -> Values:
-        return {path: path.cells(self.columns) for path in expression.paths}
+    def _values(self, *expressions: Expression) -> Values:
+        return {path: path.cells(self.columns) for path in {path for each in expressions for path in each.paths}}
 
     def _evaluate(self, expression: Expression) -> tuple[pa.Array, Flags]:
+        if expression.key in self._ahead:
+            return self._ahead.pop(expression.key), np.zeros(len(self.columns), bool)
         values = self._values(expression)
         result, failed = expression.evaluate(values, len(self.columns))
         if failed.any():
