@@ -11,6 +11,7 @@ from rlprep.pipelines.engines.base import Engine, Progress
 from rlprep.pipelines.incremental.days import parse_days
 from rlprep.pipelines.incremental.full import FullBuild
 from rlprep.pipelines.incremental.same_dataset import check_dated
+from rlprep.pipelines.planning.applied_keys import without_applied_keys
 from rlprep.pipelines.planning.plan import Plan, plan_build
 from rlprep.pipelines.planning.specs import SpecLike, load_spec, with_defaults
 from rlprep.pipelines.publishing.commit import Publication
@@ -102,6 +103,7 @@ def _build_one(
     spec: Spec, data: Any, day: datetime.date | None, engine: Engine, progress: Progress, skip_if_done: bool
 ) -> tuple[Manifest, Run]:
     publication = Publication(Folder(spec.output.path or ""))
+    spec = without_applied_keys(spec) if data is None else spec
     logs = Logs.find(spec, day, has_data=data is not None)
     watch = Watch(logs.files)
     with watch.explaining():

@@ -35,12 +35,15 @@ QUARANTINE = pa.schema(
     ]
 )
 
+FOR_REBUILDS = "for_rebuilds"  # a column of the episodes table that only a build from the dataset reads
+
 # A pass-through column may not take one of these names.
 RESERVED = frozenset(
     {
         "mdp_id", "sequence_number", "step_index", "action_probability", "action_index", "reward", "discount",
         "episode_value", "episode_value_complete", "step", "time_diff", "terminated", "truncated", "not_terminal",
         "possible_actions_mask", "possible_next_actions_mask", "length", "total_reward", "has_final_state",
+        FOR_REBUILDS,
     }
     | {
         name + suffix

@@ -53,6 +53,7 @@ class Layout:
     carried_schema: str  # the observations and kept columns, with metrics, info and reward_timeline
     by_position: list[str] = field(default_factory=list)  # the columns with a reward or propensity for each slate item
     id_lengths: dict[str, int] = field(default_factory=dict)  # for each of `features.ids`, the entries that are stored
+    stores_for_rebuilds: bool = False  # false in a dated dataset that was begun without that column
 
     @cached_property
     def passed(self) -> pa.Schema:
@@ -62,6 +63,11 @@ class Layout:
     @property
     def has_state(self) -> bool:
         return "state_features" in self.features
+
+    @property
+    def has_next(self) -> bool:
+        """Say whether a step may log the state that it led to."""
+        return "next_state_features" in self.roles if self.has_state else bool(self.logs_next)
 
     def column_names(self) -> set[str]:
         """Return the columns, paths and globs that are read."""

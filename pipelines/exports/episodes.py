@@ -25,7 +25,7 @@ from rlprep.schemas.tables import decode_schema, id_columns
 from rlprep.storage import Folder
 
 _NOT_METADATA = re.compile(
-    r"mdp_id|length|total_reward|terminated|truncated|has_final_state|reward|discount"
+    r"mdp_id|length|total_reward|terminated|truncated|has_final_state|for_rebuilds|reward|discount"
     r"|(raw_)?(state_features|action)(_presence)?"
 )
 _DROPPED_ACTIONS = "truncated episodes have no final observation, so their last action and its reward are left out"

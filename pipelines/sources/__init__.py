@@ -9,6 +9,7 @@ from pathlib import PurePosixPath
 from rlprep.errors import InputError, listing
 from rlprep.pipelines.sources.array_files import ARRAY_READERS, without_strays
 from rlprep.pipelines.sources.base import File, InputSplit, Source
+from rlprep.pipelines.sources.datasets import refuse_datasets
 from rlprep.pipelines.sources.delimited import delimited_splits
 from rlprep.pipelines.sources.episodic import OPENERS
 from rlprep.pipelines.sources.files import common_folder
@@ -44,6 +45,7 @@ def open_files(files: list[File], spec: Spec, root: str | None = None) -> Source
 
 def open_plain_files(files: list[File], spec: Spec, root: str) -> Source:
     """Return the source for tables and for files in the formats of `READERS`."""
+    refuse_datasets(files)
     chosen = chosen_format(spec)
     formats = without_strays(_formats_of(files, chosen, spec), spec)
     skipped = [file.path for file, name in formats.items() if not name]

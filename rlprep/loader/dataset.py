@@ -16,7 +16,7 @@ from rlprep.loader.episodes import Episodes
 from rlprep.loader.order import Order, OrderOptions, draw, whole_number
 from rlprep.loader.table import Table
 from rlprep.schemas.manifest import Manifest, read_manifest
-from rlprep.schemas.tables import decode_schema
+from rlprep.schemas.tables import FOR_REBUILDS, decode_schema
 from rlprep.storage import Folder
 
 if TYPE_CHECKING:
@@ -135,6 +135,7 @@ class Dataset:
         if (name, chosen) not in self._tables:
             shards = [shard for shard in self._manifest.shards_of(name, self._split) if shard.day in chosen]
             schema = decode_schema(self._manifest.schemas[name])
+            schema = schema.remove(schema.names.index(FOR_REBUILDS)) if FOR_REBUILDS in schema.names else schema
             # Only the latest choice of days is kept, since each may hold its rows in memory.
             self._tables = {key: table for key, table in self._tables.items() if key[0] != name}
             self._tables[name, chosen] = Table.open(self._folder, self.version, schema, shards)

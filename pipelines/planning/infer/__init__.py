@@ -53,6 +53,7 @@ class Inference:
             action_kind=kind,
             integer_actions=integer_actions,
             unflagged=unflagged if unflagged != "auto" else "truncated" if has_flags else "terminated",
+            stores_for_rebuilds=log.previous.stores_for_rebuilds if log.previous else True,
             observations=spec.columns.observations,
             logs_next=[name for name in spec.columns.observations if log.has(f"next_{name}") or log.has_no_header],
             carried_schema=schema_text(passed_types(log, roles, (*space.own_columns, *id_columns(spec.features.ids)))),

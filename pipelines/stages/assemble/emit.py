@@ -178,6 +178,10 @@ class _SparseRows:
             "reward": self.linked.step_reward[at],
             **{name: steps[name] for name in plain if name in steps},
         }
+        is_last = self.linked.episodes.last[at]
+        columns |= {"time_diff": self.linked.time_diff[at], "is_closed": is_last & (self.linked.follower[at] >= 0)}
+        if "possible" in steps:
+            columns["possible_next"] = self._next_choices(at, ~is_last)["possible_next"]
         own, last = np.where(final, -1, steps.index), at[final]
         finals = np.where(final, np.cumsum(final) - 1, -1)
         if "state" in steps:

@@ -13,6 +13,8 @@ from rlprep.pipelines.kernels.dense import DenseFeatures, vectors
 from rlprep.pipelines.kernels.ids import IndexedIds
 from rlprep.pipelines.kernels.rows import Arrays
 from rlprep.pipelines.kernels.segments import Segments, is_list, lists, owners, to_numpy, unlist
+from rlprep.pipelines.stages.write.rebuilds import for_rebuilds
+from rlprep.schemas.tables import FOR_REBUILDS
 from rlprep.transform.ids import UNSEEN
 from rlprep.transform.stored import Fit
 
@@ -128,7 +130,12 @@ class Densifier:
             )
         columns |= {"terminated": terminated, "truncated": ~terminated, "has_final_state": episodes.lengths > lengths}
         columns |= {name: lists(column, episodes.lengths) for name, column in states.items()}
-        return pa.table(columns | {name: lists(column, lengths) for name, column in own.items()})
+        columns |= {name: lists(column, lengths) for name, column in own.items()}
+        if rules.layout.stores_for_rebuilds:
+            columns[FOR_REBUILDS] = for_rebuilds(
+                entries, episodes, rules.actions, self._fitted, self._raw.get("action")
+            )
+        return pa.table(columns)
 
     def _id_column(self, name: str, rows: Arrays) -> pa.Array:
         numbers = self._ids[name].matrix(rows[f"ids.{name}"])
