@@ -30,7 +30,6 @@ EXTRAS["test"] = [
     *EXTRAS["all"],
     *EXTRAS["airflow"],
     "build",
-    "duckdb",
     "flask",  # this and the next make moto a server, without the tools for its other services
     "flask-cors",
     "gcp-storage-emulator",
@@ -42,7 +41,7 @@ EXTRAS["test"] = [
     "pytest-xdist",
 ]
 EXTRAS["lint"] = ["import-linter", "mypy", "ruff", "types-python-dateutil", "types-PyYAML"]
-EXTRAS["bench"] = [*EXTRAS["spark"], *EXTRAS["hf"], "duckdb", "polars", "psutil"]
+EXTRAS["bench"] = [*EXTRAS["spark"], *EXTRAS["hf"], "polars", "psutil"]
 
 setup(
     name="rlprep",
@@ -56,6 +55,8 @@ setup(
     package_dir={f"rlprep.{folder}": folder for folder in FOLDERS},
     package_data={"": ["py.typed", "*.jinja", "*.css"]},
     install_requires=[
+        "cloudpickle>=3",
+        "duckdb>=2.0,<3",
         "filelock>=3.16",
         "great-expectations>=1.25,<2",
         "jinja2>=3.1",

@@ -85,7 +85,7 @@ class ActionSpace(ABC):
     def decode_chosen(self, columns: Columns, role: str, features: FeatureDecoder, taken: Collection[str]) -> pa.Array:
         """Decode the role `action` or `next_action`. A glob must pass over the columns that are `taken`."""
         name = self.layout.roles[role]
-        return self.decode(columns.or_nulls(name), name, columns.untyped, features)
+        return self.decode(columns.or_nulls(name), name, columns.is_untyped(name), features)
 
     def decode_possible(self, column: Column, name: str, features: FeatureDecoder) -> pa.Array:
         """Decode a column that lists the possible actions of each row. Its strings may be dictionary-encoded."""

@@ -126,7 +126,7 @@ class FeatureDecoder:
         for name, source in (each for each in sources if each not in done):
             column = columns.or_nulls(source)
             is_nested = name in self._groups and name not in self._lists
-            self._untyped = columns.untyped and not is_nested
+            self._untyped = columns.is_untyped(source) and not is_nested
             parts.append(self._any(name, nested(column) if is_nested else column, 1))
         counts, entries = _merged(parts, len(columns))
         return pack(counts, entries, counts > 0)

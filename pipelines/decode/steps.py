@@ -38,7 +38,7 @@ _ROUNDED_ID = r"^\d([.,]\d+)?[eE]\+[1-9]\d$"  # such as 1.23457E+18
 
 def episode_ids(columns: Columns, names: list[str], spec: Spec) -> pa.Array:
     """Return each row's id. Several columns are joined by "|", which is escaped within them to keep ids apart."""
-    parts = [scalars.texts(columns.or_nulls(name), name, columns.untyped) for name in names]
+    parts = [scalars.texts(columns.or_nulls(name), name, columns.is_untyped(name)) for name in names]
     for name, part in zip(names, parts, strict=True) if columns.untyped else ():
         if name not in spec.columns.types and (is_rounded := scalars.matches(part, _ROUNDED_ID)).any():
             raise CellError(
@@ -142,7 +142,7 @@ class StepDecoder:
         if layout.reward:
             steps |= self._reward(columns)
         if spec.splits.by != "mdp_id":
-            groups = scalars.texts(columns.or_nulls(spec.splits.by), spec.splits.by, columns.untyped)
+            groups = scalars.texts(columns.or_nulls(spec.splits.by), spec.splits.by, columns.is_untyped(spec.splits.by))
             steps["group"] = pa.array(hash_values(groups, salt("split", spec.seed)))
         steps |= self._features(columns) | self._optional(columns) | self._passed(columns) | self._ids(columns)
         for space, met in self.spaces.items():
@@ -196,7 +196,7 @@ class StepDecoder:
                 )
         for name, expected in self._spec.expect.items():
             passthrough.check_expected(
-                columns.or_nulls(name), name, expected, columns.untyped, self._spec.input.decimal
+                columns.or_nulls(name), name, expected, columns.is_untyped(name), self._spec.input.decimal
             )
 
     def _reward(self, columns: Columns) -> dict[str, pa.Array]:
@@ -239,7 +239,7 @@ class StepDecoder:
         types = self._spec.columns.types
         return {
             f"{prefix}ids.{name}": id_lists(
-                columns.or_nulls(prefix + name), prefix + name, columns.untyped, types.get(name)
+                columns.or_nulls(prefix + name), prefix + name, columns.is_untyped(prefix + name), types.get(name)
             )
             for name in self._layout.id_lengths
             for prefix in ("", "next_")
@@ -293,7 +293,7 @@ class StepDecoder:
                 for target, source in sources.items():
                     column, declared = columns.or_nulls(source), given.types.get(name)
                     steps[target] = passthrough.conform(
-                        column, source, field.type, declared, columns.untyped, self._spec.input.decimal
+                        column, source, field.type, declared, columns.is_untyped(source), self._spec.input.decimal
                     )
             elif name == "info":
                 steps[passed("info")] = passthrough.as_json(columns.or_nulls(layout.roles[name]))

@@ -33,6 +33,10 @@ def check_dated(spec: Spec) -> None:
         raise InputError(
             "--date publishes a continuing episode before its length is known.\nRemove episodes.max_steps."
         )
+    if spec.episodes.continuing and spec.episodes.filter is not None:
+        raise InputError(
+            "--date publishes a continuing episode before all its rows are known.\nRemove episodes.filter."
+        )
 
 
 def check_no_gap(day: date, first: date, last: date) -> None:

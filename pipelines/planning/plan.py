@@ -12,7 +12,7 @@ from rlprep.pipelines.decode.entries import fields_named_by_path
 from rlprep.pipelines.decode.layout import Layout
 from rlprep.pipelines.incremental.full import FullBuild
 from rlprep.pipelines.planning.infer import Inference, named_columns
-from rlprep.pipelines.planning.preparation import plan_episode_filter, plan_preparation
+from rlprep.pipelines.planning.preparation import as_prepared, plan_episode_filter, plan_preparation, preparation_passes
 from rlprep.pipelines.planning.reward_log import PlannedRewards, plan_rewards
 from rlprep.pipelines.planning.sample import Sample
 from rlprep.pipelines.planning.sizing import Sizing, are_native, read_tasks
@@ -63,6 +63,7 @@ def plan_build(build: FullBuild, source: Source, reward_source: Source | None, i
     spec = build.spec
     preparation = plan_preparation(spec, source)
     episode_filter = plan_episode_filter(spec, source, preparation)
+    build = replace(build, spec=(spec := as_prepared(spec)))
     sample, unused = _sample(spec, source, preparation, episode_filter.reads())
     if sample.is_empty:
         build.allow_empty_input()
@@ -110,7 +111,7 @@ def plan_build(build: FullBuild, source: Source, reward_source: Source | None, i
     notices += [f"columns that are not used: {listing(unused, 12)}"] if unused else []
     is_native = are_native([*source.input_splits, *reward_splits]) and not _has_json(sample, layout)
     work = Work(job, tasks, max(working_bytes(rows), sample.size), into.scratch, source.frame, is_native)
-    passes = RowCounts.needed_by(work)
+    passes = [*RowCounts.needed_by(work), *preparation_passes(spec, preparation, workers)]
     return Plan(work, list(dict.fromkeys([*notices, *_role_notices(spec, layout, source)])), sizing, passes)
 
 

@@ -14,6 +14,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from rlprep.errors import InputError, excerpt, listing
+from rlprep.functions import UserFunction
 from rlprep.schemas.limits import MAX_SPEC_BYTES
 from rlprep.schemas.spec import Spec
 from rlprep.storage import absolute
@@ -34,7 +35,16 @@ def load_spec(given: SpecLike, overrides: Iterable[tuple[str, Any]] = ()) -> Spe
         raise InputError(f"{origin} is {excerpt(keys)}, not a mapping.\nStart from the output of: rlprep init LOGS")
     for dotted, value in overrides:
         keys = _with_key(keys, dotted.split("."), value)
-    return _validated(_anchored(keys, Path()), origin)
+    folders = [Path(origin).parent, Path()] if isinstance(given, str | os.PathLike) else [Path()]
+    return _with_transform(_validated(_anchored(keys, Path()), origin), folders)
+
+
+def _with_transform(spec: Spec, folders: list[Path]) -> Spec:
+    """Let the transform be imported. A stored spec does not come this way, so its code is never run."""
+    if spec.input.transform is None or isinstance(spec.input.transform, UserFunction):
+        return spec
+    function = UserFunction("input.transform", spec.input.transform, folders)
+    return spec.model_copy(update={"input": spec.input.model_copy(update={"transform": function})})
 
 
 def parse_override(text: str) -> tuple[str, Any]:

@@ -18,7 +18,9 @@ from rlprep.transform.stored import Fit
 def notices_of(build: FullBuild, job: Job, result: JobResult) -> list[str]:
     """Return the build's notices, or raise `InputError` if a full build's spec names a column that no row has."""
     spec, stats, fit = build.spec, result.stats, result.fitted.fit
-    notices, never_present = sorted(stats.notices), []
+    steps = [*(step for log in job.reading.logs.values() for step in log.preparation.steps), job.episodes.filter]
+    prepared = [notice for step in steps for notice in step.notices(stats.prepared, is_dated=bool(build.day))]
+    notices, never_present = [*sorted(stats.notices), *prepared], []
     for space, features in fit.by_space.items():
         notices += _feature_notices(spec, stats.met(space), space, features, bool(job.fitting.packing.known[space]))
         present = {name for name, _ in stats.met(space)}

@@ -74,6 +74,7 @@ class Source:
     splits: tuple[str, ...] = ()  # the source's own, used unless the spec gives others
     notices: list[str] = field(default_factory=list)
     frame: Any = None  # a Spark frame, which the engine reads in place of `input_splits`; those are then its sample
+    lookups: dict[str, "Source"] = field(default_factory=dict, kw_only=True)  # the tables of the main log, by name
     pieces: InitVar[Sequence[InputSplit]] = ()
 
     def __post_init__(self, pieces: Sequence[InputSplit]) -> None:

@@ -9,6 +9,7 @@ from rlprep.pipelines.sources import READERS, chosen_format, format_by_name, ope
 from rlprep.pipelines.sources.base import File, Source
 from rlprep.pipelines.sources.delimited import SEPARATORS
 from rlprep.pipelines.sources.files import Found, Search
+from rlprep.pipelines.sources.lookups import find_lookups, lookup_paths, open_lookups, transform_files
 from rlprep.pipelines.sources.tables import Tables
 from rlprep.schemas.spec import Columns, Spec, Splits, listed
 
@@ -21,6 +22,8 @@ class Logs:
 
     steps: Found | None
     rewards: Found | None
+    lookups: dict[str, Found]
+    code: list[File]  # that of input.transform
 
     @classmethod
     def find(cls, spec: Spec, day: date | None = None, has_data: bool = False) -> "Logs":
@@ -28,7 +31,7 @@ class Logs:
         paths, reward_paths = listed(spec.input.path), listed(spec.rewards.path)
         tables, output, steps = Tables(spec.input.format), [spec.output.path], None
         if not has_data:
-            apart = [each for each in reward_paths if each not in paths]
+            apart = [each for each in reward_paths if each not in paths] + lookup_paths(spec)
             steps = Search(output, apart, day, spec.input.version, tables).find(paths)
             if not steps.files and not day:
                 raise InputError(
@@ -37,15 +40,23 @@ class Logs:
                 )
         elif spec.input.version is not None:
             raise InputError("input.version is the version of a table, and the rows are given as data.\nRemove it.")
-        return cls(steps, Search(output, day=day, tables=tables).find(reward_paths) if reward_paths else None)
+        others = [each for each in lookup_paths(spec) if each not in reward_paths]
+        rewards = Search(output, others, day, tables=tables).find(reward_paths) if reward_paths else None
+        return cls(steps, rewards, find_lookups(spec, day), transform_files(spec))
 
     @property
     def files(self) -> list[File]:
-        return [file for found in (self.steps, self.rewards) if found for file in found.files]
+        logs = (self.steps, self.rewards, *self.lookups.values())
+        return [file for found in logs if found for file in found.files] + self.code
 
     def open_steps(self, spec: Spec) -> Source:
         assert self.steps
         return _with_notices(open_files(self.steps.files, spec, self.steps.root), self.steps)
+
+    def with_lookups(self, source: Source, spec: Spec) -> Source:
+        tables = open_lookups(spec, self.lookups)
+        notices = [notice for each in (source, *tables.values()) for notice in each.notices]
+        return replace(source, lookups=tables, notices=notices)
 
     def open_rewards(self, spec: Spec) -> Source | None:
         if not self.rewards:

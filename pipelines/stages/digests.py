@@ -17,6 +17,7 @@ from rlprep.pipelines.kernels.segments import (
     sums,
     unlist,
 )
+from rlprep.pipelines.stages.episode_filter import FILTER_COLUMN
 from rlprep.pipelines.stages.packing import Packing
 
 # These columns say where a row came from or how far its episode has come, and not what it holds.
@@ -32,7 +33,8 @@ def digests(
     """
     total = np.zeros(len(rows), np.uint64)
     for name in rows.columns if len(rows) else ():
-        if name in _BOOKKEEPING or (name in ("time", packing.logged_time) and not with_time):
+        is_unmapped = name in _BOOKKEEPING or name.startswith(FILTER_COLUMN)
+        if is_unmapped or (name in ("time", packing.logged_time) and not with_time):
             continue
         if space := packing.spaces.get(name):
             names = np.array([salt(seed, name, *token) for token in tokens[space]], np.uint64)

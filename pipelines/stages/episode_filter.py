@@ -1,5 +1,7 @@
 """Defines a test of whole episodes, such as `episodes.filter`. This class keeps them all."""
 
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,6 +9,9 @@ import numpy as np
 from rlprep.pipelines.decode.columns import Columns
 from rlprep.pipelines.kernels.rows import Arrays, EpisodeRows
 from rlprep.pipelines.kernels.segments import Flags
+from rlprep.pipelines.stages.stats import Stats
+
+FILTER_COLUMN = "filter."  # begins the name of each column that rows bring along for the test
 
 
 @dataclass(frozen=True)
@@ -16,9 +21,13 @@ class EpisodeFilter:
         return []
 
     def decode(self, columns: Columns) -> Arrays:
-        """Return what each row must bring along for the test, under names that begin with "filter."."""
+        """Return what each row must bring along for the test, each under a name with `FILTER_COLUMN`."""
         return {}
 
-    def keeps(self, rows: EpisodeRows) -> Flags:
+    def keeps(self, rows: EpisodeRows, due: Callable[[EpisodeRows], Flags]) -> tuple[Flags, Stats]:
         """Mark the rows of the episodes that pass. `rows` are distinct and in order, and include closing rows."""
-        return np.ones(len(rows), bool)
+        return np.ones(len(rows), bool), Stats()
+
+    def notices(self, counts: Counter[str], is_dated: bool) -> list[str]:
+        """Return what the user should know, given `Stats.prepared` of the whole build, or raise `InputError`."""
+        return []

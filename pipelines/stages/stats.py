@@ -40,6 +40,7 @@ class Stats:
     elsewhere: dict[str, Counter[Token]] = field(default_factory=_counters)  # entries in the other splits
     profiles: dict[str, dict[str, Profile]] = field(default_factory=lambda: {"state": {}, "action": {}})
     surveyed: Surveyed = field(default_factory=Surveyed)  # the statistics and the ids of train
+    prepared: Counter[str] = field(default_factory=Counter)  # what expressions and lookups count for their notices
     examples: list[dict[str, Any]] = field(default_factory=list)  # the first quarantined rows for each reason
     extents: dict[int, int] = field(default_factory=dict)  # how many positions each input split used
     roles_met: set[str] = field(default_factory=set)

@@ -149,7 +149,7 @@ def _value_kinds(log: Evidence, name: str) -> set[str]:
 def _value_kind(column: Column, name: str, columns: Columns, decimal: str | None) -> str:
     array = scalars.scalars(column, name)
     if is_text(array.type):
-        return _spelled_kind(array, name, decimal) if columns.untyped else "text"
+        return _spelled_kind(array, name, decimal) if columns.is_untyped(name) else "text"
     if not (pa.types.is_floating(array.type) or pa.types.is_decimal(array.type)):
         return "integers" if pa.types.is_integer(array.type) else "text"
     values = scalars.numbers(array, name).values

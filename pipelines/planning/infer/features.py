@@ -118,7 +118,7 @@ def _numbers_with_words(log: Evidence, sources: dict[str, str], counted: list[di
                     continue
                 column = part.columns.or_nulls(source)
                 if isinstance(column, list) or is_text(column.type):
-                    votes.update(_votes(log, name, column, part.columns.untyped))
+                    votes.update(_votes(log, name, column, part.columns.is_untyped(source)))
     return [name for name, count in votes.items() if count > 0]
 
 

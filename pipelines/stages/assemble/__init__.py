@@ -69,7 +69,7 @@ def _assemble(
     new, seen = history.drop_seen(bucket.rows)
     distinct, repeats, in_conflict = drop_repeats(rules.repeats, bucket, new)
     join = rules.rewards.join(bucket, distinct.where(~rules.log.closing_rows(distinct)), history)
-    is_wanted, unwanted = drop_unwanted(rules.filter, distinct, history.episodes_due)
+    is_wanted, unwanted, tested = drop_unwanted(rules.filter, distinct, history.episodes_due)
     wanted = distinct.where(is_wanted)
     faults = rules.faults.first_faults(bucket, wanted, in_conflict[is_wanted])
     sound, bad = quarantine(wanted, new, faults, history.may_quarantine(wanted))
@@ -98,7 +98,7 @@ def _assemble(
             label = blocks.label(rules.packing, name, bucket.tokens)
             yield from blocks.cut(keys, partial(take, table), table.nbytes / len(table), label)
     published = count_steps(steps, rules.splitter.names, rules.packing.feature_spaces)
-    return counted.add(published, rewards.stats, gaps, day_counts, fitted_on, measured)
+    return counted.add(published, tested, rewards.stats, gaps, day_counts, fitted_on, measured)
 
 
 def empty_rows(rules: EpisodeRules, table: str) -> pa.Table:

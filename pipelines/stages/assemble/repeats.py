@@ -6,10 +6,12 @@ import numpy as np
 import pyarrow.compute as pc
 
 from rlprep.errors import InputError, excerpt
+from rlprep.pipelines.kernels.hashing import hash_values
 from rlprep.pipelines.kernels.rows import EpisodeRows
 from rlprep.pipelines.kernels.segments import HIGHEST, LOWEST, Flags, Segments
 from rlprep.pipelines.stages.assemble.bucket import Bucket
 from rlprep.pipelines.stages.assemble.outcomes import Decided, Outcome
+from rlprep.pipelines.stages.episode_filter import FILTER_COLUMN
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,9 @@ def drop_repeats(rules: RepeatRules, bucket: Bucket, rows: EpisodeRows) -> tuple
         rivals, key, logged_time = rows.where(at), np.cumsum(keys.first)[at], bucket.packing.logged_time
         low, high = bucket.digests(rivals, 0), bucket.digests(rivals, 1)
         as_logged = [pc.rank(rivals[logged_time]).to_numpy()] if logged_time else []
-        order = np.lexsort((*as_logged, rivals.values("time", HIGHEST), low, high, key))
+        # Copies may differ in what only episodes.filter reads, and the same one must be kept on every engine.
+        tested = [hash_values(rivals[name], 0) for name in rivals.columns if name.startswith(FILTER_COLUMN)]
+        order = np.lexsort((*tested, *as_logged, rivals.values("time", HIGHEST), low, high, key))
         is_first_copy = Segments(key[order], low[order], high[order]).first
         duplicate[at[order]] = ~is_first_copy
         conflict[at[order]] = is_first_copy & (Segments(key[order]).count(is_first_copy) > 1)
