@@ -84,7 +84,7 @@ def _inferred(manifest: Manifest, layout: Layout, fit: Fit) -> list[tuple[str, s
             "features",
             f"{len(manifest.features):,}{normalized}: {listing(manifest.features, 8)}" if manifest.features else "",
         ),
-        ("ids", listing(f"{name}: {own.count:,} known, length {own.length:,}" for name, own in fit.ids.items())),
+        ("ids", "; ".join(f"{name}: {own.count:,} known, length {own.length:,}" for name, own in fit.ids.items())),
         ("pass-through", listing(layout.passed.names, 8)),
         ("actions", action_space(manifest.action_kind).describe(manifest.actions)),
     ]

@@ -58,9 +58,10 @@ def test_the_episode_worked_by_hand(tmp_path):
     assert "5 read = 3 published + 1 closing + 1 duplicate" in printed
 
 
-def test_the_serving_example(tmp_path, monkeypatch):
+@pytest.mark.parametrize("page", ["docs/features.md", "docs/actions.md"])
+def test_the_examples_of_features_and_actions(tmp_path, monkeypatch, page):
     monkeypatch.chdir(tmp_path)
-    exec(*blocks("docs/features.md", "python"), {})
+    exec("\n".join(blocks(page, "python")), {})
 
 
 def test_the_example_of_a_new_source(tmp_path, monkeypatch):

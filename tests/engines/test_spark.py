@@ -30,6 +30,18 @@ def test_three_engines_give_one_dataset(tmp_path, logs, small_buckets):
     assert quarantined(spark) == quarantined(local) == quarantined(beam)
 
 
+def test_three_engines_agree_on_slates_lists_ids_and_scaling(tmp_path, small_buckets):
+    def row(at):
+        state = {"x": 1e6 + 1.01 ** (at % 977), "tags": list("abc"[: at % 4])}
+        return step(at // 4, at % 4, [at % 7, 8][: at % 3], [0.1 * at, 1][: at % 3], state, seen=[at % 611, at * at])
+
+    log = write_lines(tmp_path / "log.jsonl", map(row, range(2000)))
+    spec = SPEC | {"features": {"method": "standard", "ids": {"seen": {"length": 2}}}, "actions": {"slate": True}}
+    local, spark, beam = (build_on(name, tmp_path / name, log, **spec) for name in ("local", "spark", "beam"))
+    assert local.result.ledger["published"] == 2000
+    assert contents(spark) == contents(local) == contents(beam)
+
+
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("engine", ["spark", "beam"])
 def test_nested_values_stay_with_their_rows(tmp_path, small_buckets, engine, seed):
