@@ -33,6 +33,7 @@ EXTRAS["test"] = [
     "flask",  # this and the next make moto a server, without the tools for its other services
     "flask-cors",
     "gcp-storage-emulator",
+    "gymnasium>=1.1",
     "hypothesis",
     "moto[s3]",
     "psutil",

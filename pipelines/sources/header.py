@@ -19,6 +19,12 @@ _NUMBER = re.compile(r"\s*[+-]?(\d+[.,]?\d*|\.\d+)([eE][+-]?\d+)?\s*")
 FirstRows = list[tuple[list[str], int]]  # the cells of each, and its last line
 
 
+class NoHeaderError(InputError):
+    """A file begins with data, and the spec does not name its columns."""
+
+    width = 0  # the cells of its first row
+
+
 @dataclass(frozen=True)
 class Header:
     """The header is the row that names a file's columns."""
@@ -60,10 +66,12 @@ def find_header(lines: list[str], path: str, spec: Spec) -> Header | None:
         raise InputError(f"{path} opens a quote at its top that is never closed.\nClose it.")
     below = [row for row, _ in candidates[header.separator][header.rows_above + 1 :]]
     if _is_data(header.cells, below) and sought.isdisjoint(map(fold, header.cells)):
-        raise InputError(
+        error = NoHeaderError(
             f"{path} has no header: its first row is {excerpt(header.separator.join(header.cells))}.\n"
             f"Name its {len(header.cells):,} columns in input.header, or add a line that names them."
         )
+        error.width = len(header.cells)
+        raise error
     return header
 
 
