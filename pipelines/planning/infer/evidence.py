@@ -38,6 +38,8 @@ def missing_column(sample: Sample, name: str, key: str, otherwise: str = "") -> 
     shown = [each if each.isprintable() and len(each) < 60 else excerpt(each) for each in names[:1000]]
     guess = (get_close_matches(name, shown, 1) or ["COLUMN"])[0]
     place = input_split.path if input_split else "the log"
+    if sample.parts and sample.parts[0].columns.untyped and any(map(str.isdecimal, names)):
+        otherwise += ", list the columns in input.header if that first row is data"
     return InputError(
         f'{place} has no column "{name}". It has: {listing(shown + names[1000:], 30)}.\n'
         f"Name the right one in the spec ({key}: {guess}){otherwise}, or run: rlprep init LOGS"

@@ -117,6 +117,8 @@ def _numbers_with_words(log: Evidence, sources: dict[str, str], counted: list[di
                     votes[name] += counts[source] if _is_put_to_vote(log, name, part.columns.untyped) else 0
                     continue
                 column = part.columns.or_nulls(source)
+                if part.columns.untyped and isinstance(column, list) and set(map(type, column)) <= {str, type(None)}:
+                    column = scalars.scalars(column, source)  # cells of CSV, in records that were unnested
                 if isinstance(column, list) or is_text(column.type):
                     votes.update(_votes(log, name, column, part.columns.is_untyped(source)))
     return [name for name, count in votes.items() if count > 0]
