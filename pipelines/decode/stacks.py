@@ -53,7 +53,7 @@ def _with_points(cells: pa.Array, shape: tuple[int, int]) -> tuple[pa.Array, Fla
     with_comma = to_numpy(pc.match_substring(cells, ","), False).reshape(shape).any(axis=1)
     is_plain = matches(cells, r"^(-?\d+(,\d+)?([eE][+-]?\d+)?)?$").reshape(shape).all(axis=1)
     is_no_thousand = matches(cells, r"^-?(0,|\d{4,},|\d+,(\d\d?|\d{4,})$)").reshape(shape).any(axis=1)
-    return pc.replace_substring(cells, ",", "."), with_comma & ~(is_plain & is_no_thousand)
+    return pc.replace_substring(cells, ",", "."), np.asarray(with_comma & ~(is_plain & is_no_thousand))
 
 
 def has_comma(text: pa.Array) -> bool:
