@@ -46,6 +46,9 @@ def test_positions_count_from_the_first_line_across_tasks(build, write, monkeypa
         (TEXT, [*NAMES, "y"], "input.header has 6 names, and the rows of .*log.csv have 5 cells"),
         ("id,t,speed,move,gain\n" + TEXT, NAMES, "has a header, 'id,t,speed,move,gain', which differs"),
         (TEXT, None, "has no header: its first row is 'A,0,0.5,up,1'.*5 columns in input.header"),
+        ("A,up,1\nB,up,0\n", None, "has no header.*input.header"),
+        ("A,0,up,1\nA,1,up,5\n", None, "no column.*input.header"),
+        ("A,0,up,1\nA,1,up,0\n", None, "input.header if the first row is data"),
         ("0,0,0,1,1\n0,1,0,1,1\n", None, "has no header.*input.header"),
     ],
 )
@@ -56,4 +59,4 @@ def test_names_that_do_not_fit_are_refused(build, write, text, names, message):
 
 def test_the_header_that_pandas_gives_a_matrix_is_one(build, write):
     roles = {"mdp_id": None, "state_features": ["0"], "action": "1", "reward": "2"}
-    assert build(write("log.csv", "0,1,2\n0.5,1,7\n"), columns=roles)["reward"] == [7]
+    assert build(write("log.csv", "0,1,2\n0.5,1,7\n0,1,2\n1,0,2\n"), columns=roles).ledger["published"] == 3

@@ -10,6 +10,7 @@ import pytest
 
 from rlprep.pipelines.sources.memory import DictsSplit, TableSplit
 from rlprep.pipelines.stages.read import unnest
+from tests import support
 from tests.logs import as_csv, as_lines, refused
 from tests.sources.test_sources import as_parquet
 
@@ -193,3 +194,28 @@ def test_numbers_in_a_cell_of_json_do_not_follow_the_files_decimal_mark(build, w
     keys = {"unnest": "steps", "decimal": ","}
     built = build(write("log.csv", text), input=keys, columns=STEPS | {"state_features": ["level"]})
     assert (built["state_features"], built["reward"]) == ([[2.5]], [pytest.approx(1.234)])
+
+
+def test_a_word_among_numbers_in_csv_is_an_error_as_it_is_without_lists(build, write):
+    log = write("log.csv", as_csv([nested("A", level=1), nested("B", level=2), nested("C", level="#DIV/0!")]))
+    with refused('line 4: the feature "level" is'):
+        build(log, input={"unnest": "steps"}, columns=STEPS | {"state_features": ["level"]})
+
+
+def test_expressions_see_both_names_and_can_pay_a_records_reward_once(build, saved):
+    derive = {"paid": "case when _last then score + steps.x - x else 0 end", "ended": "won and _last"}
+    keys = {"unnest": "steps", "derive": derive, "filter": "won"}
+    roles = STEPS | {"state_features": ["x"], "reward": "paid", "terminated": "ended"}
+    built = build(
+        saved([nested("A", 3, score=5, won=True), nested("B", score=1, won=False)]), input=keys, columns=roles
+    )
+    assert (built["reward"], built["terminated"], built.ledger["filtered"]) == ([0, 0, 5], [False, False, True], 2)
+
+
+def test_records_are_carried_from_day_to_day(tmp_path, write):
+    for day, times in (("01", [0, 1]), ("02", [2])):
+        own = [{"t": t, "x": t, "action": "a", "reward": 1, "timestamp": f"2026-03-{day}T12:0{t}:00"} for t in times]
+        write(f"logs/ds=2026-03-{day}/0.json", as_lines([{"id": "A", "terminated": day == "02", "steps": own}]))
+    keys = {"input": {"path": tmp_path / "logs", "unnest": "steps"}, "columns": STEPS | {"state_features": ["x"]}}
+    keys |= {"episodes": {"idle_timeout": "2d"}, "returns": {"gamma": 1}, "checks": {"enabled": False}}
+    assert support.build(tmp_path / "out", date="2026-03-01..2026-03-02", **keys).column("episode_value") == [3, 2, 1]
