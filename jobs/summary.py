@@ -27,6 +27,7 @@ def summary(manifest: Manifest, run: Run, path: str, seconds: float | None = Non
         ("returns", listing(f"{key} {value}" for key, value in manifest.spec["returns"].items() if value is not None)),
         ("ledger", _balance(run.ledger)),
         ("rewards", _balance(run.reward_ledger) if run.reward_ledger else ""),
+        *((f"rewards.{place}", _balance(ledger)) for place, ledger in enumerate(run.reward_ledgers)),
         ("quarantine", listing(f"{count:,} {reason}" for reason, count in run.quarantine.items())),
         ("episodes", _endings(manifest, run)),
         ("transitions", splits),
@@ -70,7 +71,7 @@ def _inferred(manifest: Manifest, layout: Layout, fit: Fit) -> list[tuple[str, s
         "sequence_number": [layout.number] if layout.number else [],
         "state_features": [],
         "action": [],
-        "reward": [*layout.reward, *(["the reward log"] if manifest.spec["rewards"]["path"] else [])],
+        "reward": [*layout.reward, *(["the reward log"] if manifest.latest.reward_ledger else [])],
     } | {role: [name] for role, name in layout.roles.items()}
     roles |= {role: logged.columns for role, logged in layout.features.items()}
     used = [role if names == [role] else f"{role} = {listing(names, 3)}" for role, names in roles.items() if names]

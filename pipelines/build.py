@@ -110,8 +110,7 @@ def _build_one(
         source = logs.open_steps(spec) if data is None else open_data(data, spec)
         spec = with_defaults(spec, source.defaults)
         source, rewards = logs.with_lookups(source, spec), logs.open_rewards(spec)
-    tables = [input_split for table in source.lookups.values() for input_split in table.input_splits]
-    watch.narrow([*source.input_splits, *tables, *(rewards.input_splits if rewards else ())])
+    watch.narrow([each for log in (source, *source.lookups.values(), *rewards) for each in log.input_splits])
 
     kind = _kind_of_build(spec, day, publication, logs.files)
     if skip_if_done and publication.previous and (done := kind.done()):

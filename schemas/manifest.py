@@ -12,7 +12,7 @@ FORMAT_VERSION = 1
 VERSIONS = "_versions"
 LEDGER_IN = ("read", "carried_in")
 LEDGER_OUT = ("published", "closing", "duplicate", "no_next_state", "quarantined", "filtered", "carried_out")
-REWARD_LEDGER_OUT = ("joined", "duplicate", "late", "unmatched", "quarantined", "carried_out")
+REWARD_LEDGER_OUT = ("joined", "duplicate", "late", "unmatched", "quarantined", "filtered", "carried_out")
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,7 @@ class Run:
     notices: list[str]
     warnings: list[dict[str, str]] = field(default_factory=list)  # each with `check` and `message`
     files: dict[str, str] = field(default_factory=dict)  # further files by purpose, such as `report`
+    reward_ledgers: list[dict[str, int]] = field(default_factory=list)  # of each reward log, if there are several
     state_in: str | None = None  # digests of what a day took over and handed on
     state_out: str | None = None
     inputs: str | None = None  # a digest of the day's spec and files, by which a backfill skips what is done

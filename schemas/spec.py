@@ -10,7 +10,18 @@ from operator import getitem
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    PlainSerializer,
+    RootModel,
+    Tag,
+    model_validator,
+)
 
 _MICROSECONDS = {"ms": 10**3, "s": 10**6, "m": 60 * 10**6, "h": 3600 * 10**6, "d": 86400 * 10**6, "w": 604800 * 10**6}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -225,6 +236,10 @@ class Cut(Section):
     flags: bool = _key(False, "An id names a stream, which is cut into episodes after each end flag.")
     gap: Duration | None = _key(None, "A stream is cut wherever `timestamp` moves on by more than this.")
 
+    @property
+    def is_on(self) -> bool:
+        return self.flags or self.gap is not None
+
 
 class Episodes(Section):
     cut: Cut = Cut()
@@ -268,7 +283,9 @@ class RewardColumns(Section):
 
 
 class Rewards(Section):
-    path: Location | list[Location] | None = _key(None, "A separate log of rewards.")
+    path: Location | list[Location] | None = _key(
+        None, "A separate log of rewards. For several, make `rewards` a list of sections."
+    )
     format: Annotated[str, AnyCase] = _key("auto", "The format of its files. `auto` goes by their names.")
     columns: RewardColumns = RewardColumns()
     window: Duration | None = _key(None, "How long after its step a reward still counts. Null: no limit.")
@@ -281,6 +298,50 @@ class Rewards(Section):
     required: bool = _key(False, "An episode with no match is `filtered`.")
     derive: dict[Name, Sql] = _key({}, "As `input.derive`, for the reward log.")
     filter: Sql | None = _key(None, "As `input.filter`, for the reward log.")
+
+    @property
+    def sections(self) -> list["Rewards"]:
+        """Return one section for each reward log."""
+        return [self] if self.path else []
+
+    def title(self, place: int) -> str:
+        """Return the key of a section, for messages."""
+        return "rewards"
+
+
+class RewardSections(RootModel[list[Rewards]]):
+    """Holds several reward logs, whose rewards add up."""
+
+    model_config = ConfigDict(frozen=True)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not all(section.path for section in self.root):
+            raise ValueError("give each section a path")
+        return self
+
+    @property
+    def sections(self) -> list[Rewards]:
+        return self.root
+
+    @property
+    def path(self) -> list[str]:
+        return [path for section in self.root for path in listed(section.path)]
+
+    @property
+    def window(self) -> str | None:
+        """Return the longest window, or None if a section has none."""
+        windows = [section.window for section in self.root if section.window]
+        return max(windows, key=microseconds) if windows and len(windows) == len(self.root) else None
+
+    def title(self, place: int) -> str:
+        return f"rewards.{place}"
+
+
+OneOrMoreRewards = Annotated[
+    Annotated[Rewards, Tag("one")] | Annotated[RewardSections, Tag("several")],
+    Discriminator(lambda given: "several" if isinstance(given, list | tuple | RewardSections) else "one"),
+]
 
 
 class Ids(Section):
@@ -348,7 +409,6 @@ _MEANINGFUL_IF_GIVEN = {
     ("columns",): (),
     ("splits",): (),
     ("actions",): (),
-    ("rewards", "columns"): ("sequence_number",),
 }
 
 
@@ -362,7 +422,7 @@ class Spec(Section):
     actions: Actions = Actions()
     episodes: Episodes = Episodes()
     returns: Returns = Returns()
-    rewards: Rewards = Rewards()
+    rewards: OneOrMoreRewards = Rewards()
     features: Features = Features()
     splits: Splits = Splits()
     checks: Checks = Checks()
@@ -393,7 +453,11 @@ class Spec(Section):
             and (actions.names or actions.masks),
             "features.from fixes the names and types; remove features.names and features.types": self.features.from_
             and (self.features.names or self.features.types),
-            "rewards.path needs an id to join by; set columns.mdp_id": self.rewards.path and not self.columns.mdp_id,
+            "rewards.path needs an id to join by; set columns.mdp_id, or rewards.key": not self.columns.mdp_id
+            and not all(section.key for section in self.rewards.sections),
+            "episodes.continuing ids never end; remove episodes.cut": episodes.continuing and episodes.cut.is_on,
+            "episodes.joined rows have no closing row; remove episodes.autoreset": episodes.joined
+            and episodes.autoreset,
         }
         for message, holds in clashes.items():
             if holds:
@@ -411,4 +475,8 @@ def stored_keys(spec: Spec) -> dict[str, Any]:
         section, stored = reduce(getattr, path, spec), reduce(getitem, path, keys)
         for name in set(names or stored) - section.model_fields_set:
             del stored[name]
+    rewards = spec.rewards.root if isinstance(spec.rewards, RewardSections) else [spec.rewards]
+    for own, stored in zip(rewards, _listed(keys["rewards"]), strict=True):
+        if "sequence_number" not in own.columns.model_fields_set:
+            del stored["columns"]["sequence_number"]
     return keys

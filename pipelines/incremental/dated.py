@@ -15,10 +15,11 @@ from rlprep.pipelines.incremental.days import DAY, NOTHING_HANDED_ON, STALE, sta
 from rlprep.pipelines.incremental.full import FullBuild
 from rlprep.pipelines.incremental.history import Day, DayHistory, days_kept
 from rlprep.pipelines.incremental.same_dataset import check_no_gap, check_same_columns, check_same_shape
-from rlprep.pipelines.incremental.seen import SEEN_TABLE
 from rlprep.pipelines.sources.base import File
+from rlprep.pipelines.stages.assemble.bucket import SEEN_TABLE
 from rlprep.pipelines.stages.assemble.increment import Increment
 from rlprep.pipelines.stages.assemble.logs.base import LogKind
+from rlprep.pipelines.stages.marks import MARKS_TABLE
 from rlprep.pipelines.stages.stats import Stats
 from rlprep.schemas.manifest import Manifest, Run, Shard
 from rlprep.schemas.spec import Spec, stored_keys
@@ -53,6 +54,7 @@ class DatedBuild(FullBuild):
         stored += [
             each for each in previous.shards_of(SEEN_TABLE) if 0 < abs(days_ahead(each)) <= days_kept(spec.episodes)
         ]
+        marks = [each for each in previous.shards_of(MARKS_TABLE) if 0 < -days_ahead(each) <= days_kept(spec.episodes)]
         published = [days_ahead(shard) for shard in previous.shards if shard.table in TABLES]
         # The rows that a later day carries were decoded for the transform that this day fixed.
         is_fixed = any(published) or (published and (others[-1].day or "") > str(day))
@@ -64,6 +66,7 @@ class DatedBuild(FullBuild):
             layout=Layout.from_json(previous.inferred) if is_known else None,
             fit=parse_fit(folder.read(previous.transform), previous.transform) if is_fixed else None,
             stored=stored,
+            marks=marks,
             has_published=any(ahead < 0 for ahead in published),
         )
 

@@ -25,6 +25,7 @@ class FullBuild:
     layout: Layout | None = None  # as other days have settled it
     fit: Fit | None = None  # as other days have fitted it
     stored: list[Shard] = field(default_factory=list)  # the files that other days have left for this one
+    marks: list[Shard] = field(default_factory=list)  # likewise, for the passes over the reward logs
 
     def done(self) -> Run | None:
         """Return an earlier run that had the same spec and input, so that a backfill need not repeat it."""

@@ -8,18 +8,22 @@ from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from rlprep.arrays import take
-from rlprep.pipelines.incremental.seen import SEEN_TABLE, SeenRows
+from rlprep.pipelines.decode.rewards import stepless_ids
+from rlprep.pipelines.incremental.marks import finished_marks
+from rlprep.pipelines.incremental.seen import SeenRows
 from rlprep.pipelines.kernels.hashing import combine, hash_values, mix
-from rlprep.pipelines.kernels.rows import EpisodeRows
+from rlprep.pipelines.kernels.rows import Arrays, EpisodeRows
 from rlprep.pipelines.kernels.segments import HIGHEST, LOWEST, Flags, Hashes, Ints
-from rlprep.pipelines.stages.assemble.bucket import Bucket, SetAside
+from rlprep.pipelines.stages.assemble.bucket import SEEN_TABLE, Bucket, SetAside
 from rlprep.pipelines.stages.assemble.increment import History, Increment, Settled
 from rlprep.pipelines.stages.assemble.logs.base import LogKind
 from rlprep.pipelines.stages.assemble.matches import Matches
 from rlprep.pipelines.stages.assemble.outcomes import Decided, Outcome
 from rlprep.pipelines.stages.counts import Handover
+from rlprep.pipelines.stages.marks import MARKS_TABLE
 from rlprep.pipelines.stages.stats import Stats
 from rlprep.schemas.spec import Episodes, microseconds
 from rlprep.schemas.tables import REASONS
@@ -56,7 +60,9 @@ class Day(Increment):
 
     def shard_counts(self, buckets: int) -> dict[tuple[str, str], int]:
         counts = {("carry", kind): math.ceil(buckets / 2) for kind in ("steps", "rewards")}
-        return counts | dict.fromkeys([("carry", "filtered"), (SEEN_TABLE, "steps")], math.ceil(buckets / 16))
+        return counts | dict.fromkeys(
+            [("carry", "filtered"), (SEEN_TABLE, "steps"), (MARKS_TABLE, "rewards")], math.ceil(buckets / 16)
+        )
 
     @property
     def midnight(self) -> int:
@@ -102,10 +108,11 @@ class DayHistory(History):
 
     def episodes_due(self, rows: EpisodeRows) -> Flags:
         day, options, layout = self._day, self._day.options, self._day.log.layout
-        if day.holds or not layout.ids:
+        if day.holds or (not layout.ids and day.window is None):
             return np.full(len(rows), not day.holds)
         latest = rows.episodes.max(rows.values("time", LOWEST))
         has_ended = rows.episodes.any(rows.has_end_flag | day.log.closing_rows(rows)) | (layout.number is None)
+        has_ended |= self._bucket.episodes.has_ended[rows.episode]
         due = has_ended & (latest < day.midnight - microseconds(options.grace))
         if options.idle_timeout:
             due |= latest < day.midnight - microseconds(options.idle_timeout)
@@ -114,32 +121,42 @@ class DayHistory(History):
     def seen_rewards(self, matches: Matches) -> Flags:
         episode, fingerprints = matches.rows.episode, matches.fingerprints
         had_no_step = self._seen.has_seen(episode, mix(fingerprints))
-        return self._seen.has_seen(episode, fingerprints) | (had_no_step & ~matches.has_step)
+        is_marked = matches.rows.has("event") | matches.rows.has("key")  # a pass has looked for those
+        return (self._seen.has_seen(episode, fingerprints) | (had_no_step & ~matches.has_step)) & ~is_marked
 
     def awaited_rewards(self, matches: Matches) -> Flags:
-        patience = max(microseconds(self._day.options.grace), self._day.window or 0)
+        patience = max(microseconds(self._day.options.grace), matches.rules.window or 0)
         return self._lacks_step(matches) & (matches.time >= self._day.midnight - patience)
 
     def hand_on(self, settled: Settled) -> tuple[list[SetAside], Stats]:
         """Return the tables that later days read, which are each log's carried rows and today's seen rows."""
-        rows, outcome, matches = self._bucket.rows, settled.outcomes.outcome, settled.rewards.matches
+        rows, outcome = self._bucket.rows, settled.outcomes.outcome
         reached = self._reached(settled.distinct.where(outcome[settled.distinct.index] != Outcome.CARRIED_OUT), settled)
         carried = rows.where(outcome[rows.index] == Outcome.CARRIED_OUT)
-        columns, digests = {name: carried[name] for name in rows.columns}, self._fingerprints(carried, with_time=True)
+        columns, digests = self._as_logged(carried), self._fingerprints(carried, with_time=True)
         for name in self.carried_progress:
             values = np.maximum(getattr(self._progress, name)[carried.episode], reached[name][carried.episode])
             columns[name], digests = pa.array(values), combine(digests, values)
         tables = [("carry", "steps", pa.table(columns)), ("carry", "filtered", settled.filtered)]
         digest, misled = int(digests.sum()), 0
-        if matches:
-            waiting = settled.rewards.outcome == Outcome.CARRIED_OUT
+        for matches, of_rewards in settled.rewards.logs:
+            waiting = of_rewards == Outcome.CARRIED_OUT
             digest += int(matches.fingerprints[waiting].sum())
-            tables.append(("carry", "rewards", take(pa.table(matches.rows.columns), matches.rows.index[waiting])))
+            tables.append(("carry", "rewards", pa.table(self._as_logged(matches.rows.where(waiting)))))
+            if days_kept(self._day.options):
+                tables.append((MARKS_TABLE, "rewards", finished_marks(matches, of_rewards, outcome)))
         if self._day.log.layout.ids and (days := days_kept(self._day.options)):
             entries = self._seen.entries(reached, *map(np.concatenate, zip(*self._finished(settled), strict=True)))
             misled = self._seen.count_misled(entries, carried.episode, days)
             tables.append((SEEN_TABLE, "steps", pa.table(entries)))
         return tables, Stats(handover=Handover(digest, misled))
+
+    def _as_logged(self, rows: EpisodeRows) -> Arrays:
+        """Return the columns of rows that are carried, with the ids under which the next day must read them."""
+        ids = take(self._bucket.episodes.logged_ids, rows.episode)
+        if "key" in rows:  # a reward finds its step anew each day
+            ids = pc.coalesce(stepless_ids(rows["key"]), ids)
+        return {name: rows[name] for name in rows.columns} | {"id": ids}
 
     def _lacks_step(self, matches: Matches) -> Flags:
         episode = matches.rows.episode
@@ -153,7 +170,7 @@ class DayHistory(History):
 
     def _finished(self, settled: Settled) -> Iterator[tuple[Ints, Hashes]]:
         """Yield the episodes and the fingerprints of the rows that later days must recognize."""
-        rows, rewards = self._bucket.rows, settled.rewards
+        rows = self._bucket.rows
         outcome = settled.outcomes.outcome[rows.index]
         done = rows.where((outcome != Outcome.CARRIED_OUT) & (outcome != Outcome.DUPLICATE))
         yield done.episode, self._fingerprints(done)
@@ -161,9 +178,9 @@ class DayHistory(History):
             # These keep their time, since the same values at a later time would have won.
             superseded = rows.where((outcome == Outcome.DUPLICATE) & ~np.isin(rows.index, settled.seen.index))
             yield superseded.episode, self._fingerprints(superseded, with_time=True)
-        if matches := rewards.matches:
+        for matches, of_rewards in settled.rewards.logs:
             # A reward that had no step is marked, so that it still counts if it is sent again together with its step.
-            chosen = (rewards.outcome != Outcome.CARRIED_OUT) & (rewards.outcome != Outcome.DUPLICATE)
+            chosen = (of_rewards != Outcome.CARRIED_OUT) & (of_rewards != Outcome.DUPLICATE)
             marked = np.where(matches.has_step, matches.fingerprints, mix(matches.fingerprints))
             yield matches.rows.episode[chosen], marked[chosen]
 

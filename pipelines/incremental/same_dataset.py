@@ -15,15 +15,21 @@ from rlprep.transform.values import fold
 # Days that differed in one of these would not be one dataset.
 _SHAPING = (
     "seed", "returns", "splits", "features.names", "features.normalize", "features.types", "actions", "output.tables",
-    "episodes.joined", "episodes.continuing", "rewards.window", "rewards.default", "rewards.combine",
+    "episodes.joined", "episodes.continuing",
     "episodes.cut", "episodes.autoreset", "features.method", "features.ids",
 )  # fmt: skip
 
 
 def check_dated(spec: Spec) -> None:
     """Raise `InputError` if the spec cannot be built day by day."""
-    if spec.rewards.path and not spec.rewards.window:
-        raise InputError("--date needs to know how long to wait for a reward.\nSet rewards.window, such as 6h.")
+    for place, section in enumerate(spec.rewards.sections):
+        title = spec.rewards.title(place)
+        if not section.window:
+            raise InputError(f"--date needs to know how long to wait for a reward.\nSet {title}.window, such as 6h.")
+        if spec.episodes.continuing and (section.required or section.scope == "episode"):
+            raise InputError(
+                f"--date publishes a continuing episode step by step.\nRemove {title}.required and {title}.scope."
+            )
     if "ds" in map(fold, [*spec.columns.keep, *spec.columns.observations]):
         raise InputError(
             '--date adds the column "ds", the day of publication, and the spec keeps another of that name.\n'
@@ -57,7 +63,7 @@ def check_same_shape(spec: Spec, manifest: Manifest) -> None:
         for name in sorted(earlier.columns.reward.keys() & spec.columns.reward.keys()):
             key = f"the weight of {name} in columns.reward"
             before[key], now[key] = earlier.columns.reward[name], spec.columns.reward[name]
-    if difference := next(filter(None, (_difference(key, before[key], now[key]) for key in now)), None):
+    if difference := next(filter(None, (_difference(key, before.get(key), now[key]) for key in now)), None):
         raise InputError(
             f"{difference}, so the days would not be one dataset.\nSet it back, or build into a new folder."
         )
@@ -65,13 +71,19 @@ def check_same_shape(spec: Spec, manifest: Manifest) -> None:
 
 def _shape(spec: Spec) -> dict[str, Any]:
     """Return the settings that all days must share. Columns may be renamed, but the reward's weights may not change."""
-    keys, reward, worth = spec.model_dump(mode="json"), spec.columns.reward, spec.rewards.columns.reward
-    return {
-        "the use of rewards.path": bool(spec.rewards.path),
+    keys, reward, sections = spec.model_dump(mode="json"), spec.columns.reward, spec.rewards.sections
+    shape = {
+        "the use of rewards.path": bool(sections),
+        "the number of reward logs": len(sections),
         "the weighting in columns.reward": sorted(reward.values()) if isinstance(reward, dict) else reward and [1.0],
-        "the number in rewards.columns.reward": worth if isinstance(worth, float) else None,
         **{key: reduce(getitem, key.split("."), keys) for key in _SHAPING},
     }
+    for place, own in enumerate(sections):
+        title, worth = "rewards" if len(sections) == 1 else f"rewards.{place}", own.columns.reward
+        shape |= {f"{title}.{key}": getattr(own, key) for key in ("window", "default", "combine", "scope", "required")}
+        shape[f"the number in {title}.columns.reward"] = worth if isinstance(worth, float) else None
+        shape[f"the use of {title}.key"] = bool(own.key)
+    return shape
 
 
 def _difference(key: str, before: Any, now: Any) -> str | None:

@@ -11,10 +11,9 @@ from rlprep.arrays import keep
 from rlprep.pipelines.kernels.hashing import combine
 from rlprep.pipelines.kernels.rows import Arrays, EpisodeRows, arrays_of
 from rlprep.pipelines.kernels.segments import HIGHEST, LOWEST, Flags, Hashes, Ints, lists, to_numpy
-from rlprep.pipelines.stages.assemble.bucket import Bucket
+from rlprep.pipelines.stages.assemble.bucket import SEEN_TABLE, Bucket
 from rlprep.pipelines.stages.quarantine import SOUND
 
-SEEN_TABLE = "memory"  # its name in manifests
 _ENTRIES = pa.schema(
     {
         "id": pa.string(),
@@ -62,6 +61,7 @@ class SeenRows:
         entries = EpisodeRows(stored, np.arange(len(episode)), episode).where(episode >= 0)
         is_past = entries.values("day") < today
         self._ids, self._count, self._today = bucket.ids, len(ids), today
+        self._extents = bucket.episodes.extents
         self._past, self._later = entries.where(is_past), entries.where(~is_past)
         self.progress = Progress.of(len(ids), self._past, bucket.rows)
 
@@ -78,6 +78,7 @@ class SeenRows:
             "took_over": pa.array(self.progress.digest()[:count]),
             "seen": lists(pa.array(seen[np.argsort(episode, kind="stable")]), np.bincount(episode, minlength=count)),
             **{name: pa.array(values) for name, values in reached.items()},
+            **self._extents,
         }
 
     def count_misled(self, entries: Arrays, carried: Ints, days_kept: int) -> int:

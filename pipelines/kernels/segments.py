@@ -116,6 +116,12 @@ def pick(array: pa.Array, index: Ints) -> pa.Array:
     return take(array, pa.array(index, mask=index < 0))
 
 
+def ranks(text: pa.Array) -> Ints:
+    """Return numbers that sort as these strings do, and are equal where they are."""
+    encoded = text.dictionary_encode()
+    return to_numpy(pc.rank(encoded.dictionary)).astype(np.int64)[to_numpy(encoded.indices)]
+
+
 def matches(text: pa.Array, pattern: str) -> Flags:
     """Mark the strings in which a regular expression finds a match."""
     return to_numpy(pc.match_substring_regex(text, pattern), False)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import pyarrow as pa
 
@@ -11,9 +12,10 @@ from rlprep.pipelines.decode.columns import ORDER_COLUMNS, wanted_by
 from rlprep.pipelines.decode.entries import fields_named_by_path
 from rlprep.pipelines.decode.layout import Layout
 from rlprep.pipelines.incremental.full import FullBuild
-from rlprep.pipelines.planning.infer import Inference, named_columns
+from rlprep.pipelines.planning.grouping import check_cut, plan_grouping
+from rlprep.pipelines.planning.infer import Inference, missing_column, named_columns
 from rlprep.pipelines.planning.preparation import as_prepared, plan_episode_filter, plan_preparation, preparation_passes
-from rlprep.pipelines.planning.reward_log import PlannedRewards, plan_rewards
+from rlprep.pipelines.planning.reward_log import PlannedRewards, plan_rewards, reward_passes, step_keys
 from rlprep.pipelines.planning.sample import Sample
 from rlprep.pipelines.planning.sizing import Sizing, are_native, read_tasks
 from rlprep.pipelines.planning.step_log import PlannedSteps, plan_steps, with_fixed_ids
@@ -22,7 +24,6 @@ from rlprep.pipelines.sources.base import Source
 from rlprep.pipelines.stages.assemble import EpisodeRules
 from rlprep.pipelines.stages.assemble.emit import Output
 from rlprep.pipelines.stages.assemble.faults import FaultRules
-from rlprep.pipelines.stages.assemble.ids import DigestIds, LoggedIds
 from rlprep.pipelines.stages.assemble.logs.base import LogKind
 from rlprep.pipelines.stages.assemble.logs.episodes import BanditLog, ContinuingBanditLog, ContinuingLog, EpisodeLog
 from rlprep.pipelines.stages.assemble.logs.joined import JoinedLog
@@ -31,7 +32,7 @@ from rlprep.pipelines.stages.assemble.splits import Splitter, split_names
 from rlprep.pipelines.stages.assemble.survey import Survey
 from rlprep.pipelines.stages.counts import Decoded
 from rlprep.pipelines.stages.fit import FitRules
-from rlprep.pipelines.stages.gates import Gates
+from rlprep.pipelines.stages.gates import Gates, reward_log_names
 from rlprep.pipelines.stages.job import Job, Origin, Work
 from rlprep.pipelines.stages.partitions import working_bytes
 from rlprep.pipelines.stages.passes import Pass
@@ -58,23 +59,35 @@ class Plan:
         return replace(work, job=replace(work.job, partitions=partitions), size=working_bytes(rows))
 
 
-def plan_build(build: FullBuild, source: Source, reward_source: Source | None, into: Publication, workers: int) -> Plan:
+def plan_build(build: FullBuild, source: Source, reward_logs: list[Source], into: Publication, workers: int) -> Plan:
     build = with_fixed_ids(build)
     spec = build.spec
+    keys = step_keys(spec)
     preparation = plan_preparation(spec, source)
     episode_filter = plan_episode_filter(spec, source, preparation)
     build = replace(build, spec=(spec := as_prepared(spec)))
-    sample, unused = _sample(spec, source, preparation, episode_filter.reads())
+    sample, unused = _sample(spec, source, preparation, [*episode_filter.reads(), *chain(*keys.values())])
     if sample.is_empty:
         build.allow_empty_input()
     inference = Inference(spec, sample, build.layout)
     layout = inference.layout()
-    rewards = plan_rewards(spec, reward_source, layout)
+    check_cut(spec, layout, sample)
+    for section, name in ((section, name) for section, names in keys.items() for name in names):
+        if sample.parts and not sample.has(name):
+            raise missing_column(sample, name, f"{spec.rewards.title(section)}.key", ", as {main log's: reward log's}")
+    rewards = plan_rewards(spec, reward_logs, layout)
     own_splits = (
         list(dict.fromkeys(["train", *source.splits])) if source.splits and not spec.splits.model_fields_set else None
     )
-    steps = plan_steps(build, layout, sample, own_splits, rewards.joins_by_time, episode_filter)
-    episodes = _episode_rules(build, steps, rewards)
+    steps = plan_steps(
+        build, layout, sample, own_splits, rewards.joins_by_time or bool(spec.episodes.cut.gap), episode_filter
+    )
+    steps = replace(steps, log=steps.log.with_keys(keys))
+    input_splits = [each for log in (source, *reward_logs) for each in log.input_splits]
+    origins = list(map(Origin.of, input_splits))
+    episodes = _episode_rules(
+        build, steps, rewards, origins, into.folder.path(into.scratch) if into.folder.is_local else None
+    )
 
     log, fixed, layout, tables = steps.log, steps.fixed, steps.log.layout, spec.output.tables
     shares = {
@@ -83,11 +96,11 @@ def plan_build(build: FullBuild, source: Source, reward_source: Source | None, i
     sizing = Sizing(spec.output, shares, log.packing.tokens, build.stored, episodes.increment, workers)
     rows = sizing.estimate(steps.rows, steps.row_bytes, rewards.rows)
     partitions = sizing.partitions(rows)
-    reward_splits = reward_source.input_splits if reward_source else []
-    columns = ColumnRules(layout, log.actions, has_reward=bool(layout.reward or rewards.log))
+    logs = {"steps": log} | {f"rewards.{at}" if at else "rewards": each for at, each in enumerate(rewards.logs)}
+    columns = ColumnRules(layout, log.actions, has_reward=bool(layout.reward or rewards.logs))
     to_fit = {"state": layout.has_state, "action": log.actions.has_features}
     job = Job(
-        reading=ReadRules({each.name: each for each in (log, rewards.log) if each}, log.packing, into.folder),
+        reading=ReadRules(logs, log.packing, into.folder),
         episodes=episodes,
         fitting=FitRules(spec.features, layout, log.packing, log.actions, fixed),
         writing=WriteRules(
@@ -96,39 +109,44 @@ def plan_build(build: FullBuild, source: Source, reward_source: Source | None, i
         gates=Gates(
             spec.checks,
             build.day,
-            bool(rewards.log),
+            reward_log_names(spec),
             "episodes" in tables,
             any(to_fit[each] for each in to_fit.keys() - fixed.by_space) or bool(steps.open_ids),
         ),
         partitions=partitions,
-        origins=[Origin.of(input_split) for input_split in (*source.input_splits, *reward_splits)],
+        origins=origins,
     )
     tasks = [] if source.frame is not None else read_tasks("steps", source.input_splits, 0, workers, partitions.growth)
-    tasks += read_tasks("rewards", reward_splits, len(source.input_splits), workers, partitions.growth)
-    tasks += [Task("steps", stored=[shard]) for shard in build.stored]
+    first = len(source.input_splits)
+    for name, own in zip(list(logs)[1:], reward_logs, strict=True):
+        tasks += read_tasks(name, own.input_splits, first, workers, partitions.growth)
+        first += len(own.input_splits)
+    tasks += [Task("rewards" if shard.split == "rewards" else "steps", stored=[shard]) for shard in build.stored]
 
-    notices = [*source.notices, *(reward_source.notices if reward_source else ()), *inference.notices]
+    notices = [*(each for own in (source, *reward_logs) for each in own.notices), *inference.notices]
     notices += [f"columns that are not used: {listing(unused, 12)}"] if unused else []
-    is_native = are_native([*source.input_splits, *reward_splits]) and not _has_json(sample, layout)
+    is_native = are_native(input_splits) and not _has_json(sample, layout)
     work = Work(job, tasks, max(working_bytes(rows), sample.size), into.scratch, source.frame, is_native)
-    passes = [*RowCounts.needed_by(work), *preparation_passes(spec, preparation, workers)]
+    passes = [*RowCounts.needed_by(work), *preparation_passes(spec, preparation, workers), *reward_passes(build, log)]
     return Plan(work, list(dict.fromkeys([*notices, *_role_notices(spec, layout, source)])), sizing, passes)
 
 
-def _episode_rules(build: FullBuild, steps: PlannedSteps, rewards: PlannedRewards) -> EpisodeRules:
+def _episode_rules(
+    build: FullBuild, steps: PlannedSteps, rewards: PlannedRewards, origins: list[Origin], scratch: str | None
+) -> EpisodeRules:
     spec, layout, actions, packing = build.spec, steps.log.layout, steps.log.actions, steps.log.packing
     log, splits = _log_kind(spec, layout)(layout, spec.returns, actions), steps.log.splits or split_names(spec.splits)
+    repeats = RepeatRules(spec.episodes.on_conflict == "latest", layout.number)
     return EpisodeRules(
-        schema=steps.log.schema,
         packing=packing,
-        ids=LoggedIds() if layout.ids else DigestIds(build.day),
+        grouping=plan_grouping(steps.log, repeats, build.day, origins, scratch),
         log=log,
         increment=build.increment(log, rewards.rules.window, _leaves_a_fit(spec, steps)),
-        repeats=RepeatRules(spec.episodes.on_conflict == "latest", layout.number),
+        repeats=repeats,
         filter=steps.log.episode_filter,
         rewards=rewards.rules,
         faults=FaultRules(
-            log, actions, needs_reward=bool(layout.reward and not rewards.log), needs_time=steps.needs_time
+            log, actions, needs_reward=bool(layout.reward and not rewards.logs), needs_time=steps.needs_time
         ),
         splitter=Splitter(splits, spec.splits, spec.seed, spec.episodes.max_steps, log),
         survey=Survey(actions, spec.features, steps.open_ids, spec.seed),

@@ -16,7 +16,7 @@ from pydantic import BaseModel, ValidationError
 from rlprep.errors import InputError, excerpt, listing
 from rlprep.functions import UserFunction
 from rlprep.schemas.limits import MAX_SPEC_BYTES
-from rlprep.schemas.spec import Spec
+from rlprep.schemas.spec import Rewards, Spec
 from rlprep.storage import absolute
 
 SpecLike = str | os.PathLike[str] | Mapping[str, Any] | Spec | None
@@ -129,6 +129,12 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _with_key(keys: Any, parts: list[str], value: Any) -> Any:
     if not parts:
         return value
+    if isinstance(keys, list | tuple) and parts[0].isdigit() and int(parts[0]) < len(keys):
+        return [_with_key(each, parts[1:], value) if at == int(parts[0]) else each for at, each in enumerate(keys)]
+    if isinstance(keys, list | tuple) and keys and isinstance(keys[0], Mapping):
+        raise InputError(
+            f'cannot set "{".".join(parts)}" in a list of sections.\nName one by its place, as in rewards.0.window.'
+        )
     section = keys if isinstance(keys, Mapping) else {}
     return {**section, parts[0]: _with_key(section.get(parts[0]), parts[1:], value)}
 
@@ -145,6 +151,10 @@ def _anchored(keys: Any, base: Path) -> Any:
     for section, key in _PATHS:
         if isinstance(keys, Mapping) and isinstance(keys.get(section), Mapping) and key in keys[section]:
             keys = _with_key(keys, [section, key], anchor(keys[section][key]))
+    rewards = keys.get("rewards") if isinstance(keys, Mapping) else None
+    for place, own in enumerate(rewards) if isinstance(rewards, list | tuple) else ():
+        if isinstance(own, Mapping) and "path" in own:
+            keys = _with_key(keys, ["rewards", str(place), "path"], anchor(own["path"]))
     lookups = keys.get("lookups") if isinstance(keys, Mapping) else None
     for name, lookup in lookups.items() if isinstance(lookups, Mapping) else ():
         if isinstance(lookup, Mapping) and "path" in lookup:
@@ -168,15 +178,20 @@ def _problem(error: Any) -> tuple[str, str]:
     model: Any = Spec
     path: list[str] = []
     known: dict[str, Any] = {}
-    for part in error["loc"]:
+    is_tagged = error["loc"][:1] == ("rewards",)  # pydantic says whether it took one section or several
+    location = [part for at, part in enumerate(error["loc"]) if at != 1 or not is_tagged]
+    for part in location:
+        if isinstance(part, int) and model is Rewards:
+            path.append(str(part))
+            continue
         if not (isinstance(model, type) and issubclass(model, BaseModel)):
             break
         known = {field.alias or name: field.annotation for name, field in model.model_fields.items()}
         path.append(str(part))
-        model = known.get(part)
+        model = Rewards if path == ["rewards"] else known.get(part)
     if error["type"] == "extra_forbidden":
         close = get_close_matches(str(error["loc"][-1]).lower(), known, 1)
         hint = f"Did you mean {close[0]}?" if close else f"The keys here are: {listing(known, 30)}."
-        return ".".join(map(str, error["loc"])), f"unknown key. {hint}"
+        return ".".join(map(str, location)), f"unknown key. {hint}"
     message = error["msg"].removeprefix("Value error, ")
     return ".".join(path), message + ("." if isinstance(error["input"], dict) else f", not {excerpt(error['input'])}.")

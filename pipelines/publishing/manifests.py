@@ -16,6 +16,7 @@ from rlprep.transform.space import FeatureSpace
 
 
 def run_of(publication: Publication, job: Job, stats: Stats, notices: list[str]) -> Run:
+    logs = len(job.gates.reward_logs)
     return Run(
         day=None,
         build_id=publication.build_id,
@@ -26,6 +27,7 @@ def run_of(publication: Publication, job: Job, stats: Stats, notices: list[str])
         endings=vars(stats.endings),
         transitions={split: stats.transitions[split] for split in job.episodes.output.splits},
         notices=notices,
+        reward_ledgers=[vars(stats.reward_log(at)[0]) for at in range(logs) if logs > 1],
     )
 
 

@@ -7,6 +7,7 @@ from rlprep.errors import counted, listing
 from rlprep.pipelines.decode.vocabulary import Token
 from rlprep.pipelines.incremental.full import FullBuild
 from rlprep.pipelines.publishing.value_notices import value_notices
+from rlprep.pipelines.stages.gates import reward_log_names
 from rlprep.pipelines.stages.job import Job, JobResult
 from rlprep.pipelines.stages.profiles import normalized_spaces
 from rlprep.pipelines.stages.stats import Stats
@@ -45,8 +46,9 @@ def _type_notices(spec: Spec, fit: Fit) -> Iterator[str]:
 def _remarks(spec: Spec, stats: Stats) -> Iterator[str]:
     remarks = stats.remarks
     if count := remarks.gapped_episodes:
+        keys = " and ".join(f"input.{key}" for key in ("where", "filter") if getattr(spec.input, key))
         yield (
-            f"input.where took rows from the middle of {counted(count, 'episode')}; the steps on either side of each "
+            f"{keys} took rows from the middle of {counted(count, 'episode')}; the steps on either side of each "
             "gap are linked as if they were neighbours, and the rewards between them are lost"
         )
     if stats.unknown_actions:
@@ -56,11 +58,8 @@ def _remarks(spec: Spec, stats: Stats) -> Iterator[str]:
             f"{counted(count, 'row')} with an id such as NULL or None were read as episodes of that name; "
             "leave the cell empty if the id is unknown"
         )
-    if count := remarks.unpaid_steps:
-        yield (
-            f"{count:,} of {counted(stats.steps.total(), 'step')} have no match in the reward log, and get the default "
-            f"of {spec.rewards.default:g} from it (rewards.default)"
-        )
+    for place, name in enumerate(reward_log_names(spec)):
+        yield from _reward_remarks(spec, stats, place, name)
     if count := remarks.stateless_steps:
         yield f"{count:,} steps have no state features; all of theirs are absent"
     if count := remarks.empty_final_states:
@@ -69,19 +68,43 @@ def _remarks(spec: Spec, stats: Stats) -> Iterator[str]:
         yield f"{count:,} steps have an action with no feature; log null if there is none"
     if count := remarks.broken_chains:
         yield f"time_diff skips a row in {count:,} places; episode_value stops there"
-    if count := remarks.unusable_rewards:
-        yield f"{count:,} rows of the reward log are quarantined; their steps go without them"
-    if stats.reward_ledger.late > stats.reward_ledger.joined:
-        yield "more rewards are late than joined; check rewards.window, and both logs' time zones"
-    if count := remarks.contested_rewards:
-        yield (
-            f"{count:,} rewards went to the latest step before them, and could be an earlier one's; "
-            "to be exact, log the step's sequence_number with each"
-        )
     if (count := remarks.flagged_twice) > stats.endings.truncated:
         yield (
             f"{count:,} episodes have both end flags and count as terminated; if they timed out, "
             "set columns.terminated: null and episodes.unflagged: terminated"
+        )
+
+
+def _reward_remarks(spec: Spec, stats: Stats, place: int, name: str) -> Iterator[str]:
+    (ledger, remarks), own, title = stats.reward_log(place), spec.rewards.sections[place], spec.rewards.title(place)
+    if count := remarks.unpaid_steps:
+        yield (
+            f"{count:,} of {counted(stats.steps.total(), 'step')} have no match in {name}, and get the default "
+            f"of {own.default:g} from it ({title}.default)"
+        )
+    if count := remarks.unusable_rewards:
+        yield f"{count:,} rows of {name} are quarantined; their steps go without them"
+    if ledger.late > ledger.joined:
+        yield f"more rewards are late than joined; check {title}.window, and both logs' time zones"
+    if count := remarks.contested_rewards:
+        yield (
+            f"{count:,} rewards went to the latest step before them, and could be an earlier one's; "
+            f"to be exact, log the step's sequence_number with each, or join by {title}.key"
+        )
+    if count := remarks.differing_repeats:
+        yield (
+            f"{counted(count, 'duplicate')} in {name} equal another row in id, time and reward, and differ in some "
+            f"other column; if they are events of their own, name their id in {title}.columns.event_id"
+        )
+    if count := remarks.shared_keys:
+        yield (
+            f"{counted(count, 'reward')} found several steps with their key ({title}.key), and went to the latest "
+            "one at or before them"
+        )
+    if count := remarks.stranded_rewards:
+        yield (
+            f"{counted(count, 'reward')} of a whole episode went to a last step that makes no transition, since the "
+            "episode is truncated with no final state; they count only in the episode_value of earlier steps"
         )
 
 

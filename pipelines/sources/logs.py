@@ -11,7 +11,7 @@ from rlprep.pipelines.sources.delimited import SEPARATORS
 from rlprep.pipelines.sources.files import Found, Search
 from rlprep.pipelines.sources.lookups import find_lookups, lookup_paths, open_lookups, transform_files
 from rlprep.pipelines.sources.tables import Tables
-from rlprep.schemas.spec import Columns, Spec, Splits, listed
+from rlprep.schemas.spec import Columns, Rewards, Spec, Splits, listed
 
 _REWARD_ROLES = {"mdp_id", "sequence_number", "timestamp", "reward"}
 
@@ -21,7 +21,7 @@ class Logs:
     """These are the files that a spec names, before any row of them is read."""
 
     steps: Found | None
-    rewards: Found | None
+    rewards: list[Found]  # for each section
     lookups: dict[str, Found]
     code: list[File]  # that of input.transform
 
@@ -40,13 +40,12 @@ class Logs:
                 )
         elif spec.input.version is not None:
             raise InputError("input.version is the version of a table, and the rows are given as data.\nRemove it.")
-        others = [each for each in lookup_paths(spec) if each not in reward_paths]
-        rewards = Search(output, others, day, tables=tables).find(reward_paths) if reward_paths else None
+        rewards = [_find_rewards(spec, section, day, tables) for section in spec.rewards.sections]
         return cls(steps, rewards, find_lookups(spec, day), transform_files(spec))
 
     @property
     def files(self) -> list[File]:
-        logs = (self.steps, self.rewards, *self.lookups.values())
+        logs = (self.steps, *self.rewards, *self.lookups.values())
         return [file for found in logs if found for file in found.files] + self.code
 
     def open_steps(self, spec: Spec) -> Source:
@@ -58,23 +57,31 @@ class Logs:
         notices = [notice for each in (source, *tables.values()) for notice in each.notices]
         return replace(source, lookups=tables, notices=notices)
 
-    def open_rewards(self, spec: Spec) -> Source | None:
-        if not self.rewards:
-            return None
-        files, root = self.rewards.files, self.rewards.root
-        return _with_notices(open_plain_files(files, _for_rewards(spec, files), root), self.rewards)
+    def open_rewards(self, spec: Spec) -> list[Source]:
+        return [
+            _with_notices(open_plain_files(found.files, _for_rewards(spec, section, found.files), found.root), found)
+            for section, found in zip(spec.rewards.sections, self.rewards, strict=True)
+        ]
 
 
-def _for_rewards(spec: Spec, files: list[File]) -> Spec:
+def _find_rewards(spec: Spec, section: Rewards, day: date | None, tables: Tables) -> Found:
+    paths = listed(section.path)
+    others = [each for each in lookup_paths(spec) if each not in paths]
+    return Search([spec.output.path], others, day, tables=tables).find(paths)
+
+
+def _for_rewards(spec: Spec, section: Rewards, files: list[File]) -> Spec:
     """Return the spec that the reward log's readers see, without the keys that describe the main log alone."""
     roles = spec.columns.model_dump(include=_REWARD_ROLES, exclude_unset=True)
-    roles |= spec.rewards.columns.model_dump(exclude_none=True)
+    roles |= section.columns.model_dump(exclude_none=True, exclude={"event_id"})
+    keys_of_log = list(section.key.values()) if isinstance(section.key, dict) else listed(section.key)
+    roles["keep"] = list(dict.fromkeys([*keys_of_log, *listed(section.columns.event_id)]))
     named = {role: name for role, name in roles.items() if isinstance(name, str | list)}
     # The main log's format is a last resort, for files whose names say nothing.
     is_named = any(file.table or format_by_name(file.path) for file in files)
     guessed = "auto" if is_named or chosen_format(spec) not in READERS else spec.input.format
     keys: dict[str, Any] = {
-        "format": guessed if spec.rewards.format == "auto" else spec.rewards.format,
+        "format": guessed if section.format == "auto" else section.format,
         "separator": (spec.input.separator or "") + SEPARATORS,  # each of these is tried on the header
         "version": None,
         "where": {},

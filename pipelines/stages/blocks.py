@@ -40,6 +40,10 @@ def label(packing: Packing, kind: str, tokens: Tokens | None = None) -> dict[str
     return {"kind": kind.encode(), "further": orjson.dumps(further)}
 
 
+def kind_of(block: Block) -> str:
+    return str(block.schema.metadata[b"kind"].decode())
+
+
 def dump(block: Block, compression: str | None = None) -> pa.Buffer:
     """Encode a block as Arrow IPC, so that it can leave this process."""
     block, sink = without_references(block), pa.BufferOutputStream()
@@ -99,7 +103,7 @@ def merge(packing: Packing, blocks: Iterable[Block]) -> Merged:
             keys = [vocabularies[space].key(*token) for token in tokens]
             if keys != list(range(shared, shared + len(keys))):
                 table = _renumbered(table, packing.columns_of(space), np.concatenate([np.arange(shared), keys]))
-        parts[metadata[b"kind"].decode()].append(table)
+        parts[kind_of(table)].append(table)
     tables = {kind: joined(parts.pop(kind), packing.spaces) for kind in list(parts)}
     return Merged(tables, {space: vocabulary.tokens for space, vocabulary in vocabularies.items()})
 

@@ -44,6 +44,7 @@ class RewardLedger(Balance):
     late: int = 0
     unmatched: int = 0
     quarantined: int = 0
+    filtered: int = 0
     carried_out: int = 0
 
 
@@ -68,7 +69,7 @@ class Remarks(Counts):
     """The notices and the gates draw on these counts."""
 
     null_like_ids: int = 0  # rows whose id is a word such as NULL
-    gapped_episodes: int = 0  # `input.where` took a row from their middle
+    gapped_episodes: int = 0  # a filter took a row from their middle
     flagged_twice: int = 0  # episodes that are marked both terminated and truncated
     broken_chains: int = 0  # places where a joined log's `time_diff` skips a row
     stateless_steps: int = 0
@@ -76,8 +77,12 @@ class Remarks(Counts):
     empty_actions: int = 0
     unpaid_steps: int = 0  # no row of the reward log has joined them
     unusable_rewards: int = 0  # quarantined as they were read
+    filtered_rewards: int = 0  # taken by their own log's filter, and so not judged by the gate
     waiting_rewards: int = 0  # carried in the hope that their step is still to come
     contested_rewards: int = 0  # they lie in the windows of two steps
+    stranded_rewards: int = 0  # of a whole episode, whose last step makes no transition
+    differing_repeats: int = 0  # rewards that count as duplicates, though a column without a role differs
+    shared_keys: int = 0  # rewards whose key several steps have
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from datetime import date
 
 from rlprep.errors import GateError, RunError, counted, listing
 from rlprep.pipelines.stages.stats import Stats
-from rlprep.schemas.spec import Checks
+from rlprep.schemas.spec import Checks, Spec
 
 
 @dataclass(frozen=True)
@@ -28,11 +28,17 @@ def refuse_if_failed(verdicts: list[Verdict], *further: str) -> None:
         raise GateError("\n".join([title, *failed, *further]))
 
 
+def reward_log_names(spec: Spec) -> list[str]:
+    """Return what messages call each reward log."""
+    count = len(spec.rewards.sections)
+    return ["the reward log"] if count == 1 else [f"the log of {spec.rewards.title(place)}" for place in range(count)]
+
+
 @dataclass(frozen=True)
 class Gates:
     checks: Checks
     day: date | None  # a day must read a row, where a full build must publish one
-    has_reward_log: bool
+    reward_logs: list[str]  # what messages call each
     writes_episodes: bool  # then a step that makes no transition is published too
     fits_features: bool  # on the steps of train
 
@@ -44,7 +50,7 @@ class Gates:
                 raise RunError(
                     f"the ledger does not balance: {vars(ledger)}.\nNothing was published. Run the build again."
                 )
-        verdicts = [self._quarantined(stats), *([self._unmatched(stats)] if self.has_reward_log else [])]
+        verdicts = [self._quarantined(stats), *self._unmatched(stats)]
         if self.day:
             return [*verdicts, *self._day_has_rows(stats)]
         return [*verdicts, *self._has_steps(stats, {each.check for each in verdicts if each.failure})]
@@ -69,17 +75,23 @@ class Gates:
             f"actions.names, or set actions.open: true in its place{where}. "
         )
 
-    def _unmatched(self, stats: Stats) -> Verdict:
-        most, ledger, unusable = self.checks.max_unmatched, stats.reward_ledger, stats.remarks.unusable_rewards
-        # Rows that still wait for a step would hide a join that has failed for all the rows before them.
-        judged, failure = max(ledger.read, ledger.rows_in - stats.remarks.waiting_rewards), None
-        if judged and (ledger.unmatched + unusable) / judged > most:
-            failure = (
-                f"of {judged:,} rows in the reward log, {ledger.unmatched:,} are unmatched and {unusable:,} cannot be "
-                "used.\nCheck that ids and times are written alike in both logs, or raise checks.max_unmatched "
-                f"from {most:g}."
-            )
-        return Verdict("max_unmatched", f"At most {most * 100:g}% of the reward log is unmatched.", failure)
+    def _unmatched(self, stats: Stats) -> Iterator[Verdict]:
+        most, failures = self.checks.max_unmatched, []
+        for section, name in enumerate(self.reward_logs):
+            ledger, remarks = stats.reward_log(section)
+            # Rows that still wait for a step would hide a join that has failed for all the rows before them.
+            judged = max(ledger.read, ledger.rows_in - remarks.waiting_rewards) - remarks.filtered_rewards
+            if judged and (ledger.unmatched + remarks.unusable_rewards) / judged > most:
+                failures.append(
+                    f"of {judged:,} rows in {name}, {ledger.unmatched:,} are unmatched and "
+                    f"{remarks.unusable_rewards:,} cannot be used"
+                )
+        remedy = (
+            f"Check that ids and times are written alike in both logs, or raise checks.max_unmatched from {most:g}."
+        )
+        if self.reward_logs:
+            failure = f"{'; '.join(failures)}.\n{remedy}" if failures else None
+            yield Verdict("max_unmatched", f"At most {most * 100:g}% of the reward log is unmatched.", failure)
 
     def _day_has_rows(self, stats: Stats) -> Iterator[Verdict]:
         failure = f"the input of {self.day} has no row.\nWait for its logs, or set checks.allow_empty: true."
@@ -93,7 +105,7 @@ class Gates:
             counts = listing(f"{count:,} {outcome}" for outcome, count in stats.ledger.outcomes.items() if count)
             failure = (
                 f"no step would be published. Of {stats.ledger.read:,} rows: {counts or 'none'}.\n"
-                "Check input.where, episodes.max_steps, episodes.unflagged and the roles under columns."
+                "Check input.where and the other filters, episodes.max_steps, episodes.unflagged and the roles."
             )
         elif not failed and self.fits_features and not stats.steps["train"]:
             failure = "no step lies in train, on which the features are fitted.\nChange splits, or give more episodes."

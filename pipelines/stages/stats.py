@@ -36,6 +36,7 @@ class Stats:
     vectors: Counter[str] = field(default_factory=Counter)  # states or actions that were logged, by space
     rounded: Counter[tuple[str, str]] = field(default_factory=Counter)  # values too large for float32, by feature
     reward_delays: Counter[int] = field(default_factory=Counter)  # matched rewards by n: under 2^n seconds
+    by_reward_log: Counter[tuple[int, str]] = field(default_factory=Counter)  # see `reward_log`
     train: dict[str, Counter[Token]] = field(default_factory=_counters)  # entries that the transform is fitted on
     elsewhere: dict[str, Counter[Token]] = field(default_factory=_counters)  # entries in the other splits
     profiles: dict[str, dict[str, Profile]] = field(default_factory=lambda: {"state": {}, "action": {}})
@@ -46,6 +47,19 @@ class Stats:
     roles_met: set[str] = field(default_factory=set)
     notices: set[str] = field(default_factory=set)
     measured: Any = None  # what the `Observer` measured, which has an `add` of its own
+
+    @classmethod
+    def of_reward_log(cls, section: int, ledger: RewardLedger, remarks: Remarks) -> "Stats":
+        """Return the counts of one reward log, which also go into those of all together."""
+        own = Counter({(section, name): int(count) for name, count in (vars(ledger) | vars(remarks)).items() if count})
+        return cls(reward_ledger=ledger, remarks=remarks, by_reward_log=own)
+
+    def reward_log(self, section: int) -> tuple[RewardLedger, Remarks]:
+        """Return the ledger and the remarks of one reward log."""
+        ledger, remarks = (
+            {name: self.by_reward_log[section, name] for name in vars(kind())} for kind in (RewardLedger, Remarks)
+        )
+        return RewardLedger(**ledger), Remarks(**remarks)
 
     def add(self, *others: "Stats") -> "Stats":
         for other in others:

@@ -22,7 +22,7 @@ from rlprep.pipelines.suggest.episodes import guess_episodes
 from rlprep.pipelines.suggest.features import guess_features
 from rlprep.pipelines.suggest.fields import sample_fields
 from rlprep.pipelines.suggest.roles import Roles, guess_decision, guess_filter, release_namesakes
-from rlprep.schemas.spec import Spec, listed
+from rlprep.schemas.spec import RewardSections, Spec, listed
 
 
 @dataclass(frozen=True)
@@ -108,11 +108,12 @@ def _problem_of(draft: Draft, source: Source, logs: Logs) -> InputError | None:
 
 def _every_day(spec: Spec) -> Spec:
     """Return the spec with paths that name the logs of all days."""
-    sections = {
-        name: section.model_copy(update={"path": [path.replace("{ds}", "*") for path in listed(section.path)]})
-        for name, section in (("input", spec.input), ("rewards", spec.rewards))
-    }
-    return spec.model_copy(update=sections)
+
+    def widened(section: Any) -> Any:
+        return section.model_copy(update={"path": [path.replace("{ds}", "*") for path in listed(section.path)]})
+
+    rewards = RewardSections(list(map(widened, spec.rewards.sections)))
+    return spec.model_copy(update={"input": widened(spec.input), "rewards": rewards})
 
 
 def _dotted(spec: Spec) -> dict[str, Any]:

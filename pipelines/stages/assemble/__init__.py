@@ -11,12 +11,11 @@ from rlprep.arrays import take
 from rlprep.pipelines.kernels.rows import EpisodeRows
 from rlprep.pipelines.kernels.segments import Flags, Floats
 from rlprep.pipelines.stages import blocks
-from rlprep.pipelines.stages.assemble.bucket import Bucket, open_buckets
+from rlprep.pipelines.stages.assemble.bucket import Bucket, Grouping
 from rlprep.pipelines.stages.assemble.emit import Output
 from rlprep.pipelines.stages.assemble.faults import FaultRules, quarantine
-from rlprep.pipelines.stages.assemble.filters import drop_unwanted
+from rlprep.pipelines.stages.assemble.filters import drop_episodes, drop_spoiled, unwanted_episodes
 from rlprep.pipelines.stages.assemble.gaps import count_gaps
-from rlprep.pipelines.stages.assemble.ids import LoggedIds
 from rlprep.pipelines.stages.assemble.increment import History, Increment, Settled
 from rlprep.pipelines.stages.assemble.linked import Steps, count_steps
 from rlprep.pipelines.stages.assemble.logs.base import LogKind
@@ -37,9 +36,8 @@ from rlprep.pipelines.stages.stats import STATS, Stats
 class EpisodeRules:
     """Holds the objects that planning has chosen for `assemble`, one for each thing that it does."""
 
-    schema: pa.Schema  # of the decoded steps
-    packing: Packing  # which of their columns are packed
-    ids: LoggedIds
+    packing: Packing  # which columns of the decoded steps are packed
+    grouping: Grouping
     log: LogKind
     increment: Increment
     repeats: RepeatRules
@@ -55,8 +53,9 @@ def assemble(
     rules: EpisodeRules, partitions: Partitions, observer: Observer, number: int, parts: Iterable[Block]
 ) -> Iterator[Keyed]:
     stats = Stats()
-    for bucket in open_buckets(rules.packing, rules.schema, rules.ids, parts):
+    for bucket in rules.grouping.buckets(parts, partitions.growth):
         stats.add((yield from _assemble(rules, partitions, observer, number, bucket)))
+        del bucket  # before the next one is made
     yield STATS, stats
 
 
@@ -69,15 +68,17 @@ def _assemble(
     new, seen = history.drop_seen(bucket.rows)
     distinct, repeats, in_conflict = drop_repeats(rules.repeats, bucket, new)
     join = rules.rewards.join(bucket, distinct.where(~rules.log.closing_rows(distinct)), history)
-    is_wanted, unwanted, tested = drop_unwanted(rules.filter, distinct, history.episodes_due)
-    wanted = distinct.where(is_wanted)
-    faults = rules.faults.first_faults(bucket, wanted, in_conflict[is_wanted])
+    passes, tested = rules.filter.keeps(distinct, history.episodes_due)
+    is_unwanted = unwanted_episodes(distinct, passes, join.lacks_required) & ~bucket.episodes.is_spoiled
+    wanted, unwanted = drop_episodes(distinct, is_unwanted, history.episodes_due)
+    faults = rules.faults.first_faults(bucket, wanted, in_conflict[~is_unwanted[distinct.episode]])
     sound, bad = quarantine(wanted, new, faults, history.may_quarantine(wanted))
+    sound, spoiled = drop_spoiled(sound, wanted, new, faults, bucket.episodes.is_spoiled)
     placement = rules.splitter.place(bucket, sound, history.placed)
     steps, settled = _link(rules, bucket, history, sound, placement, join.rewards)
-    outcomes = Outcomes.of(len(bucket.rows), seen, repeats, unwanted, *bad, *settled)
+    outcomes = Outcomes.of(bucket.size, seen, repeats, unwanted, *bad, *spoiled, *settled)
 
-    rewards = join.settle(outcomes, rules.log.outcomes_by_id(distinct, outcomes, len(bucket.ids)))
+    rewards = join.settle(outcomes, rules.log.outcomes_by_id(distinct, outcomes, len(bucket.ids)), is_unwanted)
     rejected, counted = outcomes.quarantined(bucket.rows.columns)
     gaps, filtered = count_gaps(bucket, distinct, outcomes)
     for_later_days, day_counts = history.hand_on(Settled(distinct, outcomes, seen, placement.placed, rewards, filtered))
@@ -103,7 +104,7 @@ def _assemble(
 
 def empty_rows(rules: EpisodeRules, table: str) -> pa.Table:
     """Return what `assemble` emits for a table, without a row."""
-    (bucket,) = open_buckets(rules.packing, rules.schema, rules.ids, [])
+    (bucket,) = rules.grouping.buckets([], 1)
     history = History(bucket)
     placement = rules.splitter.place(bucket, bucket.rows, history.placed)
     return rules.output.empty(_link(rules, bucket, history, bucket.rows, placement, np.zeros(0))[0], table)

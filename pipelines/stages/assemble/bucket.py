@@ -9,7 +9,7 @@ import pyarrow as pa
 from rlprep.pipelines.decode.layout import Tokens
 from rlprep.pipelines.kernels.references import without_references
 from rlprep.pipelines.kernels.rows import Arrays, EpisodeRows, arrays_of
-from rlprep.pipelines.kernels.segments import Hashes, Ints, to_numpy
+from rlprep.pipelines.kernels.segments import Flags, Hashes, Ints, to_numpy
 from rlprep.pipelines.stages import blocks
 from rlprep.pipelines.stages.assemble.ids import LoggedIds
 from rlprep.pipelines.stages.digests import digests
@@ -17,6 +17,19 @@ from rlprep.pipelines.stages.packing import Packing
 from rlprep.pipelines.stages.read.logs import REWARDS
 
 SetAside = tuple[str, str, pa.Table]  # rows for a table that is not published: its name, their kind, and the rows
+
+
+SEEN_TABLE = "memory"  # the name of the seen rows, in manifests and as a kind of block
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """Says what grouping the rows has shown about each of a bucket's ids."""
+
+    logged_ids: pa.Array  # what its rows had as their id, which they get back if they are carried
+    has_ended: Flags  # a cut has ended it, though perhaps no row of its own says so
+    is_spoiled: Flags  # an unreadable row may be one of its own
+    extents: Arrays  # further columns for its entry among the seen rows
 
 
 @dataclass(frozen=True)
@@ -29,19 +42,34 @@ class Bucket:
     references: Arrays  # to the packed rows in the blocks, which outlive the copy in `rows`
     packing: Packing
     tokens: Tokens
+    episodes: Episodes
+
+    @property
+    def size(self) -> int:
+        """Count the rows in the columns of `rows`, which may leave some of them to another bucket."""
+        return len(self.rows.columns["id"])
 
     def digests(self, rows: EpisodeRows, seed: int, with_time: bool = False, lasting: bool = False) -> Hashes:
         return digests(self.packing, rows, self.tokens, seed, with_time, lasting)
 
 
-def open_buckets(
-    packing: Packing, schema: pa.Schema, ids: LoggedIds, parts: Iterable[blocks.Block]
-) -> Iterator[Bucket]:
-    """Join a task's blocks into a bucket, or into several if `ids` allows that. There is at least one."""
-    return (_sorted(packing, schema, merged) for merged in ids.merge(packing, parts))
+@dataclass(frozen=True)
+class Grouping:
+    """Groups a task's rows into episodes. In this class, the rows that share an id are one episode."""
+
+    packing: Packing  # which columns of the decoded steps are packed
+    schema: pa.Schema  # of the decoded steps
+    ids: LoggedIds
+
+    def buckets(self, parts: Iterable[blocks.Block], growth: float) -> Iterator[Bucket]:
+        """Join a task's blocks into at least one bucket. `growth` is how many times their usual size tasks are."""
+        return map(self.sorted, self.ids.merge(self.packing, parts))
+
+    def sorted(self, merged: blocks.Merged) -> Bucket:
+        return _sorted(self.packing, self.schema, self.ids, merged)
 
 
-def _sorted(packing: Packing, schema: pa.Schema, merged: blocks.Merged) -> Bucket:
+def _sorted(packing: Packing, schema: pa.Schema, ids: LoggedIds, merged: blocks.Merged) -> Bucket:
     tables = {kind: without_references(table) for kind, table in merged.tables.items()}
     steps, rewards, referring = (
         arrays_of(among[kind] if kind in among else own.empty_table())
@@ -54,6 +82,7 @@ def _sorted(packing: Packing, schema: pa.Schema, merged: blocks.Merged) -> Bucke
     encoded = pa.concat_arrays([steps["id"], rewards["id"]]).dictionary_encode()
     of_steps, of_rewards = np.split(to_numpy(encoded.indices).astype(np.int64), [len(steps["id"])])
     order = _by_id_and_number(of_steps, to_numpy(steps["number"]))
+    none = np.zeros(len(encoded.dictionary), bool)
     return Bucket(
         ids=encoded.dictionary,
         rows=EpisodeRows(steps, order, of_steps[order]),
@@ -63,6 +92,7 @@ def _sorted(packing: Packing, schema: pa.Schema, merged: blocks.Merged) -> Bucke
         references={name: column for name, column in referring.items() if name in packing.spaces},
         packing=packing,
         tokens=merged.tokens,
+        episodes=Episodes(ids.as_logged(encoded.dictionary), none, none, {}),
     )
 
 

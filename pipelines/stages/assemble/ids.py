@@ -7,6 +7,7 @@ from datetime import date
 import numpy as np
 import pyarrow as pa
 
+from rlprep.pipelines.decode.layout import Tokens
 from rlprep.pipelines.kernels.hashing import combine, salt
 from rlprep.pipelines.kernels.rows import EpisodeRows, arrays_of
 from rlprep.pipelines.kernels.segments import Hashes, Ints, Segments
@@ -27,36 +28,51 @@ class LoggedIds:
         """Join a bucket's blocks into groups of whole episodes, in which every step has an id."""
         yield blocks.merge(packing, parts)
 
+    def as_logged(self, ids: pa.Array) -> pa.Array:
+        return ids
+
 
 @dataclass(frozen=True)
 class DigestIds(LoggedIds):
     """Gives each row an id of 128 bits, from its values, from which copy of them it is, and from the day.
 
-    Equal rows all come to one bucket, however many they are. Each is an episode, so they are taken a group at a time.
+    Equal rows all come to one bucket, however many they are. Each is an episode, so they are taken a group at a time,
+    unless rewards have to meet them.
     """
 
     day: date | None
+    in_groups: bool = True
 
     def merge(self, packing: Packing, parts: Iterable[Block]) -> Iterator[Merged]:
-        copies = _Copies()
-        for group in _groups(parts):
+        copies = Copies(self.day)
+        for group in _groups(parts) if self.in_groups else [list(parts)]:
             merged = blocks.merge(packing, group)
             group.clear()
             if steps := merged.tables.get("steps"):
-                rows = EpisodeRows.each_alone(arrays_of(steps), np.arange(len(steps)))
-                halves = np.stack([digests(packing, rows, merged.tokens, seed, with_time=True) for seed in (0, 1)])
-                words = combine(halves + np.uint64(salt(self.day)), copies.number(halves))
-                digits = pa.py_buffer(words.T.astype(">u8").tobytes().hex().encode())
-                ids = pa.Array.from_buffers(pa.binary(32), len(steps), [None, digits]).cast(pa.binary())
-                merged.tables["steps"] = steps.set_column(steps.column_names.index("id"), "id", ids.cast(pa.string()))
+                ids = copies.ids(digest_halves(packing, steps, merged.tokens))
+                merged.tables["steps"] = steps.set_column(steps.column_names.index("id"), "id", ids)
             yield merged
 
+    def as_logged(self, ids: pa.Array) -> pa.Array:
+        return pa.nulls(len(ids), ids.type)
 
-class _Copies:
-    """Counts how often each digest has occurred. A digest is a column of two hashes."""
 
-    def __init__(self) -> None:
-        self._met, self._counts = np.zeros((2, 0), np.uint64), np.zeros(0, np.int64)
+def digest_halves(packing: Packing, steps: pa.Table, tokens: Tokens) -> Hashes:
+    """Return the digest of each row as a column of two hashes. The first of them chooses the row's bucket."""
+    rows = EpisodeRows.each_alone(arrays_of(steps), np.arange(len(steps)))
+    return np.stack([digests(packing, rows, tokens, seed, with_time=True) for seed in (0, 1)])
+
+
+class Copies:
+    """Counts how often each digest has occurred, so that equal rows get different ids."""
+
+    def __init__(self, day: date | None) -> None:
+        self._day, self._met, self._counts = day, np.zeros((2, 0), np.uint64), np.zeros(0, np.int64)
+
+    def ids(self, halves: Hashes) -> pa.Array:
+        words = combine(halves + np.uint64(salt(self._day)), self.number(halves))
+        digits = pa.py_buffer(words.T.astype(">u8").tobytes().hex().encode())
+        return pa.Array.from_buffers(pa.binary(32), halves.shape[1], [None, digits]).cast(pa.binary()).cast(pa.string())
 
     def number(self, halves: Hashes) -> Ints:
         """Return how many equal digests came before each of these, in this call or in an earlier one."""

@@ -1,6 +1,6 @@
 """The first stage decodes the input splits, and cuts their rows into blocks by episode."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -15,17 +15,17 @@ from rlprep.pipelines.decode.layout import Tokens
 from rlprep.pipelines.kernels.hashing import hash_values, ranges
 from rlprep.pipelines.kernels.references import without_references
 from rlprep.pipelines.kernels.rows import Arrays, EpisodeRows, arrays_of, conformed
-from rlprep.pipelines.kernels.segments import Flags, Ints
+from rlprep.pipelines.kernels.segments import Flags, Ints, is_valid, to_numpy
 from rlprep.pipelines.sources.base import InputSplit
 from rlprep.pipelines.stages import blocks
-from rlprep.pipelines.stages.blocks import Keyed
-from rlprep.pipelines.stages.counts import Decoded, Ledger, RewardLedger
+from rlprep.pipelines.stages.blocks import Block, Keyed
+from rlprep.pipelines.stages.counts import Decoded, Ledger, Remarks, RewardLedger
 from rlprep.pipelines.stages.digests import digests
 from rlprep.pipelines.stages.packing import Packing
 from rlprep.pipelines.stages.partitions import Partitions
 from rlprep.pipelines.stages.quarantine import rejects
 from rlprep.pipelines.stages.read.logged import LoggedRows
-from rlprep.pipelines.stages.read.logs import Log
+from rlprep.pipelines.stages.read.logs import FILTERED, UNREADABLE, Log
 from rlprep.pipelines.stages.stats import STATS, Stats
 from rlprep.schemas.manifest import Shard
 from rlprep.storage import Folder
@@ -51,9 +51,11 @@ class ReadRules:
 class Task:
     """One worker reads all of this in one go."""
 
-    log: str  # steps or rewards
+    log: str  # a key of `ReadRules.logs`
     input_splits: Iterable[tuple[int, InputSplit]] = ()  # each with its number in `Job.origins`
     stored: list[Shard] = field(default_factory=list)  # files that earlier days left for this one
+    staged: Callable[[], Iterable[Block]] = tuple  # loads blocks that a pass has decoded already
+    counted: Stats = field(default_factory=Stats)  # by that pass
 
 
 def read(rules: ReadRules, partitions: Partitions, task: Task) -> Iterator[Keyed]:
@@ -62,7 +64,17 @@ def read(rules: ReadRules, partitions: Partitions, task: Task) -> Iterator[Keyed
         yield from reader.input_split(number, input_split)
     for shard in task.stored:
         yield from reader.stored(shard)
-    yield from reader.finish()
+    for block in task.staged():
+        yield from reader.staged(block)
+    yield from reader.finish(task.counted)
+
+
+def stored_block(folder: Folder, shard: Shard) -> Block:
+    """Load a file that an earlier day has left."""
+    data = folder.read(shard.path)
+    if xxhash.xxh3_128_hexdigest(data) != shard.checksum:
+        raise InputError(f"{folder.locate(shard.path)} is damaged.\nWrite it again with --date {shard.day}")
+    return blocks.load(data)
 
 
 class _Reader:
@@ -72,6 +84,7 @@ class _Reader:
         self._read = self._filtered = self._quarantined = 0
         self._waiting: list[tuple[int, LoggedRows]] = []  # to be decoded
         self._buffer: list[pa.Table] = []  # to be cut into blocks
+        self._unreadable: list[pa.Table] = []
         self._waiting_bytes = self._buffered = 0
 
     def input_split(self, number: int, input_split: InputSplit) -> Iterator[Keyed]:
@@ -93,6 +106,7 @@ class _Reader:
                 positions, texts = zip(*chunk.unreadable, strict=True)
                 lines = {"piece": pa.array([number] * len(texts), pa.int32()), "position": positions, "text": texts}
                 yield self._reject(pa.table(lines), "unreadable")
+                self._note_unreadable(input_split, rows.unreadable_rows)
             if len(rows.positions):
                 if self._waiting and not _can_join(self._waiting[0][1], rows):
                     yield from self._decode_waiting()
@@ -103,21 +117,38 @@ class _Reader:
                     yield from self._decode_waiting()
 
     def stored(self, shard: Shard) -> Iterator[Keyed]:
-        folder, logs = self._rules.folder, self._rules.logs
-        data = folder.read(shard.path)
-        if xxhash.xxh3_128_hexdigest(data) != shard.checksum:
-            raise InputError(f"{folder.locate(shard.path)} is damaged.\nWrite it again with --date {shard.day}")
-        merged = blocks.merge(self._rules.packing, [blocks.load(data)])
+        schemas = {"filtered": FILTERED} | {name: log.schema for name, log in self._rules.logs.items()}
+        merged = blocks.merge(self._rules.packing, [stored_block(self._rules.folder, shard)])
         for kind, referring in merged.tables.items():
             table = without_references(referring)
-            steps, rewards = (len(table) * (kind == name) for name in ("steps", "rewards"))
-            self._stats.add(Stats(ledger=Ledger(carried_in=steps), reward_ledger=RewardLedger(carried_in=rewards)))
-            yield from self._cut(kind, [conformed(table, logs[kind].schema) if kind in logs else table], merged.tokens)
+            table = conformed(table, schemas[kind]) if kind in schemas else table
+            self._stats.ledger += Ledger(carried_in=len(table) * (kind == "steps"))
+            if kind == "rewards":
+                for section, count in enumerate(np.bincount(table["section"].fill_null(0).to_numpy())):
+                    self._stats.add(Stats.of_reward_log(section, RewardLedger(carried_in=count), Remarks()))
+            yield from self._cut(kind, [table], merged.tokens)
 
-    def finish(self) -> Iterator[Keyed]:
+    def staged(self, block: Block) -> Iterator[Keyed]:
+        if blocks.kind_of(block) == self._log.name:
+            yield from self._cut(self._log.name, [block], {})
+        else:
+            yield 0, block
+
+    def finish(self, counted: Stats) -> Iterator[Keyed]:
         yield from self._decode_waiting()
         yield from self._flush()
-        yield STATS, self._stats.add(self._decoder.stats(self._read, self._filtered, self._quarantined))
+        if self._log.layout.ids == ["_file"]:
+            yield from self._cut("unreadable", self._unreadable, {})
+        elif self._unreadable:  # such a row could be of any stream
+            block = pa.concat_tables(self._unreadable).combine_chunks()
+            label = blocks.label(self._rules.packing, "unreadable")
+            yield from ((bucket, block.replace_schema_metadata(label)) for bucket in range(self._partitions.buckets))
+        yield STATS, self._stats.add(self._decoder.stats(self._read, self._filtered, self._quarantined), counted)
+
+    def _note_unreadable(self, input_split: InputSplit, numbers: Ints) -> None:
+        if self._log.reports_unreadable and len(numbers):
+            names, places = (pa.repeat(each, len(numbers)) for each in (input_split.name, input_split.number))
+            self._unreadable.append(pa.table([names, numbers, places.cast(pa.int32())], UNREADABLE))
 
     def _decode_waiting(self) -> Iterator[Keyed]:
         """Small files are decoded together, since each decoding has a fixed cost."""
@@ -138,6 +169,8 @@ class _Reader:
         table = table.append_column("position", pa.array(np.concatenate([rows.positions for _, rows in parts])))
         if (is_bad := np.logical_or.reduce(list(bad.values()))).any():
             yield from (self._reject(keep(table, found), reason) for reason, found in bad.items() if found.any())
+            for number, rows in parts if self._log.reports_unreadable else ():
+                self._note_unreadable(rows.input_split, table["number"].to_numpy()[is_bad & (numbers == number)])
             table = keep(table, ~is_bad)
         self._buffer.append(conformed(table, self._log.schema))
         self._buffered += table.get_total_buffer_size()
@@ -173,9 +206,13 @@ class _Reader:
 
     def _buckets(self, columns: Arrays, tokens: Tokens) -> Ints:
         """Return each row's bucket, by its id or, if the log has no ids, by its values."""
-        ids, buckets = columns["id"], self._partitions.buckets
+        ids, buckets = columns.get("stream", columns["id"]), self._partitions.buckets
         if buckets == 1:
             return np.zeros(len(ids), np.int64)
+        if "route" in columns and columns["route"].null_count < len(ids):
+            return ranges(
+                np.where(is_valid(columns["route"]), to_numpy(columns["route"], 0), hash_values(ids, 0)), buckets
+            )
         if not ids.null_count:
             return ranges(hash_values(ids, 0), buckets)
         rows = EpisodeRows.each_alone(columns, np.arange(len(ids)))
