@@ -40,7 +40,7 @@ class RewardColumns:
         time = own.timestamp or main.timestamp
         # A column that both numbers and times the steps gives a reward's own time, and not its step's.
         number = main.sequence_number if main.sequence_number not in (time, "_row") else None
-        reward = 1.0 if section.combine == "count" else main.reward if isinstance(main.reward, str) else "reward"
+        reward = main.reward if isinstance(main.reward, str) else "reward"
         return cls(
             [] if key else listed(own.mdp_id or main.mdp_id),
             None if key else own.sequence_number if "sequence_number" in own.model_fields_set else number,

@@ -26,7 +26,7 @@ from rlprep.pipelines.decode.entries import under_both_names
 from rlprep.pipelines.decode.features import FeatureDecoder, matched_columns
 from rlprep.pipelines.decode.ids import id_lists
 from rlprep.pipelines.decode.layout import FeatureKinds, Layout, Tokens, passed
-from rlprep.pipelines.decode.times import holds_times, instants, nanoseconds
+from rlprep.pipelines.decode.times import has_fraction, holds_times, instants, nanoseconds
 from rlprep.pipelines.decode.vocabulary import Vocabulary
 from rlprep.pipelines.kernels.hashing import hash_values, salt
 from rlprep.pipelines.kernels.segments import HIGHEST, is_valid, to_numpy
@@ -59,7 +59,18 @@ def sequence_numbers(column: Column, name: str, layout: Layout, spec: Spec) -> d
         micros, nanos = time_columns("number", column, name, spec).values()
         is_too_far = to_numpy(pc.greater(pc.abs(micros), HIGHEST // 1000 - 2), False)
         return {"number": pc.add(pc.multiply(scalars.nulled(micros, is_too_far), 1000), nanos)}
-    return {"number": scalars.integers(column, name)}
+    numbers = scalars.integers(column, name)
+    if (
+        numbers.null_count
+        and spec.columns.types.get(name) != "int64"
+        and (found := has_fraction(column, name, spec.input.decimal)).any()
+    ):
+        raise CellError(
+            row := int(found.argmax()),
+            f'"{name}" is {scalars.cell(column, row)}, and the rows sampled have whole numbers.\n'
+            f"To read it as seconds, set columns.types: {{{name}: float64}}, and build all days anew.",
+        )
+    return {"number": numbers}
 
 
 def time_columns(role: str, column: Column, name: str, spec: Spec) -> dict[str, pa.Array]:

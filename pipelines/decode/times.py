@@ -8,10 +8,11 @@ from rlprep.arrays import keep, without_nulls
 from rlprep.pipelines.decode.columns import CellError, Column, is_text
 from rlprep.pipelines.decode.scalars import cell, integers, nulled, numbers, scalars, texts
 from rlprep.pipelines.decode.spelled_times import NUMBERED_DATE, parse_time, parse_times
-from rlprep.pipelines.kernels.segments import Ints, is_valid, matches, to_numpy
+from rlprep.pipelines.kernels.segments import Flags, Ints, is_valid, matches, to_numpy
 from rlprep.schemas.spec import Input
 
 _ANY_DIGITS = r"^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$"
+_FRACTION = r"^\s*[+-]?\d*([.,]\d+([eE][+-]?\d+)?|[eE]-\d+)\s*$"
 _COMPACT_DATE = r"^(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{6})?$"
 
 
@@ -32,6 +33,16 @@ def holds_times(column: Column, name: str) -> bool:
     return sum(parse_time(value, True) is not None for value in keep(text, ~is_number).to_pylist()) * 2 > len(text)
 
 
+def has_fraction(column: Column, name: str, decimal: str | None) -> Flags:
+    """Mark the values that are numbers, and not whole ones."""
+    array = scalars(column, name)
+    if is_text(array.type):
+        array = nulled(array, ~matches(array, _FRACTION))
+    elif not (pa.types.is_floating(array.type) or pa.types.is_decimal(array.type)):
+        return np.zeros(len(array), bool)
+    return np.nan_to_num(numbers(array, name, decimal).values) % 1 != 0
+
+
 def holds_compact_dates(column: Column, name: str) -> bool:
     return _is_compact(texts(column, name, untyped=True))
 
@@ -41,7 +52,14 @@ def instants(column: Column, name: str, options: Input) -> pa.Array:
     array = scalars(column, name)
     if is_text(array.type):
         array = texts(array, name, untyped=True)
-        if matches(array, _ANY_DIGITS).sum() < len(array) - array.null_count or _is_compact(array):
+        has_others = matches(array, _ANY_DIGITS).sum() < len(array) - array.null_count
+        if (
+            has_others
+            and matches(array[:1000], _FRACTION).any()
+            and not (own := numbers(array, name, options.decimal)).garbage.any()
+        ):
+            return _from_epochs(own.to_arrow(), name)  # seconds with a decimal comma
+        if has_others or _is_compact(array):
             return _from_text(array, name, options)
     elif pa.types.is_timestamp(array.type) or pa.types.is_date(array.type):
         return _from_timestamps(array, name, options)

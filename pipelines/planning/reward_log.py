@@ -1,6 +1,6 @@
 """This settles how the separate reward logs are read and joined."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from rlprep.errors import InputError
 from rlprep.pipelines.decode.columns import wanted_by
@@ -66,6 +66,8 @@ def _plan_section(spec: Spec, place: int, source: Source, layout: Layout) -> tup
     roles, rules = RewardColumns.of(spec, section), MatchRules.of(section, place, by_id_alone=layout.number is None)
     preparation = plan_reward_preparation(spec, section, source)
     sample = Sample(source.input_splits, wanted_by(roles.names()), preparation)
+    if section.combine == "count" and section.columns.reward is None and not sample.has(str(roles.reward)):
+        roles = replace(roles, reward=1.0)
     by_id = _needs_only_an_id(spec, section, layout)
     by_time = rules.needs_time or not (by_id or not sample.parts or bool(roles.number and sample.has(roles.number)))
     required = [("columns.mdp_id", name) for name in roles.ids] + [("key", name) for name in roles.key]

@@ -5,7 +5,7 @@ from rlprep.pipelines.actions.base import ActionSpace
 from rlprep.pipelines.decode import scalars
 from rlprep.pipelines.decode.columns import Column
 from rlprep.pipelines.decode.positions import holds_lists
-from rlprep.pipelines.decode.times import holds_compact_dates, holds_times, instants
+from rlprep.pipelines.decode.times import has_fraction, holds_compact_dates, holds_times, instants
 from rlprep.pipelines.planning.infer.evidence import Evidence
 from rlprep.pipelines.planning.infer.passthrough import PASSED_ROLES
 from rlprep.pipelines.stages.read.logged import LoggedRows
@@ -45,6 +45,10 @@ def number_is_time(log: Evidence, name: str) -> bool:
                 "time.\nGive returns.tick as a number of nanoseconds, and build all days into a new folder."
             )
         return False
+    is_declared = log.spec.columns.types.get(name)
+    fractions = log.sample.each(name, lambda column, _: has_fraction(column, name, log.spec.input.decimal).any())
+    if is_declared == "float64" or (any(fractions) and not is_declared):  # seconds, such as a simulation's clock
+        found = [True]
     has_ticks = returns.clock == "sequence_number" or isinstance(returns.tick, str)
     if found and has_ticks and all(log.sample.each(name, lambda column, _: holds_compact_dates(column, name))):
         found = [isinstance(returns.tick, str)]
@@ -58,6 +62,8 @@ def number_is_time(log: Evidence, name: str) -> bool:
         parsed = instants(column, name, log.spec.input) if is_time else scalars.integers(column, name)
         return float(1 - parsed.null_count / len(parsed))
 
+    if not is_time and any(fractions):  # decoding names the key that settles it
+        return False
     if max(log.sample.each(name, usable), default=1) < 0.5 and _is_mostly_filled(log, name):
         raise log.wrong_type(name, "integers or times", "sequence_number")
     if returns.clock == "sequence_number" and is_time != isinstance(returns.tick, str):

@@ -9,7 +9,7 @@ from rlprep.pipelines.kernels.segments import HIGHEST, LOWEST, Flags, Ints, Segm
 
 # What a mark stands for. Where several have one number, the first of these decides.
 FINISHED, ROW, FILTERED = 0, 1, 2
-# The bits of a mark's `state`. The last two are results, which only a finished episode brings along.
+# The bits of a mark's `traits`. The last two are results, which only a finished episode brings along.
 FLAGGED, NO_ACTION, RESET, CLOSED = 1, 2, 4, 8
 
 
@@ -31,12 +31,14 @@ class Marks:
     named: Ints  # the number that its episode is named after, if it comes first
     first_time: Ints  # LOWEST if it has none
     last_time: Ints
-    state: np.ndarray  # of its last row
+    traits: np.ndarray  # of its last row
     kind: np.ndarray
 
     @classmethod
-    def of_rows(cls, stream: Ints, number: Ints, time: Ints, state: np.ndarray, kind: int) -> Self:
-        return cls(stream, number, number, number, time, time, state.astype(np.int8), np.full(len(time), kind, np.int8))
+    def of_rows(cls, stream: Ints, number: Ints, time: Ints, traits: np.ndarray, kind: int) -> Self:
+        return cls(
+            stream, number, number, number, time, time, traits.astype(np.int8), np.full(len(time), kind, np.int8)
+        )
 
     def __len__(self) -> int:
         return len(self.stream)
@@ -54,8 +56,8 @@ def in_order(rows: Marks, *others: Marks) -> tuple[Marks, Ints]:
     runs, places = Segments(every.stream[order], every.low[order]), np.empty(len(order), np.int64)
     places[order] = np.cumsum(runs.first) - 1
     merged = every.where(order[runs.starts])
-    flagged = np.bitwise_or.reduceat(every.state[order] & FLAGGED, runs.starts)
-    merged.state[merged.kind != FINISHED] |= flagged[merged.kind != FINISHED]
+    flagged = np.bitwise_or.reduceat(every.traits[order] & FLAGGED, runs.starts)
+    merged.traits[merged.kind != FINISHED] |= flagged[merged.kind != FINISHED]
     return merged, places
 
 
@@ -72,8 +74,8 @@ class Cuts:
 
 
 def cut(rules: CutRules, marks: Marks) -> Cuts:
-    streams, state, is_finished = Segments(marks.stream), marks.state, marks.kind == FINISHED
-    before = np.roll(state, 1) * ~streams.first
+    streams, traits, is_finished = Segments(marks.stream), marks.traits, marks.kind == FINISHED
+    before = np.roll(traits, 1) * ~streams.first
     follows_flag, last_time = before & FLAGGED > 0, _carried_forward(marks.last_time, streams)
     is_wanted = follows_flag & rules.flags
     if rules.gap is not None:
@@ -86,10 +88,10 @@ def cut(rules: CutRules, marks: Marks) -> Cuts:
     if rules.autoreset:  # a flag on a reset row counts for nothing, so in a run of flags every other one does
         is_reset = follows_flag & may_close & (before & RESET == 0)
         is_reset &= Segments(is_reset).place % 2 == 0
-    is_closing = (state & NO_ACTION > 0) & (before & NO_ACTION == 0) & may_close & rules.has_closing_rows
+    is_closing = (traits & NO_ACTION > 0) & (before & NO_ACTION == 0) & may_close & rules.has_closing_rows
     closes = is_wanted & (is_reset | is_closing)  # the cut comes after this row
-    state = state | (is_reset * RESET + closes * CLOSED).astype(np.int8)
-    begins = streams.first | (is_wanted & ~closes) | (np.roll(state, 1) & CLOSED > 0)
+    traits = traits | (is_reset * RESET + closes * CLOSED).astype(np.int8)
+    begins = streams.first | (is_wanted & ~closes) | (np.roll(traits, 1) & CLOSED > 0)
     if is_finished.any():  # a late row cannot make one episode of two that have been published
         at = np.flatnonzero(is_finished)
         begins[at[~Segments(np.cumsum(begins)[at]).first]] = True
@@ -102,7 +104,7 @@ def cut(rules: CutRules, marks: Marks) -> Cuts:
     )
     episodes = Marks(
         marks.stream[first], marks.low[first], marks.high[last], marks.named[namer],
-        marks.first_time[namer], last_time[last], state[last], marks.kind[namer],
+        marks.first_time[namer], last_time[last], traits[last], marks.kind[namer],
     )  # fmt: skip
     earliest = np.minimum.reduceat(np.where(marks.first_time == LOWEST, HIGHEST, marks.first_time), first)
     # If a reset row was unreadable, the next episode's first step has been taken for it.

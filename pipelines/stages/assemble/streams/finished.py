@@ -8,7 +8,7 @@ from rlprep.pipelines.kernels.rows import Arrays, EpisodeRows, arrays_of
 from rlprep.pipelines.kernels.segments import LOWEST, Ints, Segments, latest_before, to_numpy
 from rlprep.pipelines.stages.assemble.streams.cuts import FINISHED, Marks
 
-_STORED = ("low", "high", "named", "first_time", "last_time", "state")
+_STORED = ("low", "high", "named", "first_time", "last_time", "traits")
 
 
 def extents_of(episodes: Marks, streams: pa.Array) -> Arrays:

@@ -54,7 +54,7 @@ class Parts:
 
         is_reset = self._cuts.is_reset[places[: len(own)]]
         if len(finished):  # a reset row that is sent again must be recognized as the one that was published
-            was_reset = (finished.state[within] & cuts.RESET > 0) & (distinct.number == finished.high[within])
+            was_reset = (finished.traits[within] & cuts.RESET > 0) & (distinct.number == finished.high[within])
             is_reset |= (within >= 0) & was_reset
         copies = slice(None) if distinct is rows else _first_copies(rows, distinct)
         self._of_rows, self._is_reset = self._cuts.of_marks[places[: len(own)]][copies], is_reset[copies]
@@ -169,7 +169,7 @@ class Parts:
     @cached_property
     def _has_ended(self) -> Flags:
         ending = cuts.CLOSED | cuts.FLAGGED * self._rules.flags
-        return self._cuts.is_followed | (self._cuts.episodes.state & ending > 0)
+        return self._cuts.is_followed | (self._cuts.episodes.traits & ending > 0)
 
     @cached_property
     def _by_episode(self) -> tuple[EpisodeRows, EpisodeRows, EpisodeRows]:
@@ -227,7 +227,7 @@ class Parts:
             np.take(files, np.minimum(each, len(files) - 1)) for each in (to_numpy(broken["piece"]), input_split)
         )
         numbers, is_resumed = to_numpy(broken["number"]), to_numpy(pc.equal(self._streams, resumed[0]))
-        awaits_reset = self._rules.autoreset & (episodes.state & cuts.RESET == 0) & ~self._cuts.is_followed
+        awaits_reset = self._rules.autoreset & (episodes.traits & cuts.RESET == 0) & ~self._cuts.is_followed
         until = np.where(self._has_ended & ~awaits_reset, episodes.high, HIGHEST)[at]
         found = latest_before(next(files_of), numbers, next(files_of), until)
         after = np.where(is_resumed[episodes.stream] & (after == LOWEST), resumed[1], after)
@@ -239,8 +239,8 @@ def _marks(rows: EpisodeRows, flagged: Flags, no_action: Flags, kind: int, finis
     """Return the rows' marks, and the finished episode that each lies within. Such a row joins that one's mark."""
     within = enclosing(finished, rows.episode, rows.number)
     number = np.where(within >= 0, finished.low[within], rows.number) if len(finished) else rows.number
-    state = flagged * np.int8(cuts.FLAGGED) + no_action * np.int8(cuts.NO_ACTION)
-    return Marks.of_rows(rows.episode, number, rows.values("time", LOWEST), state, kind), within
+    traits = flagged * np.int8(cuts.FLAGGED) + no_action * np.int8(cuts.NO_ACTION)
+    return Marks.of_rows(rows.episode, number, rows.values("time", LOWEST), traits, kind), within
 
 
 def _first_copies(rows: EpisodeRows, distinct: EpisodeRows) -> Ints:
