@@ -13,8 +13,8 @@ def test_equal_bandit_rows_get_the_same_ids_when_their_bucket_is_taken_in_groups
     whole = build(tmp_path / "whole", log, columns={"mdp_id": None})
     assert len(set(whole.column("mdp_id"))) == len(log)
 
-    sizes, number = [], ids._Copies.number
-    monkeypatch.setattr(ids._Copies, "number", lambda self, halves: sizes.append(len(halves.T)) or number(self, halves))
+    sizes, number = [], ids.Copies.number
+    monkeypatch.setattr(ids.Copies, "number", lambda self, halves: sizes.append(len(halves.T)) or number(self, halves))
     monkeypatch.setattr(ids, "_GROUP_BYTES", 30_000)
     monkeypatch.setattr(sizing, "_BUCKET_BYTES", 200_000)
     monkeypatch.setattr(ids, "_MOST_ROWS", 70)
