@@ -57,7 +57,7 @@ def plan_reward_preparation(spec: Spec, section: Rewards, source: Source) -> Pre
         return preparation
     from rlprep.pipelines.planning.expressions import parse_derive, settled_derive
 
-    derive = parse_derive("rewards", section.derive, {}, section.filter)
+    derive = parse_derive(spec.rewards.title(spec.rewards.sections.index(section)), section.derive, {}, section.filter)
     preview = Preview(source.input_splits, derive.reads(), preparation)
     return replace(preparation, steps=(settled_derive(derive, preview, spec.input, {}),))
 
