@@ -38,3 +38,11 @@ def test_dsjson(build, write, tmp_path, monkeypatch):
     exec(blocks(page, heading, "python")[0], {})
     built = build(log, **spec(page, "Features"))
     assert (built["i.id"], built["action"]) == (["juice"], [[3]])
+
+
+def test_records_with_no_id(build, write):
+    record = blocks("input.md", "Parallel lists", "json")[0].replace('"id": "a", ', "")
+    log = write("log.json", record + record.replace("true", "false"))
+    built = build(log, **spec("input.md", "What a record may hold"))
+    assert built["mdp_id"] == ["log.json#0"] * 2 + ["log.json#3"] * 2
+    assert (built["terminated"], built["truncated"]) == ([False, True, False, False], [False, False, False, True])
