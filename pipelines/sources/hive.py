@@ -36,14 +36,14 @@ def _named_columns(spec: Spec) -> set[str]:
     given = [*spec.columns.model_dump(exclude_unset=True).values(), spec.input.where, spec.expect]
     given += [spec.splits.by] if "by" in spec.splits.model_fields_set else []
     given += [key for lookup in spec.lookups.values() for key in listed(lookup.key)]
+    given += [key for own in spec.rewards.sections for key in (own.key, own.columns.event_id)]
     given += [word for text in _expressions(spec) for word in _words(text)]
     names = (name for value in given for name in (value if isinstance(value, list | dict) else [value]))
     return {fold(name) for name in names if isinstance(name, str)}
 
 
 def _expressions(spec: Spec) -> list[str]:
-    rewards = spec.rewards if isinstance(spec.rewards, list | tuple) else [spec.rewards]
-    texts = (text for each in (spec.input, *rewards) for text in (*each.derive.values(), each.filter))
+    texts = (text for each in (spec.input, *spec.rewards.sections) for text in (*each.derive.values(), each.filter))
     return [text for text in (*texts, spec.episodes.filter) if text]
 
 
