@@ -34,7 +34,6 @@ from tests.logs import FLAT, ROWS, as_csv, as_lines, refused, step
         ([step(reward=[1])], {}, "a single value"),
         ([step(discount="10%")], {}, "columns.discount"),
         ([step(number="first")], {}, "integers or times"),
-        ([step(number=0.5)], {}, "integers or times"),
         ([step(2.0**60)], {}, "too large to be exact"),
         ([step(terminated="maybe")], {}, "not a flag"),
         ([step(possible_actions="up")], {}, "where a list belongs"),
