@@ -10,6 +10,7 @@ from itertools import takewhile
 
 from rlprep.errors import InputError, listing
 from rlprep.pipelines.sources.base import File
+from rlprep.pipelines.sources.datasets import dataset_files, is_dataset
 from rlprep.pipelines.sources.locations import Listing, covers, is_glob, list_location, parts_of
 from rlprep.pipelines.sources.tables import MARKERS, VERSIONED, Table, Tables
 from rlprep.pipelines.sources.tables.selection import Selection, live_files
@@ -36,6 +37,7 @@ class Search:
     version: int | None = None
     tables: Tables = field(default_factory=Tables)
     _notices: list[str] = field(default_factory=list)
+    _datasets: list[str] = field(default_factory=list)
     _read: set[Table] = field(default_factory=set)
 
     def find(self, locations: Sequence[str]) -> Found:
@@ -46,14 +48,19 @@ class Search:
             location = self._on_the_day(given)
             listed = self.listing_of(location)
             if not listed.exists:
-                raise self._absent(location)
+                raise self._absent(given, location)
+            if f"{listed.base}/{VERSIONS}" in listed.met and is_dataset(location):
+                listed.files = self._published(listed.base)
             found |= {file.path: file for file in listed.files}
             roots += [listed.base, *([_before_the_day(given)] if self.day else [])]
         self._check_version(locations)
         files = self._without_others([found[path] for path in sorted(found)], locations)
         for folder in (posixpath.dirname(file.path) for file in files if file.path.endswith("/features.json")):
             if Folder(folder).entries(VERSIONS):
-                raise InputError(f"the input takes in {folder}, which is a published dataset.\nName only the logs.")
+                raise InputError(
+                    f"the input takes in {folder}, which is a published dataset.\n"
+                    "Name only the logs or, to read its episodes, only the dataset."
+                )
         return Found(files, common_folder(roots), list(dict.fromkeys(self._notices)))
 
     def _on_the_day(self, location: str) -> str:
@@ -67,7 +74,21 @@ class Search:
             raise InputError(f"{location} stands for one day's logs.\nGive --date, or put * in place of {{ds}}.")
         return location
 
-    def _absent(self, location: str) -> InputError:
+    def _published(self, folder: str) -> list[File]:
+        if folder in (place.rstrip("/") for place in self._apart):
+            raise InputError(
+                f"{folder} is both the input and the output, and a build would replace what it reads.\n"
+                "Give another folder as --output."
+            )
+        self._datasets.append(folder)
+        return dataset_files(folder, self.version)
+
+    def _absent(self, given: str, location: str) -> InputError:
+        if self.day and is_dataset(given):
+            return InputError(
+                f"{given} is a published dataset, which is read whole.\n"
+                f"Leave out --date. To read only one of its days, set input.where: {{ds: [{self.day}]}}."
+            )
         if self.day:
             return InputError(
                 f"there is no input for {self.day}: {location} does not exist.\n"
@@ -84,7 +105,7 @@ class Search:
             location = os.path.realpath(location)  # a link into a table
         if table and (selection := Selection(table, location)).is_whole:
             return Listing(table.root, True, self._live(selection, [], table.root))
-        listed = list_location(location, MARKERS)
+        listed = list_location(location, MARKERS | {VERSIONS})
         for each in [table] if table else self._tables_below(listed):
             self._put_live_files(Selection(each, location), listed)
         return listed
@@ -122,7 +143,7 @@ class Search:
         return live_files(table, snapshot, chosen, root)
 
     def _check_version(self, locations: Sequence[str]) -> None:
-        roots = sorted(table.root for table in self._read if table.format in VERSIONED)
+        roots = sorted([*self._datasets, *(table.root for table in self._read if table.format in VERSIONED)])
         if self.version is not None and len(roots) != 1:
             held = f"{len(roots)} tables: {listing(roots, 3)}" if roots else "no Delta or Iceberg table"
             raise InputError(

@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 
 from rlprep import InputError
+from rlprep.pipelines.sources.episodic.sql_names import sql_names
 from tests.formats import samples, writers
 from tests.formats.fixtures.episodes import episodes, with_cameras
 from tests.formats.helpers import assert_same, build, loaded, rows_of
@@ -126,3 +127,36 @@ def test_metadata_is_decoded_under_the_name_of_its_column(tmp_path):
     folder = writers.write_rlds(tmp_path / "in", [record | {"length": np.array([7]), "seed": np.array([8])}])
     row = rows_of(folder, columns={"keep": ["step_timestamp", "episode_length"]}).to_pylist()[0]
     assert [row[name] for name in ("step_timestamp", "episode_length", "other", "seed")] == [5, 7, None, None]
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("a.b[1] > c", ["a.b", "c"]),
+        ('"a ""b"""."c" = \'d\' -- e', ['a "b".c']),
+        ("list_sum(a.b) + a.c.abs()", ["a.b", "a.c"]),
+        ("greatest(*COLUMNS('x'))", ["*"]),
+    ],
+)
+def test_the_names_in_an_expression(text, names):
+    assert sql_names(text) == names
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"input": {"filter": "goal = 2"}},
+        {"input": {"derive": {"twice": "goal * 2"}, "where": {"twice": [4]}}},
+        {"episodes": {"filter": "max(goal) = 2"}},
+        {"input": {"transform": lambda rows: rows.append_column("copy", rows["goal"]), "where": {"copy": [2]}}},
+        {"input": {"filter": "goals.is_hard"}, "lookups": {"goals": {"path": "goals.csv", "key": "goal"}}},
+    ],
+)
+def test_a_field_that_only_prepares_or_filters_rows_is_decoded(tmp_path, monkeypatch, keys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "goals.csv").write_text("goal,is_hard\n1,false\n2,true\n")
+    ends = np.array([0, 1, 0, 1], bool)
+    arrays = {"observations": np.ones((4, 2)), "actions": [0, 1, 1, 1], "terminals": ends, "timeouts": ends & False}
+    path = writers.write_hdf5(tmp_path / "flat.hdf5", arrays | {"infos/goal": [1, 1, 2, 2]})
+    ledger = build(path, tmp_path / "out", columns={"keep": []}, checks={"enabled": False}, **keys).ledger
+    assert (ledger["filtered"], ledger["published"]) == (2, 2)

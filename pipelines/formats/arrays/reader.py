@@ -22,7 +22,7 @@ from rlprep.schemas.spec import Spec
 class ArraySplit(InputSplit):
     """A position counts the rows of the whole file, step by step, and within a step by environment."""
 
-    knows_rows = True
+    is_native = knows_rows = True
 
     format: str
     roles: Roles
@@ -60,13 +60,8 @@ class ArraySplit(InputSplit):
         return names or [min(found.columns, key=lambda name: found.columns[name].entry_bytes)]
 
 
-@dataclass(frozen=True)
-class NpzSplit(ArraySplit):
-    is_native = True
-
-
 def input_splits(format_name: str, file: File, spec: Spec) -> list[InputSplit]:
-    whole = (NpzSplit if format_name == "npz" else ArraySplit)(file.path, file.size, format_name, Roles.of(spec))
+    whole = ArraySplit(file.path, file.size, format_name, Roles.of(spec))
     if file.size <= SPLIT_BYTES:
         return [whole]
     with _opened(format_name, file.path) as arrays:

@@ -9,11 +9,13 @@ from typing import Any
 
 from rlprep.errors import InputError, listing
 from rlprep.pipelines.sources.base import File, Opener, Source
+from rlprep.pipelines.sources.datasets import MANIFEST
 from rlprep.schemas.spec import Spec
 
 HDF5_FILE = re.compile(r"(?<!/main_data)\.hdf5$|\.h5$")  # but for Minari's
 # By format: its module in `formats`, and the paths that make it worth importing.
 FORMATS = {
+    "dataset": ("dataset.reader", MANIFEST),
     "envlogger": ("envlogger.reader", re.compile(r"/(metadata|steps)\.riegeli$")),
     "rlds": ("rlds.reader", re.compile(r"\.(tfrecord|array_record|riegeli)-\d{5}[^/]*$")),
     "imitation": ("imitation.reader", re.compile(r"/state\.json$|\.npz$")),
@@ -28,7 +30,7 @@ _PLAIN_LOG = re.compile(r"\.(jsonl|ndjson|csv|tsv)(\.\w+)?$|(?<!\d)\.parquet$")
 
 def _open(name: str, files: list[File], spec: Spec) -> Source | None:
     source = _try(name, files, spec)
-    if source is None or spec.input.format == name:
+    if source is None or name in (spec.input.format, "dataset"):  # a dataset refuses any other file by itself
         return source
     # Reading one format of several would leave the rest uncounted.
     for other in list(FORMATS)[list(FORMATS).index(name) + 1 :]:

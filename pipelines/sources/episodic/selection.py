@@ -69,11 +69,10 @@ class Selection:
 def names_in(spec: Spec, without: Collection[str] = ()) -> list[str]:
     """Return the columns, dotted paths and globs that a spec names, apart from those under some keys of `columns`."""
     expressions = [*spec.input.derive.values(), spec.input.filter, spec.episodes.filter]
-    sections = spec.rewards if isinstance(spec.rewards, list) else [spec.rewards]
     return [
         *role_names(spec, Columns.model_fields.keys() - set(without)),
         *(name for expression in expressions for name in sql_names(expression)),
-        *(name for joined in (*spec.lookups.values(), *sections) for name in listed(joined.key)),
+        *(name for joined in (*spec.lookups.values(), *spec.rewards.sections) for name in listed(joined.key)),
         *spec.input.unnest,
         *spec.input.where,
         *spec.features.ids,
