@@ -17,7 +17,7 @@ from rlprep.pipelines.planning.infer import named_columns
 from rlprep.pipelines.planning.sample import Preview
 from rlprep.pipelines.planning.sizing import read_tasks
 from rlprep.pipelines.sources.base import Source
-from rlprep.pipelines.sources.lookups import key_columns
+from rlprep.pipelines.sources.lookups import find_lookups, key_columns, open_lookups
 from rlprep.pipelines.stages.lookups.exchange import LookupPass
 from rlprep.pipelines.stages.lookups.held import Indexed, Partial, scan
 from rlprep.pipelines.stages.lookups.index import Asked
@@ -40,7 +40,8 @@ class LookupPlanner:
     """Plans the lookups of a spec. `read_by_sql` holds the paths that its expressions read."""
 
     def __init__(self, spec: Spec, source: Source, derive: "Derive | None", read_by_sql: Sequence[str]) -> None:
-        self._spec, self._tables, self._derive = spec, source.lookups, derive
+        self._spec, self._derive = spec, derive
+        self._tables = source.lookups or open_lookups(spec, find_lookups(spec, None))  # a build has opened them
         keys = [name for lookup in spec.lookups.values() for name in key_columns(lookup)[0]]
         self._named = [*named_columns(spec), *read_by_sql, *keys]
         _check_spec(spec)
@@ -159,7 +160,7 @@ class LookupPlanner:
 
         def asked_by_sample() -> Asked:
             parts = []
-            for rows in preview.first_chunks():
+            for rows in preview.first_chunks(step.reads()):
                 with rows.located():
                     parts.append(step.asked(rows.columns).distinct())
             return Asked.joined(parts)

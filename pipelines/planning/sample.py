@@ -93,8 +93,8 @@ class Preview:
     """Holds sampled rows as the steps of preparation that are planned so far leave them, to plan the next one by."""
 
     def __init__(self, input_splits: Sequence[InputSplit], names: Sequence[str], preparation: Preparation) -> None:
-        self._wanted, self.preparation = wanted_by(names), preparation
-        self._parts = Sample(input_splits, self._wanted, preparation).parts
+        self.preparation = preparation
+        self._parts = Sample(input_splits, wanted_by(names), preparation).parts
         self._pending: list[RowStep] = []
 
     @property
@@ -114,10 +114,11 @@ class Preview:
     def has(self, name: str) -> bool:
         return any(part.columns.get(name) is not None for part in self.parts)
 
-    def first_chunks(self) -> Iterator[LoggedRows]:
-        """Yield the whole chunks from which the parts were taken."""
+    def first_chunks(self, names: Sequence[str]) -> Iterator[LoggedRows]:
+        """Yield the whole chunks from which the parts were taken, with only these columns and so at their longest."""
         for part in self.parts:
-            yield next(rows for rows in self.preparation.rows(part.input_split, self._wanted) if len(rows.positions))
+            every = self.preparation.rows(part.input_split, wanted_by(names))
+            yield next(rows for rows in every if len(rows.positions))
 
     def all_names(self) -> list[str]:
         """Return the names of the first part's columns, with those that nothing reads."""

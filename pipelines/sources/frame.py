@@ -50,13 +50,26 @@ def open_frame(frame: Any, spec: Spec) -> Source:
         raise InputError("the frame is of Spark Connect, which has no RDDs.\nRun the build with spark-submit.")
     if frame.isStreaming:
         raise InputError("the frame is a stream.\nWrite it to a table or to files, and build from those by the day.")
-    likely = _likely_kept(frame, spec.input.where)
+    likely = _likely_kept(frame, _on_logged_columns(spec))
     sample = likely.limit(_SAMPLE_ROWS).toArrow()
     if not len(sample) and likely is not frame:
         likely, sample = frame, frame.limit(_SAMPLE_ROWS).toArrow()
     rows = likely.count() if len(sample) == _SAMPLE_ROWS else len(sample)
     size = sample.nbytes * rows // max(len(sample), 1)
-    return Source("Spark frame", [_SampleSplit(FRAME, size, sample)], frame=frame)
+    samples = [sample]
+    if (spec.input.filter is not None or _on_logged_columns(spec) != spec.input.where) and rows > len(sample):
+        # The first rows may all be filtered, by a test that Spark cannot make.
+        samples.append(likely.sample(_SAMPLE_ROWS / rows, seed=0).toArrow())
+    return Source("Spark frame", [_SampleSplit(FRAME, size // len(samples), each) for each in samples], frame=frame)
+
+
+def _on_logged_columns(spec: Spec) -> dict[str, list[Any]]:
+    """Return the tests of `input.where` whose columns the preparation leaves as they are."""
+    made = set(map(fold, [*spec.input.derive, *spec.lookups]))
+    tests = {} if spec.input.transform else spec.input.where
+    return {
+        name: values for name, values in tests.items() if made.isdisjoint((fold(name), fold(name.partition(".")[0])))
+    }
 
 
 def sampled_schema(frame: Any) -> pa.Schema:

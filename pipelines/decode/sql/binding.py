@@ -32,6 +32,14 @@ _READINGS = {
     Kind.NESTED: (Kind.NESTED, Kind.MAP, Kind.TEXT),
     Kind.OTHER: (Kind.OTHER,),
 }
+# For each use, the kinds that are read as they were spelled.
+_AS_TEXT = {
+    Use.RESULT: (Kind.TIME, Kind.DATE),
+    Use.TEXT: (Kind.INTEGER, Kind.FLOAT, Kind.TIME, Kind.DATE),
+    Use.JSON: (Kind.NESTED,),
+    Use.WORD: (Kind.INTEGER, Kind.FLOAT, Kind.TIME, Kind.DATE),
+    Use.NAME: (Kind.INTEGER,),
+}
 _CASTS = {
     Kind.INTEGER: "BIGINT",
     Kind.FLOAT: "DOUBLE",
@@ -60,9 +68,10 @@ class Bound:
 def readings_of(kind: Kind, use: Use, is_text: bool, untyped: bool, is_mostly_numbers: bool) -> list[Kind]:
     """Return the kinds as which cells of one kind may be read, the usual one first."""
     readings = list(_READINGS[kind])
-    is_name = kind == Kind.INTEGER and use in (Use.NAME, Use.TEXT)
-    stays = use == Use.TEXT or (use == Use.RESULT and kind in (Kind.TIME, Kind.DATE, Kind.NESTED))
-    if is_name or (is_text and (stays or (kind == Kind.NESTED and not untyped))):
+    is_spelled = kind in _AS_TEXT.get(use, ()) and (
+        is_text or kind == Kind.INTEGER or (kind, use) == (Kind.FLOAT, Use.WORD)
+    )
+    if is_spelled or (kind == Kind.NESTED and is_text and not untyped):  # in Parquet and JSON, a string is a string
         first = Kind.TEXT
     elif kind in (Kind.CODE, Kind.TEXT) and (use == Use.NUMBER or (use == Use.ORDER and is_mostly_numbers)):
         first = readings[1]

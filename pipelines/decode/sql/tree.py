@@ -14,7 +14,8 @@ from rlprep.pipelines.decode.sql.session import Node
 
 POSITION = "#position"  # the input by which an episode's rows are ordered
 _TAKES_LAMBDA = re.compile(r"((list|array)_)?(transform|apply|filter|reduce)")
-_TAKES_TEXT = re.compile(r"\|\||concat(_ws)?|->>|json(_\w+)?|from_json\w*")
+_JOINS_TEXT = re.compile(r"\|\||concat(_ws)?")
+_READS_JSON = re.compile(r"->>|from_json\w*|json(_(?!array$|object$|quote$|group)\w+)?")
 _PASSES_ON = re.compile(r"if|ifnull|nullif|first|last|any_value|arbitrary")
 _ORDERS = re.compile(r"min|max|least|greatest")
 _IN_ORDER = re.compile(r"first|last|list|array_agg|string_agg|listagg|group_concat|any_value|arbitrary")
@@ -26,7 +27,9 @@ class Use(Enum):
 
     RESULT = auto()  # returns it as it is
     TEXT = auto()  # joins it to other text
-    NAME = auto()  # tests whether it equals a string
+    JSON = auto()  # parses it as JSON
+    WORD = auto()  # tests whether it equals a string that has no digit
+    NAME = auto()  # tests whether it equals another string
     NUMBER = auto()  # tests whether it equals a number
     ORDER = auto()  # tests whether it is less or greater
     OTHER = auto()
@@ -155,13 +158,16 @@ def _uses_in(node: Node, use: Use) -> Callable[[Node], Use]:
     if node["class"] == "CASE" or node["type"] == "OPERATOR_COALESCE" or _name_of(node, _PASSES_ON):
         own = Use.TEXT if "STRING" in literals and use == Use.RESULT else use
         return lambda child: Use.OTHER if any(child is test for test in tests) else own
-    is_text_cast = node["class"] == "CAST" and node["type_expr"].get("type_name", "").upper() in ("VARCHAR", "JSON")
-    if is_text_cast or node["class"] == "LAMBDA" or _name_of(node, _TAKES_TEXT):
+    cast_to = node["type_expr"].get("type_name", "").upper() if node["class"] == "CAST" else ""
+    if cast_to == "JSON" or node["class"] == "LAMBDA" or _name_of(node, _READS_JSON):
+        own = Use.JSON
+    elif cast_to == "VARCHAR" or _name_of(node, _JOINS_TEXT):
         own = Use.TEXT
     elif re.search("THAN|BETWEEN", node["type"]) or _name_of(node, _ORDERS):
         own = Use.ORDER
     elif node["type"].startswith("COMPARE") and literals & {"STRING", "INTEGER", "NUMERIC"}:
-        own = Use.NAME if "STRING" in literals else Use.NUMBER
+        is_word = any(kind == "STRING" and not re.search(r"\d", text) for kind, text in map(_literal, children(node)))
+        own = Use.WORD if is_word else Use.NAME if "STRING" in literals else Use.NUMBER
     else:
         own = Use.OTHER
     return lambda _: own
