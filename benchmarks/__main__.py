@@ -18,6 +18,7 @@ from benchmarks import nightly as days
 from benchmarks.chart import bar_chart
 from benchmarks.cliffs import CLIFFS
 from benchmarks.measure import Timing, check_agreement, signature, timed
+from benchmarks.streams import BY_FLAGS, BY_IDS, write_requests, write_rollout
 from benchmarks.workload import SHAPES, write_log
 
 RLPREP = Path(sys.executable).with_name("rlprep")
@@ -147,6 +148,30 @@ def cliffs(bench: Bench) -> None:
             bench.race({name: bench.build(Path(log), *flags)}, bench.repeats)
 
 
+def streams(bench: Bench) -> None:
+    for name in ("rollout.csv", "rollout.parquet"):
+        log = write_rollout(bench.folder / name, bench.rows)
+        commands = {f"{name} by ids": bench.build(log, *BY_IDS), f"{name} by flags": bench.build(log, *BY_FLAGS)}
+        bench.race(commands, bench.repeats)
+
+
+def long_stream(bench: Bench) -> None:
+    """With a sequence number of its own, the stream goes to one task, which sorts it on disk."""
+    log = write_rollout(bench.folder / "long.parquet", bench.rows * 25)
+    commands = {
+        "a long stream by _row": bench.build(log, *BY_FLAGS),
+        "a long stream by its own numbers": bench.build(log, *BY_FLAGS, "--set=columns.sequence_number=t"),
+    }
+    bench.race(commands)
+
+
+def reward_keys(bench: Bench) -> None:
+    with tempfile.TemporaryDirectory(dir=bench.folder) as home:
+        log, rewards = write_requests(bench.log(), Path(home))
+        by_id = bench.build(log, f"--set=rewards.path={rewards}")
+        bench.race({"rewards by id": by_id, "rewards by key": [*by_id, "--set=rewards.key=request"]}, bench.repeats)
+
+
 def loader_cliffs(bench: Bench) -> None:
     with tempfile.TemporaryDirectory(dir=bench.folder) as home:
         for name, figures in loader_shapes.measure(Path(home)):
@@ -172,7 +197,7 @@ def nightly(bench: Bench) -> None:
 PARTS = {
     part.__name__: part
     for part in (polars, codecs, local, engines, json_lines, scale, shapes, cliffs, use, loader_cliffs, nightly)
-}
+} | {part.__name__: part for part in (streams, long_stream, reward_keys)}
 
 
 def main() -> None:

@@ -39,7 +39,18 @@ def dataset_facts(folder: Folder, manifest: Manifest) -> Row:
     rows: dict[str, Counter[str]] = {table: Counter(dict.fromkeys(manifest.splits, 0)) for table in manifest.schemas}
     for shard in manifest.shards:
         rows.get(shard.table, Counter())[shard.split] += shard.rows
-    shown = ("day", "build_id", "created", "ledger", "reward_ledger", "quarantine", "endings", "notices", "warnings")
+    shown = (
+        "day",
+        "build_id",
+        "created",
+        "ledger",
+        "reward_ledger",
+        "reward_ledgers",
+        "quarantine",
+        "endings",
+        "notices",
+        "warnings",
+    )
     return {key: value for key, value in asdict(run).items() if key in shown} | {
         "version": manifest.version,
         "days": [each.day for each in manifest.runs if each.day],

@@ -12,7 +12,7 @@ from rlprep.pipelines.decode.columns import ORDER_COLUMNS, wanted_by
 from rlprep.pipelines.decode.entries import fields_named_by_path
 from rlprep.pipelines.decode.layout import Layout
 from rlprep.pipelines.incremental.full import FullBuild
-from rlprep.pipelines.planning.grouping import check_cut, plan_grouping
+from rlprep.pipelines.planning.grouping import check_cut, plan_grouping, with_spreading
 from rlprep.pipelines.planning.infer import Inference, missing_column, named_columns
 from rlprep.pipelines.planning.preparation import as_prepared, plan_episode_filter, plan_preparation, preparation_passes
 from rlprep.pipelines.planning.reward_log import PlannedRewards, plan_rewards, reward_passes, step_keys
@@ -82,7 +82,7 @@ def plan_build(build: FullBuild, source: Source, reward_logs: list[Source], into
     steps = plan_steps(
         build, layout, sample, own_splits, rewards.joins_by_time or bool(spec.episodes.cut.gap), episode_filter
     )
-    steps = replace(steps, log=steps.log.with_keys(keys))
+    steps = replace(steps, log=with_spreading(steps.log.with_keys(keys), sample, source, build.day))
     input_splits = [each for log in (source, *reward_logs) for each in log.input_splits]
     origins = list(map(Origin.of, input_splits))
     episodes = _episode_rules(

@@ -1,3 +1,4 @@
+import json
 import random
 from collections import Counter
 from datetime import timedelta
@@ -8,9 +9,10 @@ import pytest
 
 import rlprep
 from rlprep.errors import InputError
-from rlprep.pipelines.planning import sizing
+from rlprep.pipelines.planning import plan, sizing
 from rlprep.pipelines.sources import lines, parquet
 from rlprep.pipelines.stages.assemble.streams import windows
+from rlprep.pipelines.stages.read.spreading import Spreading
 from tests import support
 from tests.streams.logs import START, by_day, rewards_for, scatter, streams, with_ids, without_ids
 from tests.support import step, write_lines
@@ -170,6 +172,30 @@ def test_rows_are_numbered_through_a_file_that_tasks_share(tmp_path, monkeypatch
     built = build(tmp_path / "out", input={"path": tmp_path / "logs"}, columns=BY_ROW, episodes=FLAGS)
     found = {(row["mdp_id"], row["sequence_number"], row["state_features"][0]) for row in built.table()}
     assert found == {(f"{name}.{kind}#{n - n % 7}", n, n) for name in ("one", "sub/two") for n in range(700)}
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_tasks_that_cut_their_own_rows_agree_with_one_that_sees_the_stream(tmp_path, monkeypatch, seed):
+    rng, episodes = random.Random(seed), FLAGS | {"autoreset": seed % 2 == 1}
+    rows = [
+        {"env": rng.randint(0, seed % 3), "x": n, "reward": 1, "done": rng.random() < 0.3}
+        | {"action": "a" if rng.random() < 0.9 else None}
+        for n in range(600)
+    ]
+    lines_of_log = [json.dumps(row) if rng.random() < 0.98 else "broken" for row in rows]
+    (tmp_path / "log.jsonl").write_text("\n".join(lines_of_log))
+    spec = {"input": {"path": tmp_path / "log.jsonl"}, "columns": BY_ROW | {"mdp_id": "env"}, "episodes": episodes}
+    with monkeypatch.context() as patch:
+        patch.setattr(plan, "with_spreading", lambda log, *_: log)
+        whole = build(tmp_path / "whole", **spec)
+    monkeypatch.setattr(lines, "SPLIT_BYTES", 5000)
+    monkeypatch.setattr(sizing, "_BUCKET_BYTES", 20_000)
+    sent, routes = [], Spreading.routes
+    monkeypatch.setattr(Spreading, "routes", lambda *given: sent.append(routes(*given)) or sent[-1])
+    shared = build(tmp_path / "shared", **spec)
+    assert len({route for own, _ in sent for route in own}) > 20
+    assert (shared.table(), shared.result.quarantine) == (whole.table(), whole.result.quarantine)
+    assert len(whole.table()) > 100
 
 
 @pytest.mark.parametrize("window", [600, 10**6])

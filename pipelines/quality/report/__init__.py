@@ -35,10 +35,14 @@ def render_report(
     flags = _feature_flags(measures) if measures else {}
     features: list[FeatureMeasures] = measures.features if measures else []
     actions = list(measures.actions.items()) if measures else []
-    window = spec["rewards"]["window"]
+    sections = spec["rewards"] if isinstance(spec["rewards"], list) else [spec["rewards"]]
+    windows = {section["window"] for section in sections}
+    window = windows.pop() if len(windows) == 1 else None
     page = load_template().render(
         name=str(folder).rpartition("/")[2],
         spec=spec,
+        reward_logs=list(zip(sections, run.reward_ledgers, strict=False)),
+        window=window,
         version=version,
         run=run,
         days=runs[::-1][:_MOST_DAYS] if run.day else [],

@@ -137,7 +137,7 @@ class _Reader:
     def finish(self, counted: Stats) -> Iterator[Keyed]:
         yield from self._decode_waiting()
         yield from self._flush()
-        if self._log.layout.ids == ["_file"]:
+        if self._log.layout.ids == ["_file"] and not self._log.spreading:
             yield from self._cut("unreadable", self._unreadable, {})
         elif self._unreadable:  # such a row could be of any stream
             block = pa.concat_tables(self._unreadable).combine_chunks()
@@ -198,10 +198,16 @@ class _Reader:
         table = blocks.joined(tables, packing.spaces)
         columns, label = arrays_of(table), blocks.label(packing, kind, tokens)
 
+        if kind == "steps" and self._log.spreading:
+            routes, more = self._log.spreading.routes(columns)
+            buckets, columns = ranges(routes, self._partitions.buckets), columns | more
+        else:
+            buckets = self._buckets(columns, tokens)
+
         def rows_at(index: Ints) -> pa.Table:
             return pa.table([take(column, index) for column in columns.values()], schema=table.schema)
 
-        for key, block in blocks.cut(self._buckets(columns, tokens), rows_at, size / rows, label):
+        for key, block in blocks.cut(buckets, rows_at, size / rows, label):
             yield key, without_references(block)  # with its own copy, a block is freed as soon as it has been used
 
     def _buckets(self, columns: Arrays, tokens: Tokens) -> Ints:

@@ -24,6 +24,7 @@ from rlprep.pipelines.stages.episode_filter import EpisodeFilter
 from rlprep.pipelines.stages.packing import Packing
 from rlprep.pipelines.stages.read.logged import LoggedRows
 from rlprep.pipelines.stages.read.prepare import Preparation
+from rlprep.pipelines.stages.read.spreading import Spreading
 from rlprep.pipelines.stages.stats import Stats
 from rlprep.schemas.spec import Spec
 
@@ -74,6 +75,7 @@ class Log(ABC):
     columns: list[str]  # the names and globs that may be read
     preparation: Preparation
     schema: pa.Schema  # of the decoded rows
+    spreading: Spreading | None = field(default=None, kw_only=True)
 
     @abstractmethod
     def decoder(self) -> LogDecoder: ...

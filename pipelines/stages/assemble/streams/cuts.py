@@ -88,6 +88,7 @@ def cut(rules: CutRules, marks: Marks) -> Cuts:
     if rules.autoreset:  # a flag on a reset row counts for nothing, so in a run of flags every other one does
         is_reset = follows_flag & may_close & (before & RESET == 0)
         is_reset &= Segments(is_reset).place % 2 == 0
+        may_close &= ~np.roll(is_reset, 1) | streams.first
     is_closing = (traits & NO_ACTION > 0) & (before & NO_ACTION == 0) & may_close & rules.has_closing_rows
     closes = is_wanted & (is_reset | is_closing)  # the cut comes after this row
     traits = traits | (is_reset * RESET + closes * CLOSED).astype(np.int8)

@@ -21,6 +21,7 @@ from rlprep.pipelines.stages.assemble.streams.finished import enclosing, extents
 from rlprep.pipelines.stages.assemble.streams.windows import Bound
 from rlprep.pipelines.stages.blocks import Block, Merged
 from rlprep.pipelines.stages.read.logs import FILTERED, UNREADABLE
+from rlprep.pipelines.stages.read.spreading import AFTER
 
 _IGNORED = ("action", "reward", "terms", "slate")  # how the columns begin that count for nothing in a reset row
 
@@ -231,6 +232,7 @@ class Parts:
         until = np.where(self._has_ended & ~awaits_reset, episodes.high, HIGHEST)[at]
         found = latest_before(next(files_of), numbers, next(files_of), until)
         after = np.where(is_resumed[episodes.stream] & (after == LOWEST), resumed[1], after)
+        after[at] = np.maximum(after[at], np.maximum.reduceat(self._rows.values(AFTER, LOWEST), runs.starts))
         is_spoiled[at] = (found >= 0) & (numbers[found] > after[at])
         return is_spoiled
 
