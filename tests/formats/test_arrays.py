@@ -3,6 +3,7 @@
 import random
 import tracemalloc
 
+import gymnasium
 import h5py
 import numpy as np
 import pandas as pd
@@ -229,3 +230,22 @@ def test_a_file_is_never_whole_in_memory(tmp_path, monkeypatch, name):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert rows == 100_000 and peak < 1 << 20
+
+
+def test_a_vector_rollout_that_stops_at_any_step_keeps_the_returns_of_its_episodes(tmp_path):
+    """Each of the 12 environments stops at its own place: within an episode, at its end, or on the false step."""
+    envs = gymnasium.make_vec("CartPole-v1", 12, vectorization_mode="sync", max_episode_steps=12)
+    envs.action_space.seed(0)
+    observations, steps = [envs.reset(seed=0)[0]], []
+    for _ in range(25):
+        observation, *outcome, _ = envs.step(action := envs.action_space.sample())
+        observations.append(observation)
+        steps.append((action, *outcome))
+    names = ("act", "rew", "terminated", "truncated")
+    for count in (23, 24, 25):
+        arrays = dict(zip(names, map(np.array, zip(*steps[:count], strict=True)), strict=True))
+        path = save(tmp_path, "plain.npz", arrays | {"obs": observations[: count + 1]})
+        result = built(path, tmp_path / "out", **BY_ENV, episodes={"cut": {"flags": True}, "autoreset": True})
+        assert sum(result.column("reward")) == arrays["rew"].sum() == result.result.ledger["published"]
+        only_reset = (arrays["terminated"] | arrays["truncated"])[-2].sum()
+        assert result.result.ledger["quarantined"] == result.result.quarantine.get("missing_action", 0) == only_reset

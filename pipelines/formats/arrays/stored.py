@@ -32,10 +32,15 @@ class StoredArray(ABC):
 def has_arrow_type(dtype: np.dtype) -> bool:
     if dtype.names:
         return all(has_arrow_type(dtype[name].base) for name in dtype.names)
-    if dtype.kind == "O":  # h5py notes what its values of varying length hold
-        held = (dtype.metadata or {}).get("vlen")
+    if dtype.kind == "O":
+        held = _held_by(dtype)
         return held in (str, bytes) or (isinstance(held, np.dtype) and held.kind in "biuf")
     return dtype.kind in "SUMm" or (dtype.kind in "biuf" and dtype.itemsize <= 8)
+
+
+def _held_by(dtype: np.dtype) -> object:
+    """Return what the values of varying length in an HDF5 array hold, which h5py notes in their type."""
+    return dtype.metadata.get("vlen") if dtype.metadata else None
 
 
 def as_column(entries: np.ndarray) -> pa.Array:
@@ -49,7 +54,7 @@ def as_column(entries: np.ndarray) -> pa.Array:
 
 
 def _values(flat: np.ndarray) -> pa.Array:
-    held = (flat.dtype.metadata or {}).get("vlen")
+    held = _held_by(flat.dtype)
     if isinstance(held, np.dtype):
         own = held.newbyteorder("=")
         return pa.array([each.astype(own) for each in flat], pa.list_(pa.from_numpy_dtype(own)))

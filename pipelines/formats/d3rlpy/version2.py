@@ -71,7 +71,7 @@ def _episodes(path: str, prefix: str, run: range, is_discrete: bool) -> Iterator
                     action = action.astype(np.float32)
                 more = {name: _field(file, name, number) for name in others}
                 single = {name: each for name, each in more.items() if isinstance(each, Stored) and not each.shape}
-                steps = {"reward": reshaped(rewards, -1)}
+                steps: dict[str, Any] = {"reward": reshaped(rewards, -1)}
                 steps |= step_metadata({name: deferred(each) for name, each in more.items() if name not in single})
                 metadata = episode_metadata({name: _as_one_entry(each) for name, each in single.items()}, steps)
             name, taken = f"{prefix}{number}", action if length(action) else None

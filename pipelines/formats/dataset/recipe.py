@@ -53,9 +53,9 @@ class Recipe:
         layout, fit = Layout.from_json(manifest.inferred), parse_fit(folder.read(manifest.transform), str(folder))
         stored = tuple(decode_schema(manifest.schemas["episodes"]).names)
         features = {
-            role: _logged(own, fit.vector_widths.get(role), space, manifest.spec, spec)
+            role: _logged(fitted, fit.vector_widths.get(role), space, manifest.spec, spec)
             for role, space in (("action", "action"), ("state_features", "state"))
-            if (own := fit.by_space.get(space)) and f"{role}_presence" in stored
+            if (fitted := fit.by_space.get(space)) and f"{role}_presence" in stored
         }
         observed = [*layout.observations, *layout.id_lengths]
         taken = {*(RESERVED - _FREE_NAMES), *layout.passed.names, *observed, *(f"next_{name}" for name in observed)}

@@ -125,7 +125,8 @@ def _episodes(path: str, prefix: str, demos: list[str], masks: dict[str, frozens
                 steps |= step_metadata(deferred(grow(by_step)))
                 with library_decoding():
                     group = file["data"][demo]
-                fields = {name: [value] for name, value in attributes(group, frozenset({"num_samples"})).items()}
+                stated = attributes(group, frozenset({"num_samples"}))
+            fields: dict[str, Any] = {name: [value] for name, value in stated.items()}
             if masks:
                 fields["mask"] = {name: np.array([demo in members]) for name, members in masks.items()}
             unread = ["/".join(name) for name, _ in leaves(arrays) if name not in by_step]

@@ -72,7 +72,8 @@ def names_in(spec: Spec, without: Collection[str] = ()) -> list[str]:
     return [
         *role_names(spec, Columns.model_fields.keys() - set(without)),
         *(name for expression in expressions for name in sql_names(expression)),
-        *(name for joined in (*spec.lookups.values(), *spec.rewards.sections) for name in listed(joined.key)),
+        *(name for lookup in spec.lookups.values() for name in listed(lookup.key)),
+        *(name for section in spec.rewards.sections for name in listed(section.key)),
         *spec.input.unnest,
         *spec.input.where,
         *spec.features.ids,
