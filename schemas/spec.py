@@ -144,7 +144,9 @@ class Section(BaseModel):
 class Input(Section):
     path: Location | list[Location] | None = _key(None, "A file, folder, glob or list of them.")
     format: Annotated[str, AnyCase] = _key("auto", "`auto` goes by the files' names.")
-    version: int | None = _key(None, "A Delta table's version or an Iceberg snapshot's id. Null: the newest.", ge=0)
+    version: int | None = _key(
+        None, "A Delta table's or dataset's version, or an Iceberg snapshot's id. Null: the newest.", ge=0
+    )
     where: dict[Name, Annotated[list[Allowed], BeforeValidator(_listed)]] = _key(
         {}, "`column: [values]`. Other rows are `filtered` before any rule."
     )
