@@ -6,6 +6,7 @@ version exists, every other attempt at it has lost, so its folders can go even i
 
 import re
 from contextlib import suppress
+from pathlib import PurePosixPath
 
 from filelock import BaseFileLock, FileLock, Timeout
 
@@ -40,7 +41,47 @@ def clear_killed(folder: Folder) -> None:
 def clear_old(folder: Folder, keep_versions: int) -> None:
     """Delete all but the newest versions, along with the folders that no kept version names."""
     versions = list_versions(folder)
-    old, kept = versions[:-keep_versions], versions[-keep_versions:]
+    _clear(folder, versions[:-keep_versions], versions[-keep_versions:])
+
+
+def clear_before(folder: Folder, version: int) -> None:
+    """Delete the versions before this one, and each single file that was written up to it and is no longer named."""
+    versions = list_versions(folder)
+    old, kept = [each for each in versions if each < version], [each for each in versions if each >= version]
+    needed = {path for each in kept for path in read_manifest(folder, each).paths()}
+    if old:
+        _clear(folder, old, kept)
+    if set(old).intersection(list_versions(folder)):
+        raise OSError("a build was clearing the older versions at the same time")
+    for name in folder.entries(STAGING):
+        if _is_up_to(name, version):
+            folder.delete(f"{STAGING}/{name}")
+    unneeded = [path for path in folder.files(VERSIONS).keys() - needed if _is_up_to(path.split("/")[1], version)]
+    folder.delete_files(unneeded)
+    parents = {str(parent) for path in unneeded for parent in PurePosixPath(path).parents[:-2]}
+    for emptied in sorted(parents, reverse=True):
+        folder.delete_if_empty(emptied)
+
+
+def rival_attempts(folder: Folder, own: str, version: int) -> list[str]:
+    """Return the other attempts at this version or an earlier one that may still run. Only a disk can tell for sure."""
+    names = {name.removesuffix(".lock") for name in folder.entries(STAGING) if _is_up_to(name, version)} - {own}
+    return [name for name in sorted(names) if not folder.is_local or _is_held(attempt_lock(folder, name))]
+
+
+def _is_held(lock: BaseFileLock) -> bool:
+    with suppress(Timeout), lock:
+        return False
+    return True
+
+
+def _is_up_to(name: str, version: int) -> bool:
+    """Tell whether this is an attempt's folder or lock, or a manifest's draft, for this version or an earlier one."""
+    is_ours = re.fullmatch(rf"{ATTEMPT}(\.lock)?|(?=\.\d{{8}}){DRAFT}", name)
+    return bool(is_ours) and int(name.lstrip(".")[:8]) <= version
+
+
+def _clear(folder: Folder, old: list[int], kept: list[int]) -> None:
     try:
         needed = {path for version in kept for path in _folders_of(folder, version)}
     except (FileNotFoundError, InputError):
@@ -53,7 +94,7 @@ def clear_old(folder: Folder, keep_versions: int) -> None:
         f"{parent}/{name}"
         for parent in (VERSIONS, STAGING)
         for name in folder.entries(parent)
-        if re.fullmatch(rf"{ATTEMPT}(\.lock)?|(?=\.\d{{8}}){DRAFT}", name) and int(name.lstrip(".")[:8]) <= versions[-1]
+        if _is_up_to(name, kept[-1])
     }
     # Losers go before a number is freed, which tells a stalled build that it lost. A manifest goes before its files.
     for name in (*sorted(settled - needed - retired), *map(manifest_path, old), *sorted(retired), FAILED):

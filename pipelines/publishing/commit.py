@@ -18,6 +18,10 @@ _log = logging.getLogger("rlprep")
 _FAILED_REPORT = rf"report\.html|{DRAFT}"
 
 
+class LostRaceError(RunError):
+    """Another build or erasure has published the version that this one was to become."""
+
+
 class Publication:
     """This is one build's attempt to publish the next version.
 
@@ -31,9 +35,9 @@ class Publication:
             _refuse_foreign(folder)
         self.version = self.previous.version + 1 if self.previous else 1
         self.build_id = uuid.uuid4().hex[:12]
-        self._attempt = f"{self.version:08d}-{self.build_id}"
-        self.directory = f"{VERSIONS}/{self._attempt}"
-        self.scratch = f"{STAGING}/{self._attempt}"
+        self.attempt = f"{self.version:08d}-{self.build_id}"
+        self.directory = f"{VERSIONS}/{self.attempt}"
+        self.scratch = f"{STAGING}/{self.attempt}"
         self._may_be_published = False
         self._lock = ExitStack()
         root = Path(folder.location)
@@ -42,18 +46,18 @@ class Publication:
     def begin(self) -> None:
         if self.folder.is_local:
             clear_killed(self.folder)
-            self._lock.enter_context(attempt_lock(self.folder, self._attempt))
+            self._lock.enter_context(attempt_lock(self.folder, self.attempt))
         else:
             self.folder.write(f"{self.scratch}/started", b"")  # a refusal comes now, not after hours of work
 
     def commit(self, manifest: Manifest, keep_versions: int) -> None:
         """Publish the manifest. An error means that nothing was published, unless its message says otherwise."""
-        self._check_arrived(manifest)
+        own = self._check_arrived(manifest)
         if self._is_overtaken():  # a number that has been cleared is free again, so being free is not enough
             raise self._lost()
         self._create(manifest)
         try:
-            self._check_number_was_new(manifest)
+            self._check_number_was_new(own[0])
             self.folder.sync([manifest_path(self.version)])
             refresh_mirror(self.folder)
         except BaseException as error:
@@ -71,6 +75,8 @@ class Publication:
         """After a failure, raise `RunError` if another build has published, since it may have deleted our files."""
         with suppress(OSError):
             if not self._may_be_published and self._is_overtaken():
+                with suppress(OSError):
+                    self.folder.delete(FAILED)  # this build's report may quote rows that the winner has erased
                 raise self._lost()
 
     def abandon(self) -> None:
@@ -87,7 +93,8 @@ class Publication:
                 for each in self._new_folders:
                     each.rmdir()
 
-    def _check_arrived(self, manifest: Manifest) -> None:
+    def _check_arrived(self, manifest: Manifest) -> list[str]:
+        """Return the files that this attempt adds, of which there is at least one."""
         found = self.folder.files(self.directory)
         sizes = {shard.path: shard.bytes for shard in manifest.shards}
         own = [path for path in sorted(manifest.paths()) if path.startswith(self.directory)]
@@ -97,6 +104,7 @@ class Publication:
                 "\nGive an output that every machine of the build shares, and that nothing else clears."
             )
         self.folder.sync(own)
+        return own
 
     def _create(self, manifest: Manifest) -> None:
         name, text = manifest_path(self.version), manifest.to_json()
@@ -123,9 +131,9 @@ class Publication:
         except OSError as error:
             return not isinstance(error, FileNotFoundError)
 
-    def _check_number_was_new(self, manifest: Manifest) -> None:
+    def _check_number_was_new(self, own_file: str) -> None:
         """Withdraw the manifest if this build stalled while its version number was used, cleared and freed again."""
-        if not self.folder.info(manifest.transform).is_file and list_versions(self.folder)[-1] > self.version:
+        if not self.folder.info(own_file).is_file and list_versions(self.folder)[-1] > self.version:
             self._may_be_published = False
             self.folder.delete(manifest_path(self.version))
             raise self._lost()
@@ -133,10 +141,10 @@ class Publication:
     def _is_overtaken(self) -> bool:
         return max(list_versions(self.folder), default=0) >= self.version
 
-    def _lost(self) -> RunError:
-        return RunError(
-            f"another build published to {self.folder} while this one ran, so this one published nothing.\n"
-            "Run it again if it is still needed."
+    def _lost(self) -> LostRaceError:
+        return LostRaceError(
+            f"another build published to {self.folder} while this one ran, or rlprep forget did, "
+            "so this one published nothing.\nRun it again if it is still needed."
         )
 
     def _warn(self, what: str, error: BaseException) -> None:
