@@ -1,0 +1,109 @@
+"""This package tells what became of one episode's rows, by taking them through the build's own stages again."""
+
+import datetime
+import os
+from collections import Counter
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from rlprep.errors import InputError, excerpt
+from rlprep.loader.days import choose_days
+from rlprep.pipelines.planning.specs import SpecLike, load_spec
+from rlprep.pipelines.why.asked import Asked
+from rlprep.pipelines.why.logs import NoReplayError, find_again
+from rlprep.pipelines.why.replay import replay
+from rlprep.pipelines.why.rows import STEPS, Row, across_days, ledgers_by_day
+from rlprep.pipelines.why.stored import StoredRows
+from rlprep.schemas.manifest import LEDGER_OUT, REWARD_LEDGER_OUT, Run, read_manifest
+from rlprep.schemas.tables import REASONS
+from rlprep.storage import Folder
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """This says what became of the rows with one id. Each logged row counts once, under its latest outcome."""
+
+    mdp_id: str
+    rows: dict[str, int]  # for each outcome of the ledger
+    reason: str | None  # the first that any quarantined row has
+    rewards: dict[str, int] | None  # likewise for the reward logs, if there are any
+    steps: list[dict[str, Any]]  # each row of the main log, with the fields of `Row`
+    reward_rows: list[dict[str, Any]]
+    days: list[dict[str, Any]]  # for each day that met the id: its share of `ledger` and of `reward_ledger`
+    complete: bool  # false if some log could not be read again, so that only the dataset's own rows are known
+    notices: list[str]
+
+
+def why(
+    path: str | os.PathLike[str], mdp_id: str | int, *, spec: SpecLike = None, date: str | datetime.date | None = None
+) -> Explanation:
+    """Tell what became of each row of an episode, or of a stream, and of its rewards.
+
+    `spec` supplies the build's `input.transform`, and the paths of logs that have moved. `date` is a day or
+    "FIRST..LAST", and limits the days that are read. Raises `InputError` if the id was never met.
+    """
+    folder = Folder(path)
+    manifest, given = read_manifest(folder), None if spec is None else load_spec(spec)
+    days = [run.day for run in manifest.runs]
+    runs = [run for run in manifest.runs if date is None or run.day in choose_days(date, days)]
+    asked = Asked.of(str(mdp_id), manifest)
+    stored, by_day, gaps, doubts = StoredRows(folder, manifest, asked), [], dict[str, list[Run]](), []
+    for run in runs:
+        try:
+            logs = find_again(manifest, run, given)
+            by_day.append(replay(stored, run, logs))
+            doubts += [run] * logs.is_touched
+        except NoReplayError as cause:
+            by_day.append(stored.of_day(run.day))
+            gaps.setdefault(str(cause), []).append(run)
+    rows = [row for row in across_days(by_day) if asked.names(row)]
+    notices = [*_log_notices(gaps, doubts), *stored.mentions(runs)]
+    if not rows:
+        raise _never_met(folder, asked, bool(gaps), notices)
+
+    steps, rewards = ([row for row in rows if (row.log == STEPS) == is_step] for is_step in (True, False))
+    met = [run.day for run, own in zip(runs, by_day, strict=True) if run.day and own]
+    has_rewards = any(run.reward_ledger for run in runs)
+    return Explanation(
+        mdp_id=asked.text,
+        rows=_counted(steps, LEDGER_OUT),
+        reason=min((row.reason for row in steps if row.reason), key=REASONS.index, default=None),
+        rewards=_counted(rewards, REWARD_LEDGER_OUT) if has_rewards else None,
+        steps=list(map(asdict, steps)),
+        reward_rows=list(map(asdict, rewards)),
+        days=ledgers_by_day(rows, met, has_rewards),
+        complete=not gaps,
+        notices=notices,
+    )
+
+
+def _counted(rows: list[Row], outcomes: tuple[str, ...]) -> dict[str, int]:
+    return dict.fromkeys(outcomes, 0) | Counter(row.outcome for row in rows)
+
+
+def _log_notices(gaps: dict[str, list[Run]], doubts: list[Run]) -> list[str]:
+    def on(runs: list[Run]) -> str:
+        first, last = runs[0].day, runs[-1].day
+        return "" if not first else f"for {first}, " if first == last else f"for {len(runs)} days of {first}..{last}, "
+
+    notices = [f"{on(runs)}{cause}" for cause, runs in gaps.items()]
+    if gaps:
+        notices.append(
+            "without the log, only the rows that the dataset holds are known: the published, quarantined and carried "
+            "ones, but no closing, duplicate or filtered row, and no reward that was joined"
+        )
+    if doubts:
+        notices.append(
+            f"{on(doubts)}the input's files may have changed since the build, which wrote down other times for them. "
+            "They were read as they are now, and agree with what the dataset holds of this id"
+        )
+    return notices
+
+
+def _never_met(folder: Folder, asked: Asked, has_gaps: bool, notices: list[str]) -> InputError:
+    if has_gaps:
+        cause = f"{folder} holds no row with the id {excerpt(asked.text)}, which was filtered or never logged."
+    else:
+        cause = f"no row with the id {excerpt(asked.text)} was read into {folder}."
+    notes = [f"{notice[0].upper()}{notice[1:]}." for notice in notices]
+    return InputError("\n".join([cause, *notes, f"Check the id. {asked.spelling}"]))

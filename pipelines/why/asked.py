@@ -1,0 +1,57 @@
+"""An id names an episode or, with `episodes.cut`, a whole stream or one of its parts."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rlprep.errors import listing
+from rlprep.pipelines.kernels.segments import Flags, to_numpy
+from rlprep.pipelines.why.rows import Row
+from rlprep.schemas.manifest import Manifest
+
+_PART = r"#-?[0-9]*$"
+
+
+@dataclass(frozen=True)
+class Asked:
+    text: str
+    is_cut: bool
+    columns: tuple[str, ...]  # that hold the id; none if it is a digest
+
+    @classmethod
+    def of(cls, text: str, manifest: Manifest) -> "Asked":
+        is_cut = any(manifest.spec["episodes"].get("cut", {}).values())
+        return cls(text.encode(errors="replace").decode(), is_cut, tuple(manifest.inferred.get("ids", ("mdp_id",))))
+
+    @property
+    def logged_ids(self) -> set[str]:
+        """Return the ids whose rows are needed. Text such as a#3 may name a stream, or a part of the stream a."""
+        return {self.text, self.stream_of(self.text)}
+
+    def is_logged(self, ids: pa.Array) -> Flags:
+        if pa.types.is_dictionary(ids.type):
+            return np.append(self.is_logged(ids.dictionary), False)[to_numpy(ids.indices, -1)]
+        return np.logical_or.reduce([to_numpy(pc.equal(ids, each), False) for each in self.logged_ids])
+
+    def is_published(self, ids: pa.Array) -> Flags:
+        """Mark the episodes that those rows can make."""
+        if pa.types.is_dictionary(ids.type):
+            return np.append(self.is_published(ids.dictionary), False)[to_numpy(ids.indices, -1)]
+        return self.is_logged(pc.replace_substring_regex(ids, _PART, "") if self.is_cut else ids)
+
+    def stream_of(self, episode: str) -> str:
+        return re.sub(_PART, "", episode) if self.is_cut else episode
+
+    def names(self, row: Row) -> bool:
+        return self.text in (row.mdp_id, row.logged_id)
+
+    @property
+    def spelling(self) -> str:
+        """Say what an id looks like in this dataset."""
+        if not self.columns:
+            return "The log has none, so an id is the digest in the dataset's mdp_id."
+        joined = ' joined by "|"' * (len(self.columns) > 1)
+        return f"It is the value of {listing(self.columns)}{joined}{', or that and #NUMBER' * self.is_cut}."
