@@ -16,6 +16,7 @@ from rlprep.jobs.commands.check import check
 from rlprep.jobs.commands.demo import demo
 from rlprep.jobs.commands.diff import diff
 from rlprep.jobs.commands.export import export
+from rlprep.jobs.commands.forget import forget
 from rlprep.jobs.commands.init import init
 from rlprep.jobs.commands.inspect import inspect
 from rlprep.jobs.commands.push import push
@@ -25,7 +26,7 @@ from rlprep.pipelines.quality.expectations.light_import import skip_backends
 from rlprep.text import escape_controls
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (build, init, inspect, diff, check, report, export, push, demo):
+for command in (build, init, inspect, diff, check, report, export, forget, push, demo):
     app.command()(command)
 
 

@@ -15,6 +15,7 @@ from rlprep.pipelines.planning.applied_keys import without_applied_keys
 from rlprep.pipelines.planning.plan import Plan, plan_build
 from rlprep.pipelines.planning.specs import SpecLike, load_spec, with_defaults
 from rlprep.pipelines.publishing.commit import Publication
+from rlprep.pipelines.publishing.erasures import Erasures
 from rlprep.pipelines.publishing.manifests import next_manifest, run_of
 from rlprep.pipelines.publishing.mirror import refresh_mirror
 from rlprep.pipelines.publishing.notices import notices_of
@@ -103,7 +104,8 @@ def _build_one(
     spec: Spec, data: Any, day: datetime.date | None, engine: Engine, progress: Progress, skip_if_done: bool
 ) -> tuple[Manifest, Run]:
     publication = Publication(Folder(spec.output.path or ""))
-    spec = without_applied_keys(spec) if data is None else spec
+    erasures = _erasures_of(publication)
+    spec = erasures.renamed(without_applied_keys(spec) if data is None else spec)
     logs = Logs.find(spec, day, has_data=data is not None)
     watch = Watch(logs.files)
     with watch.explaining():
@@ -122,10 +124,11 @@ def _build_one(
     try:
         publication.begin()
         with watch.unchanged():
-            job, result = _run(engine, plan, reviewer.watching(plan.work.job), progress)
+            job, result = _run(engine, plan, reviewer.watching(erasures.screened(plan.work.job)), progress)
+        result = erasures.censored(result)
         run = run_of(publication, job, result.stats, [*plan.notices, *notices_of(kind, job, result)])
-        run = reviewer.review(job, result, kind.recorded(run, result.stats))
-        manifest = next_manifest(publication, kind, job, result, run)
+        run = reviewer.review(job, result, erasures.recorded(kind.recorded(run, result.stats), job, result))
+        manifest = erasures.stored(next_manifest(publication, kind, job, result, run), result)
         publication.folder.write(manifest.transform, result.fitted.fit.to_json())
         publication.commit(manifest, spec.output.keep_versions)
     except (OSError, RlprepError):
@@ -134,6 +137,14 @@ def _build_one(
     finally:
         publication.abandon()
     return manifest, manifest.latest
+
+
+def _erasures_of(publication: Publication) -> Erasures:
+    if not (publication.previous and publication.previous.forgotten):
+        return Erasures()
+    from rlprep.pipelines.erasure.later_builds import PastErasures
+
+    return PastErasures(publication)
 
 
 def _kind_of_build(spec: Spec, day: datetime.date | None, publication: Publication, files: list[File]) -> FullBuild:

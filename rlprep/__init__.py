@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from rlprep.loader import Batch, load
     from rlprep.pipelines.build import build
     from rlprep.pipelines.diff import diff
+    from rlprep.pipelines.erasure.forget import forget
     from rlprep.schemas.spec import Spec
     from rlprep.transform import FeatureTransform
 
@@ -23,6 +24,7 @@ __all__ = [
     "Spec",
     "build",
     "diff",
+    "forget",
     "load",
 ]
 
@@ -33,6 +35,7 @@ _HOMES = {
     "Spec": "rlprep.schemas.spec",
     "build": "rlprep.pipelines.build",
     "diff": "rlprep.pipelines.diff",
+    "forget": "rlprep.pipelines.erasure.forget",
     "load": "rlprep.loader",
 }
 

@@ -8,7 +8,8 @@ from typing import Any
 from rlprep.errors import InputError, listing
 from rlprep.storage import Folder
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the newest that is read. A dataset that needs nothing of it stays at 1.
+FORMAT_WITH_ERASURES = 2
 VERSIONS = "_versions"
 LEDGER_IN = ("read", "carried_in")
 LEDGER_OUT = ("published", "closing", "duplicate", "no_next_state", "quarantined", "filtered", "carried_out")
@@ -68,11 +69,13 @@ class Manifest:
     schemas: dict[str, str]  # by table: the Arrow schema, serialized, in base64
     shards: list[Shard]  # by table, split and day, and within those in row order
     runs: list[Run]  # in order of day
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
+    forgotten: str | None = None  # the path of the hashes of what `forget` has erased
+    erased_in: int = 0  # the version that `forget` published last
 
     @property
     def latest(self) -> Run:
-        """Return the run of the build that made this version."""
+        """Return the run of the build that made this version, or that an erasure made it from."""
         return next(run for run in self.runs if run.build_id == self.build_id)
 
     def shards_of(self, table: str, split: str | None = None) -> list[Shard]:
@@ -81,7 +84,7 @@ class Manifest:
     def paths(self) -> set[str]:
         """Return the path of every file that this version needs."""
         further = (path for run in self.runs for path in run.files.values())
-        return {self.transform, *further, *(shard.path for shard in self.shards)}
+        return {self.transform, *filter(None, [self.forgotten]), *further, *(shard.path for shard in self.shards)}
 
     def to_json(self) -> bytes:
         return json.dumps(asdict(self), indent=1).encode()

@@ -137,7 +137,7 @@ class DatedBuild(FullBuild):
             replace(
                 manifest,
                 inferred=manifest.inferred if has_seen_rows else {},
-                shards=sorted(shards, key=lambda shard: (shard.table, shard.split, shard.day or "", shard.path)),
+                shards=sorted(shards, key=lambda shard: (shard.table, shard.split, shard.day or "")),  # stable
                 runs=sorted([*others, manifest.latest], key=lambda run: run.day or ""),
             )
         )

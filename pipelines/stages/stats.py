@@ -45,6 +45,7 @@ class Stats:
     examples: list[dict[str, Any]] = field(default_factory=list)  # the first quarantined rows for each reason
     extents: dict[int, int] = field(default_factory=dict)  # how many positions each input split used
     roles_met: set[str] = field(default_factory=set)
+    forgotten: set[tuple[str, str]] = field(default_factory=set)  # hashes that later days must filter by too
     notices: set[str] = field(default_factory=set)
     measured: Any = None  # what the `Observer` measured, which has an `add` of its own
 

@@ -8,6 +8,7 @@ import shutil
 from contextlib import chdir
 from pathlib import Path
 
+import rlprep
 from rlprep.pipelines.build import build_each
 from rlprep.schemas.manifest import FORMAT_VERSION
 from rlprep.schemas.spec import Spec
@@ -37,11 +38,12 @@ def logs():
     done = [row(last, f"done{number}", 0, 1) for number in range(4)]
     spoiled = row(step, "spoiled", 1, 1, action_probability=2)
     opened = [row(step, "open", number, hour) for number, hour in enumerate((18, 19, 23))]
-    yield [*done, spoiled, *opened], [click("done0", 2), click("open", 23.5, 4), click("delayed", 23.5, 16)]
+    erased = [row(step, "erased", number, hour) for number, hour in enumerate((23, 25))]
+    yield [*done, spoiled, *opened, erased[0]], [click("done0", 2), click("open", 23.5, 4), click("delayed", 23.5, 16)]
     repeats = [done[0], spoiled, opened[0], opened[2]]
     too_late = [row(last, "done1", 0, 1, action="b"), row(step, "spoiled", 0, 0)]
     fresh = [row(last, "open", 3, 25), row(last, "delayed", 0, 23)]
-    yield [*repeats, *too_late, *fresh], [click("done0", 2), click("done1", 2), click("open", 26, 8)]
+    yield [*repeats, *too_late, *fresh, erased[1]], [click("done0", 2), click("done1", 2), click("open", 26, 8)]
 
 
 def write(home, episodes):
@@ -51,6 +53,7 @@ def write(home, episodes):
     (home / "spec.json").write_text(json.dumps(spec, indent=1) + "\n")
     with chdir(home):  # `rlprep.build` would store absolute paths
         list(build_each(Spec.model_validate(spec), None, "local", ds(1), None, lambda *_: None))
+        rlprep.forget("dataset", ["erased"])
     shutil.rmtree(home / "dataset/_staging", ignore_errors=True)
 
 

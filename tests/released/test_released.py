@@ -32,6 +32,7 @@ def test_its_next_day_finds_the_carried_rows_the_carried_rewards_and_the_memory(
     result = rlprep.build(released.home / "spec.json", date=ds(2))
     assert (result.ledger["duplicate"], result.ledger["quarantined"], result.ledger["carried_out"]) == (4, 2, 0)
     assert counts(result.reward_ledger) == {"read": 3, "carried_in": 2, "joined": 3, "duplicate": 1, "late": 1}
+    assert result.ledger["filtered"] == (released.manifest.format_version > 1)  # the row of an id that was forgotten
     values = released.column("episode_value")
     assert ([values["open", number] for number in range(4)], values["delayed", 0]) == ([0, 2, 8, 8], 16)
     assert released.column("step_index")["open", 3] == 3

@@ -1,7 +1,7 @@
 """Writes a Parquet file whose tensors are encoded here. The other columns and the footer come from pyarrow."""
 
 import io
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator
 from functools import cache
 
 import numpy as np
@@ -16,7 +16,7 @@ from rlprep.thrift import I32, I64, LIST, STRUCT, Struct
 
 _MAGIC = b"PAR1"
 # These are field numbers in parquet.thrift: of FileMetaData, RowGroup, ColumnChunk and ColumnMetaData.
-_ROWS, _ROW_GROUPS = 3, 4  # a RowGroup counts its rows under the same number
+_SCHEMA, _ROWS, _ROW_GROUPS = 2, 3, 4  # a RowGroup counts its rows under the same number
 _COLUMNS, _GROUP_BYTES, _GROUP_OFFSET, _GROUP_COMPRESSED, _ORDINAL = 1, 2, 5, 6, 7
 _CHUNK_OFFSET, _METADATA = 2, 3
 _TYPE, _ENCODINGS, _PATH, _CODEC, _VALUES, _BYTES, _COMPRESSED = range(1, 8)
@@ -43,7 +43,7 @@ def plain_file(groups: Iterable[pa.Table], compression: str) -> Iterator[Part]:
 def spliced_file(groups: Iterable[pa.Table], compression: str) -> Iterator[Part]:
     """Let pyarrow write a draft of each row group without its tensors, and put rlprep's own pages in their places."""
     yield _MAGIC
-    position, rows, described = len(_MAGIC), 0, list[Struct]()
+    position, described = len(_MAGIC), list[Struct]()
     for table in groups:
         found = {each.name: tensors_in(each, table[each.name].chunk(0)) for each in table.schema}
         tensors = {name: each for name, each in found.items() if each}
@@ -56,9 +56,50 @@ def spliced_file(groups: Iterable[pa.Table], compression: str) -> Iterator[Part]
         group[_COLUMNS] = LIST, (STRUCT, [dict(each) if _name(each) in tensors else next(others) for each in chunks])
         position = yield from _spliced(draft, group, tensors, compression, position)
         described.append(group)
-        rows += len(table)
-    encoded = thrift.encode(footer | {_ROWS: (I64, rows), _ROW_GROUPS: (LIST, (STRUCT, described))})
-    yield encoded + len(encoded).to_bytes(4, "little") + _MAGIC
+    yield _ending(footer, described)
+
+
+def edited_file(
+    data: pa.Buffer, schema: pa.Schema, changed: Collection[int], rows_of: Callable[[int], pa.Table], compression: str
+) -> Iterator[Part]:
+    """Yield a file in which the `changed` row groups hold what `rows_of` returns. A row must be left.
+
+    The other row groups are copied without being decoded, if this writer would have laid them out alike.
+    """
+    groups = _items(footer := _footer(data), _ROW_GROUPS)
+    is_movable = all(_can_move(chunk) for group in groups for chunk in _items(group, _COLUMNS))
+    is_alike = _draft(schema.empty_table(), schema, compression)[1][_SCHEMA] == footer[_SCHEMA]
+    if len(changed) == len(groups) or not (is_movable and is_alike and _can_splice(compression)):
+        yield from to_parquet(filter(len, map(rows_of, range(len(groups)))), compression)
+        return
+    yield _MAGIC
+    position, described = len(_MAGIC), []
+    for number, group in enumerate(groups):
+        source = data
+        if number in changed:
+            if not len(table := rows_of(number)):
+                continue
+            source = pa.py_buffer(b"".join(spliced_file([table], compression)))
+            (group,) = _items(_footer(source), _ROW_GROUPS)
+        position = yield from _spliced(source, group, {}, compression, position)
+        described.append(group)
+    yield _ending(footer, described)
+
+
+def _ending(footer: Struct, groups: list[Struct]) -> bytes:
+    rows = sum(group[_ROWS][1] for group in groups)
+    encoded = thrift.encode(footer | {_ROWS: (I64, rows), _ROW_GROUPS: (LIST, (STRUCT, groups))})
+    return encoded + len(encoded).to_bytes(4, "little") + _MAGIC
+
+
+def _footer(file: pa.Buffer) -> Struct:
+    size = int.from_bytes(file[-8:-4].to_pybytes(), "little")
+    footer: Struct = thrift.decode(io.BytesIO(file[-8 - size : -8].to_pybytes()))
+    return footer
+
+
+def _can_move(chunk: Struct) -> bool:
+    return not (chunk.keys() - {_CHUNK_OFFSET, _METADATA} or chunk[_METADATA][1].keys() - _OF_COLUMN)
 
 
 @cache
@@ -81,8 +122,7 @@ def _draft(table: pa.Table, schema: pa.Schema | None, compression: str) -> tuple
     with _open_writer(sink, table.schema, schema, compression) as writer:
         writer.write_table(table, row_group_size=len(table) or None)
     draft = sink.getvalue()
-    footer_bytes = int.from_bytes(draft[-8:-4].to_pybytes(), "little")
-    return draft, thrift.decode(io.BytesIO(draft[-8 - footer_bytes : -8].to_pybytes()))
+    return draft, _footer(draft)
 
 
 def _open_writer(sink: pa.NativeFile, draft: pa.Schema, schema: pa.Schema | None, compression: str) -> pq.ParquetWriter:
@@ -118,7 +158,7 @@ def _spliced(
     start, uncompressed = position, 0
     for chunk in _items(group, _COLUMNS):
         column: Struct = chunk[_METADATA][1]
-        if chunk.keys() - {_CHUNK_OFFSET, _METADATA} or column.keys() - _OF_COLUMN:
+        if not _can_move(chunk):
             raise ValueError("pyarrow wrote a field whose place in the file cannot be moved")
         if (name := _name(chunk)) in tensors:
             pages = tensor_pages(tensors[name], compression)

@@ -1,7 +1,7 @@
 """The second stage decides the outcome of each row of a bucket, and cuts what is written into blocks by shard."""
 
 from collections.abc import Generator, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -29,6 +29,7 @@ from rlprep.pipelines.stages.blocks import Block, Keyed
 from rlprep.pipelines.stages.episode_filter import EpisodeFilter
 from rlprep.pipelines.stages.packing import Packing
 from rlprep.pipelines.stages.partitions import Partitions
+from rlprep.pipelines.stages.screen import Screen
 from rlprep.pipelines.stages.stats import STATS, Stats
 
 
@@ -47,6 +48,7 @@ class EpisodeRules:
     splitter: Splitter
     survey: Survey  # counts what the transform is fitted on
     output: Output
+    screen: Screen = field(default_factory=Screen)
 
 
 def assemble(
@@ -54,7 +56,9 @@ def assemble(
 ) -> Iterator[Keyed]:
     stats = Stats()
     for bucket in rules.grouping.buckets(parts, partitions.growth):
-        stats.add((yield from _assemble(rules, partitions, observer, number, bucket)))
+        bucket, forgotten = rules.screen.sifted(bucket)
+        assembled = yield from _assemble(rules, partitions, observer, number, bucket)
+        stats.add(forgotten, rules.screen.unlearned(assembled))
         del bucket  # before the next one is made
     yield STATS, stats
 

@@ -26,6 +26,7 @@ from rlprep.pipelines.stages.partitions import Partitions
 from rlprep.pipelines.stages.quarantine import rejects
 from rlprep.pipelines.stages.read.logged import LoggedRows
 from rlprep.pipelines.stages.read.logs import FILTERED, UNREADABLE, Log
+from rlprep.pipelines.stages.screen import Screen
 from rlprep.pipelines.stages.stats import STATS, Stats
 from rlprep.schemas.manifest import Shard
 from rlprep.storage import Folder
@@ -41,6 +42,7 @@ class ReadRules:
     packing: Packing
     folder: Folder  # the dataset's
     first_rows: dict[int, int] = field(default_factory=dict)  # by input split, where its file began in an earlier one
+    screen: Screen = field(default_factory=Screen)
 
     def placed(self, number: int, input_split: InputSplit) -> InputSplit:
         """Return the input split with its number and its first `_row`."""
@@ -104,6 +106,7 @@ class _Reader:
                 yield from self._cut("filtered", [self._decoder.filtered(*each) for each in rows.filtered], {})
             if chunk.unreadable:
                 positions, texts = zip(*chunk.unreadable, strict=True)
+                texts = tuple(self._rules.screen.lines(texts))
                 lines = {"piece": pa.array([number] * len(texts), pa.int32()), "position": positions, "text": texts}
                 yield self._reject(pa.table(lines), "unreadable")
                 self._note_unreadable(input_split, rows.unreadable_rows)
@@ -167,7 +170,13 @@ class _Reader:
         # "piece" is the stored name for the number of a row's input split.
         table = table.append_column("piece", pa.array(numbers, pa.int32()))
         table = table.append_column("position", pa.array(np.concatenate([rows.positions for _, rows in parts])))
-        if (is_bad := np.logical_or.reduce(list(bad.values()))).any():
+        is_bad = np.logical_or.reduce(list(bad.values()))
+        table, is_forgotten = self._rules.screen.decoded(self._log.name, table, is_bad, [rows for _, rows in parts])
+        if is_forgotten.any():
+            self._filtered += int(is_forgotten.sum())
+            table, numbers, is_bad = keep(table, ~is_forgotten), numbers[~is_forgotten], is_bad[~is_forgotten]
+            bad = {reason: found[~is_forgotten] for reason, found in bad.items()}
+        if is_bad.any():
             yield from (self._reject(keep(table, found), reason) for reason, found in bad.items() if found.any())
             for number, rows in parts if self._log.reports_unreadable else ():
                 self._note_unreadable(rows.input_split, table["number"].to_numpy()[is_bad & (numbers == number)])
