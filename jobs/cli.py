@@ -21,12 +21,17 @@ from rlprep.jobs.commands.init import init
 from rlprep.jobs.commands.inspect import inspect
 from rlprep.jobs.commands.push import push
 from rlprep.jobs.commands.report import report
+from rlprep.jobs.commands.why import why
 from rlprep.jobs.terminal import tell
 from rlprep.pipelines.quality.expectations.light_import import skip_backends
 from rlprep.text import escape_controls
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+<<<<<<< Updated upstream
 for command in (build, init, inspect, diff, check, report, export, forget, push, demo):
+=======
+for command in (build, init, inspect, why, diff, check, report, export, push, demo):
+>>>>>>> Stashed changes
     app.command()(command)
 
 

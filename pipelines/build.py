@@ -14,6 +14,7 @@ from rlprep.pipelines.incremental.same_dataset import check_dated
 from rlprep.pipelines.planning.applied_keys import without_applied_keys
 from rlprep.pipelines.planning.plan import Plan, plan_build
 from rlprep.pipelines.planning.specs import SpecLike, load_spec, with_defaults
+from rlprep.pipelines.publishing.basis import basis_of
 from rlprep.pipelines.publishing.commit import Publication
 from rlprep.pipelines.publishing.erasures import Erasures
 from rlprep.pipelines.publishing.manifests import next_manifest, run_of
@@ -127,8 +128,13 @@ def _build_one(
             job, result = _run(engine, plan, reviewer.watching(erasures.screened(plan.work.job)), progress)
         result = erasures.censored(result)
         run = run_of(publication, job, result.stats, [*plan.notices, *notices_of(kind, job, result)])
+<<<<<<< Updated upstream
         run = reviewer.review(job, result, erasures.recorded(kind.recorded(run, result.stats), job, result))
         manifest = erasures.stored(next_manifest(publication, kind, job, result, run), result)
+=======
+        run = reviewer.review(job, result, kind.recorded(replace(run, basis=basis_of(logs, job)), result.stats))
+        manifest = next_manifest(publication, kind, job, result, run)
+>>>>>>> Stashed changes
         publication.folder.write(manifest.transform, result.fitted.fit.to_json())
         publication.commit(manifest, spec.output.keep_versions)
     except (OSError, RlprepError):

@@ -9,7 +9,11 @@ if TYPE_CHECKING:
     from rlprep.loader import Batch, load
     from rlprep.pipelines.build import build
     from rlprep.pipelines.diff import diff
+<<<<<<< Updated upstream
     from rlprep.pipelines.erasure.forget import forget
+=======
+    from rlprep.pipelines.why import why
+>>>>>>> Stashed changes
     from rlprep.schemas.spec import Spec
     from rlprep.transform import FeatureTransform
 
@@ -26,6 +30,7 @@ __all__ = [
     "diff",
     "forget",
     "load",
+    "why",
 ]
 
 # Imported on first use, so that serving needs only NumPy and training never loads the pipeline.
@@ -37,6 +42,7 @@ _HOMES = {
     "diff": "rlprep.pipelines.diff",
     "forget": "rlprep.pipelines.erasure.forget",
     "load": "rlprep.loader",
+    "why": "rlprep.pipelines.why",
 }
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Collection
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
@@ -51,6 +52,12 @@ class Run:
     state_in: str | None = None  # digests of what a day took over and handed on
     state_out: str | None = None
     inputs: str | None = None  # a digest of the day's spec and files, by which a backfill skips what is done
+    basis: dict[str, Any] = field(default_factory=dict)  # digests of its logs, and what was fixed before it began
+    spec: dict[str, Any] = field(default_factory=dict)  # the sections in which its spec differs from the manifest's
+
+    def wrote(self, table: str) -> bool:
+        """Tell whether this run wrote one of the manifest's tables. A dataset of days may gain one later."""
+        return "output" not in self.spec or table in self.spec["output"]["tables"]
 
 
 @dataclass(frozen=True)
@@ -81,6 +88,14 @@ class Manifest:
     def shards_of(self, table: str, split: str | None = None) -> list[Shard]:
         return [shard for shard in self.shards if shard.table == table and split in (None, shard.split)]
 
+    def spec_of(self, run: Run) -> dict[str, Any]:
+        return self.spec | run.spec
+
+    def days_without(self, table: str) -> list[str]:
+        """Return the days that have published steps, and not into this table."""
+        runs = (run for run in self.runs if table not in self.schemas or not run.wrote(table))
+        return [run.day for run in runs if run.day and run.ledger["published"] + run.ledger["no_next_state"]]
+
     def paths(self) -> set[str]:
         """Return the path of every file that this version needs."""
         further = (path for run in self.runs for path in run.files.values())
@@ -88,6 +103,27 @@ class Manifest:
 
     def to_json(self) -> bytes:
         return json.dumps(asdict(self), indent=1).encode()
+
+
+def require_table(folder: Folder, manifest: Manifest, table: str, days: Collection[str | None] | None = None) -> None:
+    """Raise `InputError` unless the table holds all the steps of these days, or of every day."""
+    lacking = [day for day in manifest.days_without(table) if days is None or day in days]
+    if table in manifest.schemas and not lacking:
+        return
+    if not manifest.runs[0].day:
+        raise InputError(
+            f'{folder} has no {table} table.\nBuild it again with: --set "output.tables=[transitions, episodes]"'
+        )
+    span = day_span(lacking or [manifest.runs[-1].day or ""])
+    raise InputError(
+        f"{folder} has no {table} table for {span}.\n"
+        f"Set output.tables: [transitions, episodes] in the spec, and build those days again with: --date {span}"
+    )
+
+
+def day_span(days: list[str]) -> str:
+    """Return the range that covers these days, as `--date` takes it."""
+    return days[0] if len(days) == 1 else f"{days[0]}..{days[-1]}"
 
 
 def manifest_path(version: int) -> str:

@@ -20,7 +20,7 @@ from rlprep.pipelines.exports import values
 from rlprep.pipelines.exports.observations import Observations
 from rlprep.pipelines.exports.slates import SlatePadding
 from rlprep.pipelines.sources.episodic.trees import Path, Tree, cut, grow, to_numpy
-from rlprep.schemas.manifest import read_manifest
+from rlprep.schemas.manifest import read_manifest, require_table
 from rlprep.schemas.tables import decode_schema, id_columns
 from rlprep.storage import Folder
 
@@ -58,11 +58,7 @@ class Report:
 class Export:
     def __init__(self, folder: Folder, name: str, observation: Sequence[str], holds_bytes: bool) -> None:
         self.manifest = manifest = read_manifest(folder)
-        if "episodes" not in manifest.schemas:
-            raise InputError(
-                f"{folder} has no episodes table, which exports read.\n"
-                'Build it again with: --set "output.tables=[transitions, episodes]"'
-            )
+        require_table(folder, manifest, "episodes")
         self.name = name
         self.about = {key: value for key, value in manifest.spec.get("about", {}).items() if value}
         self.notices: list[str] = []

@@ -4,6 +4,7 @@ import json
 import uuid
 from dataclasses import dataclass, replace
 from datetime import date
+from typing import Any
 
 import pyarrow as pa
 import xxhash
@@ -21,7 +22,7 @@ from rlprep.pipelines.stages.assemble.increment import Increment
 from rlprep.pipelines.stages.assemble.logs.base import LogKind
 from rlprep.pipelines.stages.marks import MARKS_TABLE
 from rlprep.pipelines.stages.stats import Stats
-from rlprep.schemas.manifest import Manifest, Run, Shard
+from rlprep.schemas.manifest import Manifest, Run, Shard, day_span
 from rlprep.schemas.spec import Spec, stored_keys
 from rlprep.schemas.tables import TABLES
 from rlprep.storage import Folder
@@ -132,6 +133,7 @@ class DatedBuild(FullBuild):
             *(each for each in (previous.shards if previous else ()) if each.day != str(self.day)),
             *manifest.shards,
         ]
+        others = [replace(run, spec=_differing(previous.spec_of(run), manifest.spec)) for run in others if previous]
         has_seen_rows = manifest.latest.ledger["read"] or (others and previous and previous.inferred)
         return self._with_notices(
             replace(
@@ -167,8 +169,19 @@ class DatedBuild(FullBuild):
                 f"Set episodes.unflagged, and rebuild with --date {days[0]}..{manifest.runs[-1].day}"
             )
 
+        notices += [
+            f"the {table} table lacks earlier days, which were built without it. Rebuild with --date {day_span(days)}"
+            for table in manifest.schemas
+            if (days := manifest.days_without(table))
+        ]
+
         def noted(run: Run) -> Run:
             kept = [notice for notice in run.notices if not notice.startswith(STALE)]
             return replace(run, notices=kept + (notices if run is latest else []))
 
         return replace(manifest, runs=list(map(noted, manifest.runs)))
+
+
+def _differing(own: dict[str, Any], newest: dict[str, Any]) -> dict[str, Any]:
+    """Return the sections of a day's spec that the newest spec does not share."""
+    return {name: section for name, section in own.items() if newest.get(name) != section}

@@ -14,7 +14,7 @@ from rlprep.transform.values import fold
 
 # Days that differed in one of these would not be one dataset.
 _SHAPING = (
-    "seed", "returns", "splits", "features.names", "features.normalize", "features.types", "actions", "output.tables",
+    "seed", "returns", "splits", "features.names", "features.normalize", "features.types", "actions",
     "episodes.joined", "episodes.continuing",
     "episodes.cut", "episodes.autoreset", "features.method", "features.ids",
 )  # fmt: skip
@@ -59,6 +59,8 @@ def check_same_shape(spec: Spec, manifest: Manifest) -> None:
     """Raise `InputError` if the spec differs from that of the other days in a key that shapes the rows."""
     earlier = Spec.model_validate(manifest.spec | {"input": {}})  # the first release stored filters now refused
     before, now = _shape(earlier), _shape(spec)
+    if not set(earlier.output.tables) <= set(spec.output.tables):  # a table may be added
+        before["output.tables"], now["output.tables"] = earlier.output.tables, spec.output.tables
     if isinstance(earlier.columns.reward, dict) and isinstance(spec.columns.reward, dict):
         for name in sorted(earlier.columns.reward.keys() & spec.columns.reward.keys()):
             key = f"the weight of {name} in columns.reward"
@@ -95,7 +97,7 @@ def _difference(key: str, before: Any, now: Any) -> str | None:
 def check_same_columns(manifest: Manifest, previous: Manifest) -> None:
     for table, schema in manifest.schemas.items():
         if changed := sorted(
-            {each.name for each in set(decode_schema(schema)) ^ set(decode_schema(previous.schemas[table]))}
+            {each.name for each in set(decode_schema(schema)) ^ set(decode_schema(previous.schemas.get(table, schema)))}
         ):
             raise InputError(
                 f"this day's {table} would differ from the other days' in: {', '.join(changed)}.\n"

@@ -35,6 +35,15 @@ def mix(values: Hashes) -> Hashes:
     return mixed
 
 
+def unmix(hashes: Hashes) -> Hashes:
+    """Return the values that `mix` turns into these hashes."""
+    values = hashes ^ hashes >> np.uint64(31) ^ hashes >> np.uint64(62)
+    for factor, shift in ((0x94D049BB133111EB, 27), (0xBF58476D1CE4E5B9, 30)):
+        values *= np.uint64(pow(factor, -1, 2**64))
+        values ^= values >> np.uint64(shift) ^ values >> np.uint64(2 * shift)
+    return values - _GOLDEN
+
+
 def salt(*parts: object) -> int:
     return xxhash.xxh3_64_intdigest("\0".join(map(str, parts)).encode(errors="surrogatepass"))
 

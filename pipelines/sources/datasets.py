@@ -5,7 +5,7 @@ import re
 from rlprep.errors import InputError
 from rlprep.pipelines.sources.base import File
 from rlprep.pipelines.sources.locations import ask_each, info_of, is_glob
-from rlprep.schemas.manifest import VERSIONS, list_versions, manifest_path, read_manifest
+from rlprep.schemas.manifest import VERSIONS, list_versions, manifest_path, read_manifest, require_table
 from rlprep.storage import Folder
 
 MANIFEST = re.compile(rf"/{VERSIONS}/(\d{{8}})\.json$")
@@ -19,11 +19,12 @@ def dataset_files(location: str, version: int | None) -> list[File]:
     """Return the manifest of the given version, or of the newest, and the shards of its episodes table."""
     folder = Folder(location)
     manifest = read_manifest(folder, version)
-    if "episodes" not in manifest.schemas:
+    if "episodes" not in manifest.schemas and not manifest.runs[0].day:
         raise InputError(
             f"{folder} is a published dataset with no episodes table, and only that holds the raw values.\n"
             'Build it from its logs again with: --set "output.tables=[transitions, episodes]"'
         )
+    require_table(folder, manifest, "episodes")
     names = [manifest_path(manifest.version), *(shard.path for shard in manifest.shards_of("episodes"))]
     paths = list(map(folder.locate, names))
     files = []

@@ -75,12 +75,16 @@ class Job:
     def assemble(self, bucket: int, blocks: Iterable[Block]) -> Iterator[Keyed]:
         return assemble(self.episodes, self.partitions, self.observer, bucket, blocks)
 
-    def fit(self, stats: Stats) -> Fitted:
+    def located(self, stats: Stats) -> Origins:
+        """Return what turns a position in an input split into one in its file, given the read stage's statistics."""
         before = np.zeros(len(self.origins), np.int64)
         for number, origin in enumerate(self.origins):
             if origin.continues:
                 before[number] = before[number - 1] + stats.extents.get(number - 1, 0)
-        origins = Origins([each.path for each in self.origins], [each.unit for each in self.origins], before)
+        return Origins([each.path for each in self.origins], [each.unit for each in self.origins], before)
+
+    def fit(self, stats: Stats) -> Fitted:
+        origins = self.located(stats)
         if not self.has_room_for(stats):
             return Fitted(Fit(), origins, [], halted=True)
         transform, verdicts = fit(self.fitting, stats), self.gates.evaluate(stats)

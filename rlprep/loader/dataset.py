@@ -15,7 +15,7 @@ from rlprep.loader.days import Days, choose_days
 from rlprep.loader.episodes import Episodes
 from rlprep.loader.order import Order, OrderOptions, draw, whole_number
 from rlprep.loader.table import Table
-from rlprep.schemas.manifest import Manifest, read_manifest
+from rlprep.schemas.manifest import Manifest, read_manifest, require_table
 from rlprep.schemas.tables import FOR_REBUILDS, decode_schema
 from rlprep.storage import Folder
 
@@ -127,11 +127,8 @@ class Dataset:
         return TableRows(table, names, ActionForm.choose(table.schema, self._manifest, names, **form)), order
 
     def _table(self, name: str, days: Days | None = None, limit: int | None = None) -> Table:
-        if name not in self._manifest.schemas:
-            raise InputError(
-                f"{self._folder} has no {name} table.\nBuild it with output.tables: [transitions, episodes]."
-            )
         chosen = frozenset(self._days if days is None else choose_days(days, self._days))
+        require_table(self._folder, self._manifest, name, chosen)
         if (name, chosen) not in self._tables:
             shards = [shard for shard in self._manifest.shards_of(name, self._split) if shard.day in chosen]
             schema = decode_schema(self._manifest.schemas[name])

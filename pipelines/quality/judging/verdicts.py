@@ -48,7 +48,7 @@ def _against_the_ledger(findings: Findings, tables: Collection[str], runs: list[
     """Yield each table's number of steps. A step with no next state is in the episodes table alone."""
     for table in tables:
         outcomes = ("published", "no_next_state") if table == "episodes" else ("published",)
-        expected = sum(run.ledger[outcome] for run in runs for outcome in outcomes)
+        expected = sum(run.ledger[outcome] for run in runs if run.wrote(table) for outcome in outcomes)
         yield Measure("ledger", f"the number of steps in {table}", "sum", findings.steps[table], expected, expected)
 
 

@@ -19,7 +19,7 @@ from rlprep.pipelines.stages.assemble.gaps import count_gaps
 from rlprep.pipelines.stages.assemble.increment import History, Increment, Settled
 from rlprep.pipelines.stages.assemble.linked import Steps, count_steps
 from rlprep.pipelines.stages.assemble.logs.base import LogKind
-from rlprep.pipelines.stages.assemble.observer import Observer
+from rlprep.pipelines.stages.assemble.observer import Decisions, Observer
 from rlprep.pipelines.stages.assemble.outcomes import Decided, Outcome, Outcomes
 from rlprep.pipelines.stages.assemble.repeats import RepeatRules, drop_repeats
 from rlprep.pipelines.stages.assemble.rewards import RewardRules
@@ -85,7 +85,9 @@ def _assemble(
     rewards = join.settle(outcomes, rules.log.outcomes_by_id(distinct, outcomes, len(bucket.ids)), is_unwanted)
     rejected, counted = outcomes.quarantined(bucket.rows.columns)
     gaps, filtered = count_gaps(bucket, distinct, outcomes)
-    for_later_days, day_counts = history.hand_on(Settled(distinct, outcomes, seen, placement.placed, rewards, filtered))
+    decided = Settled(distinct, outcomes, seen, placement.placed, rewards, filtered)
+    observer.note_decisions(Decisions(bucket, decided, steps, is_unwanted, join.lacks_required))
+    for_later_days, day_counts = history.hand_on(decided)
     fitted_on = rules.survey.count(bucket, sound, placement, steps.linked, outcomes, history.fits_on_carried)
     measured = Stats(measured=observer.measure_steps(steps, bucket.tokens))
 
