@@ -27,11 +27,7 @@ from rlprep.pipelines.quality.expectations.light_import import skip_backends
 from rlprep.text import escape_controls
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-<<<<<<< Updated upstream
-for command in (build, init, inspect, diff, check, report, export, forget, push, demo):
-=======
-for command in (build, init, inspect, why, diff, check, report, export, push, demo):
->>>>>>> Stashed changes
+for command in (build, init, inspect, why, diff, check, report, export, forget, push, demo):
     app.command()(command)
 
 

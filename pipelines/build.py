@@ -128,13 +128,9 @@ def _build_one(
             job, result = _run(engine, plan, reviewer.watching(erasures.screened(plan.work.job)), progress)
         result = erasures.censored(result)
         run = run_of(publication, job, result.stats, [*plan.notices, *notices_of(kind, job, result)])
-<<<<<<< Updated upstream
-        run = reviewer.review(job, result, erasures.recorded(kind.recorded(run, result.stats), job, result))
+        run = kind.recorded(replace(run, basis=basis_of(logs, job)), result.stats)
+        run = reviewer.review(job, result, erasures.recorded(run, job, result))
         manifest = erasures.stored(next_manifest(publication, kind, job, result, run), result)
-=======
-        run = reviewer.review(job, result, kind.recorded(replace(run, basis=basis_of(logs, job)), result.stats))
-        manifest = next_manifest(publication, kind, job, result, run)
->>>>>>> Stashed changes
         publication.folder.write(manifest.transform, result.fitted.fit.to_json())
         publication.commit(manifest, spec.output.keep_versions)
     except (OSError, RlprepError):

@@ -9,11 +9,8 @@ if TYPE_CHECKING:
     from rlprep.loader import Batch, load
     from rlprep.pipelines.build import build
     from rlprep.pipelines.diff import diff
-<<<<<<< Updated upstream
     from rlprep.pipelines.erasure.forget import forget
-=======
     from rlprep.pipelines.why import why
->>>>>>> Stashed changes
     from rlprep.schemas.spec import Spec
     from rlprep.transform import FeatureTransform
 
