@@ -102,4 +102,4 @@ def without_shared(old: Version, new: Version) -> tuple[tuple[Version, Version],
 
 
 def _whole_tables(manifest: Manifest) -> list[str]:
-    return [table for table in TABLES if table in manifest.schemas]
+    return [table for table in TABLES if table in manifest.schemas and not manifest.days_without(table)]

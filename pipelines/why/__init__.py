@@ -10,11 +10,12 @@ from rlprep.errors import InputError, excerpt
 from rlprep.loader.days import choose_days
 from rlprep.pipelines.planning.specs import SpecLike, load_spec
 from rlprep.pipelines.why.asked import Asked
+from rlprep.pipelines.why.causes import FORGOTTEN
 from rlprep.pipelines.why.logs import NoReplayError, find_again
 from rlprep.pipelines.why.replay import replay
 from rlprep.pipelines.why.rows import STEPS, Row, across_days, ledgers_by_day
 from rlprep.pipelines.why.stored import StoredRows
-from rlprep.schemas.manifest import LEDGER_OUT, REWARD_LEDGER_OUT, Run, read_manifest
+from rlprep.schemas.manifest import LEDGER_OUT, REWARD_LEDGER_OUT, Manifest, Run, read_manifest
 from rlprep.schemas.tables import REASONS
 from rlprep.storage import Folder
 
@@ -30,6 +31,7 @@ class Explanation:
     steps: list[dict[str, Any]]  # each row of the main log, with the fields of `Row`
     reward_rows: list[dict[str, Any]]
     days: list[dict[str, Any]]  # for each day that met the id: its share of `ledger` and of `reward_ledger`
+    forgotten: bool  # `rlprep forget` has erased the id, or an episode of it
     complete: bool  # false if some log could not be read again, so that only the dataset's own rows are known
     notices: list[str]
 
@@ -58,7 +60,9 @@ def why(
             gaps.setdefault(str(cause), []).append(run)
     rows = [row for row in across_days(by_day) if asked.names(row)]
     notices = [*_log_notices(gaps, doubts), *stored.mentions(runs)]
-    if not rows:
+    forgotten = _is_forgotten(folder, manifest, asked) or any(row.cause == FORGOTTEN.cause for row in rows)
+    notices += ["rlprep forget has erased rows with this id, which every build now counts as filtered"] * forgotten
+    if not rows and not (forgotten and gaps):
         raise _never_met(folder, asked, bool(gaps), notices)
 
     steps, rewards = ([row for row in rows if (row.log == STEPS) == is_step] for is_step in (True, False))
@@ -72,9 +76,18 @@ def why(
         steps=list(map(asdict, steps)),
         reward_rows=list(map(asdict, rewards)),
         days=ledgers_by_day(rows, met, has_rewards),
+        forgotten=forgotten,
         complete=not gaps,
         notices=notices,
     )
+
+
+def _is_forgotten(folder: Folder, manifest: Manifest, asked: Asked) -> bool:
+    if not manifest.forgotten:
+        return False
+    from rlprep.pipelines.why.forgotten import is_forgotten
+
+    return is_forgotten(folder, manifest, asked)
 
 
 def _counted(rows: list[Row], outcomes: tuple[str, ...]) -> dict[str, int]:

@@ -8,6 +8,8 @@ class Cause(NamedTuple):
     key: str | None = None
 
 
+FORGOTTEN = Cause("its episode is forgotten: rlprep forget has erased it")
+
 OF_STEPS = {
     "published": Cause(""),
     "closing": Cause("it has no action, so it only gives the final state", "columns.action"),

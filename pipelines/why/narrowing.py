@@ -108,8 +108,9 @@ class _Narrowed(Preparation):
             with suppress(CellError):
                 numbers = sequence_numbers(columns.or_nulls(name), name, log.layout, log.spec)["number"]
         keys = zip(episode_ids(columns, self.ids, log.spec).to_pylist(), numbers.to_pylist(), strict=True)
+        shared = {"piece": input_split.number} | ({"section": log.section} if isinstance(log, RewardLog) else {})
         self.filtered.extend(
-            {"id": name, "number": number, "piece": input_split.number, "position": position, "cause": cause}
+            shared | {"id": name, "number": number, "position": position, "cause": cause}
             for (name, number), position, cause in zip(keys, positions.tolist(), self._causes(columns), strict=True)
         )
 

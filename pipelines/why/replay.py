@@ -91,6 +91,10 @@ class _Replay:
         holding = replace(increment, holds=True) if self._day else increment  # type: ignore[call-arg]
         if set(holding.notices()) <= set(self._run.notices):
             job = replace(job, episodes=replace(job.episodes, increment=holding))
+        if manifest.forgotten:
+            from rlprep.pipelines.why.forgotten import screened
+
+            job = screened(folder, job)
         return replace(plan, work=replace(plan.work, job=replace(job, reading=replace(job.reading, folder=folder))))
 
     def _fixed_fit(self) -> Fit | None:
@@ -114,14 +118,23 @@ class _Replay:
         """Run the build's passes. They read whole logs, since a key or an event may be shared with any other id."""
         if not plan.passes:
             return plan.work
-        job = _with_logs(
-            plan.work.job, lambda log: log if log.name == STEPS else narrowed(log, self._asked, filtered, True)
-        )
-        engine = open_engine("local", 1)
+
+        def watched(log: Log) -> Log:
+            return log if log.name == STEPS else narrowed(log, self._asked, filtered, keeps_others=True)
+
+        planned, engine = plan.work.job, open_engine("local", 1)
+        job = self._noting_forgotten(_with_logs(planned, watched), filtered, "rewards")
         work = after_passes(replace(plan.work, job=job), plan.passes, lambda each: engine.run(each, lambda *_: None))
-        own = work.job.reading.logs[STEPS]
-        logs = plan.work.job.reading.logs | {STEPS: own}
-        return replace(work, job=replace(work.job, reading=replace(work.job.reading, logs=logs)))
+        logs = planned.reading.logs | {STEPS: work.job.reading.logs[STEPS]}
+        reading = replace(work.job.reading, logs=logs, screen=planned.reading.screen)
+        return replace(work, job=replace(work.job, reading=reading))
+
+    def _noting_forgotten(self, job: Job, filtered: list[dict[str, Any]], *logs: str) -> Job:
+        if not self._manifest.forgotten:
+            return job
+        from rlprep.pipelines.why.forgotten import noting
+
+        return noting(job, self._asked, filtered, logs)
 
     def _readings(self, log: Log, found: dict[int, parquet.Found]) -> list[Wanted]:
         """List the columns to read of every row, for each attempt.
@@ -152,6 +165,7 @@ class _Replay:
 
     def _outcomes(self, plan: Plan, work: Work, tasks: list[Task], filtered: list[dict[str, Any]]) -> list[Row]:
         job = _with_logs(work.job, lambda log: narrowed(log, self._asked, filtered))
+        job = self._noting_forgotten(job, filtered, STEPS, "rewards")
         seen = [task for task in tasks if any(shard.table == SEEN_TABLE for shard in task.stored)]
         parts, stats = _read(job, self._asked, [task for task in tasks if not any(task is each for each in seen)])
         parts += _read(job, self._asked, seen)[0] if parts else []

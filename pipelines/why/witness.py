@@ -46,8 +46,9 @@ class Witness(Observer):
         """Return all that was seen, and the rows that a filter took before that."""
         rows = list(self._rows)
         for row, place in zip(filtered, self._places(pa.Table.from_pylist(filtered, REJECTED)), strict=True):
-            log, name, number = self._title(row["piece"]), row["id"], row["number"]
-            episode = self._parts.get((name, number), name)
+            log = self._spec.rewards.title(row["section"] or 0) if "section" in row else STEPS
+            name, number = row["id"], row["number"]
+            episode = self._episode(row["episode"]) if "episode" in row else self._parts.get((name, number), name)
             rows.append(Row(log, episode, name, "filtered", *_within(log, row["cause"]), number, **place))
         return [row for row in rows if self._asked.columns or row.mdp_id == self._asked.text]
 
