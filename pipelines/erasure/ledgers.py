@@ -21,10 +21,10 @@ def _recounted(manifest: Manifest, run: Run, files: list[Erased]) -> Run:
     def counts(table: str, split: str) -> Counter[str]:
         return sum((each.counts for each in files if (each.old.table, each.old.split) == (table, split)), Counter())
 
-    table = "transitions" if "transitions" in manifest.schemas else "episodes"
+    table = "transitions" if "transitions" in manifest.schemas and run.wrote("transitions") else "episodes"
     by_split = {split: min(counts(table, split)["transitions"], count) for split, count in run.transitions.items()}
     gone = {"published": sum(by_split.values())}
-    if "episodes" in manifest.schemas:
+    if "episodes" in manifest.schemas and run.wrote("episodes"):
         steps = sum(counts("episodes", split)["steps"] for split in run.transitions)
         gone["no_next_state"] = min(steps - gone["published"], run.ledger["no_next_state"])
         gone["published"] = steps - gone["no_next_state"]

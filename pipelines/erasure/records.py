@@ -30,19 +30,30 @@ class Records:
         return value if all(self._known[text] == text for text in met) else _mapped(value, self._known.__getitem__)
 
     def described(self, manifest: Manifest) -> Manifest:
-        """Return the manifest with its spec and its layout censored."""
-        spec, inferred = self._free_text(manifest.spec), manifest.inferred
-        for section, keys in renamed_keys(self._censor, spec).items():
-            spec[section] = spec[section] | keys
-        where = {name: self._allowed(name, own) for name, own in spec["input"]["where"].items()}
-        spec["input"] = spec["input"] | {"where": where}
+        """Return the manifest with its spec, those of its earlier days and its layout censored."""
+        inferred = manifest.inferred
         if inferred:
             kinds = {
                 space: {kind: self._censor.names(names) for kind, names in own.items()}
                 for space, own in inferred["kinds"].items()
             }
             inferred = inferred | {"kinds": kinds}
-        return replace(manifest, spec=spec, inferred=inferred)
+        runs = [
+            replace(
+                run, spec={name: own for name, own in self._spec(manifest.spec_of(run)).items() if name in run.spec}
+            )
+            if run.spec
+            else run
+            for run in manifest.runs
+        ]
+        return replace(manifest, spec=self._spec(manifest.spec), inferred=inferred, runs=runs)
+
+    def _spec(self, stored: dict[str, Any]) -> dict[str, Any]:
+        spec: dict[str, Any] = self._free_text(stored)
+        for section, keys in renamed_keys(self._censor, spec).items():
+            spec[section] = spec[section] | keys
+        where = {name: self._allowed(name, own) for name, own in spec["input"]["where"].items()}
+        return spec | {"input": spec["input"] | {"where": where}}
 
     def noted(self, run: Run) -> Run:
         """Return the run with its notices and warnings censored."""

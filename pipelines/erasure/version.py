@@ -132,11 +132,11 @@ class Eraser:
         previous, successors = self._previous, {file.old: file.new for file in files}
         features, actions = (renamed_columns(old, new, space) for space in ("state", "action"))
         manifest = replace(
-            records.described(previous),
+            described := records.described(previous),
             features=[features.get(name, name) for name in previous.features],
             actions=[actions.get(name, name) for name in previous.actions],
             shards=list(filter(None, (successors[shard] for shard in previous.shards))),
-            runs=recounted(previous, files),
+            runs=recounted(described, files),
         )
         runs = [with_reports(self._into, records, target, manifest, run) for run in manifest.runs]
         return replace(manifest, runs=runs)
