@@ -1,6 +1,5 @@
 """This package guesses a commented spec from a sample of a log, for `rlprep init`."""
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,12 +16,14 @@ from rlprep.pipelines.planning.step_log import plan_steps
 from rlprep.pipelines.sources.base import Source
 from rlprep.pipelines.sources.logs import Logs
 from rlprep.pipelines.suggest import names
-from rlprep.pipelines.suggest.draft import Draft
+from rlprep.pipelines.suggest.companions import Table, find_companions, stem_of
+from rlprep.pipelines.suggest.draft import Draft, Entry
 from rlprep.pipelines.suggest.episodes import guess_episodes
 from rlprep.pipelines.suggest.features import guess_features
-from rlprep.pipelines.suggest.fields import sample_fields
-from rlprep.pipelines.suggest.roles import Roles, guess_decision, guess_filter, release_namesakes
-from rlprep.schemas.spec import RewardSections, Spec, listed
+from rlprep.pipelines.suggest.joins import guess_lookup, holds_rewards, reward_section
+from rlprep.pipelines.suggest.reading import on_every_day, read_log
+from rlprep.pipelines.suggest.roles import Roles, release_namesakes
+from rlprep.schemas.spec import Spec, listed
 
 
 @dataclass(frozen=True)
@@ -35,17 +36,20 @@ class Suggestion:
 def suggest_spec(paths: Sequence[str], overrides: Iterable[tuple[str, Any]] = ()) -> Suggestion:
     """Suggest a spec whose input path is absolute, so that it may be saved anywhere. `overrides` are not guessed."""
     spec = load_spec(None, [*overrides, ("input.path", paths[0] if len(paths) == 1 else list(paths))])
-    locations = listed(spec.input.path)
-    logs = Logs.find(_every_day(spec))
-    source = logs.open_steps(spec)
-    draft = Draft(_dotted(spec))
-    draft.put("output.path", f"{_stem(locations[0])}_dataset", "beside this file")
-    heading = _describe_episodes(source, draft) if source.defaults else _describe_log(source, spec, draft)
+    draft, others = Draft(_dotted(spec)), []
+    name = stem_of(listed(spec.input.path)[0])
+    if companions := find_companions(draft):
+        main, others = companions.main, companions.others
+        draft = Draft(draft.given | {"input.path": main[0] if len(main) == 1 else main})
+        name = stem_of(main[0]) if len(paths) > 1 else name
+    reading = read_log(draft, bool(spec.rewards.path) or any(table.is_named_for_rewards for table in others))
+    source = reading.source
+    draft.put("output.path", f"{name}_dataset", "beside this file")
+    heading = _describe_log(source, reading.roles, others) if reading.roles else _describe_episodes(source, draft)
     draft.offer("features.normalize", True, "fitted on train, and saved for serving")
     if not source.splits:
         draft.offer("splits.fractions", {"train": 0.8, "valid": 0.1, "test": 0.1}, "an episode lies in one split")
-    text = draft.text(heading)
-    return Suggestion(text, source.notices, _problem_of(draft, source, logs))
+    return Suggestion(draft.text(heading), [*source.notices, *draft.notices], _problem_of(draft))
 
 
 def _describe_episodes(source: Source, draft: Draft) -> str:
@@ -60,43 +64,52 @@ def _describe_episodes(source: Source, draft: Draft) -> str:
     return f"A spec for {source.format} episodes. The format says what each column is, so nothing is guessed."
 
 
-def _describe_log(source: Source, spec: Spec, draft: Draft) -> str:
+def _describe_log(source: Source, roles: Roles, others: list[Table]) -> str:
     """Fill in the draft with guesses from a sample of the log, and return the spec's heading."""
-    roles = _roles_in(source, spec, spec.input.where, draft)
-    if not spec.input.where and (where := guess_filter(roles)):
-        draft.entries = {key: entry for key, entry in draft.entries.items() if key in (*draft.given, "output.path")}
-        draft.guess("input.where", where, "the other events have no action; if they hold rewards, see rewards.path")
-        roles = _roles_in(source, spec, where, draft)
+    draft = roles.draft
     if not draft.value("columns.action"):
         draft.put("columns.action", "action", "TO DO: no column is named like an action")
-    guess_episodes(roles)
-    for person in roles.named(names.PERSON, ("integer", "text"))[:1]:
-        if names.ID_WORDS.intersection(person.words):
-            draft.offer("splits.by", person.path, "keeps all of one's episodes in one split")
-    guess_features(roles)
+    shape = guess_episodes(roles)
+    catalogues = _guess_reward_logs(roles, others)
+    people = [*roles.named(names.PERSON, names.IDS), *(each for each in roles.of("mdp_id") if shape.order and shape.order.cut)]
+    for person in (each for each in people if each.is_named(names.PERSON) and names.ID_WORDS.intersection(each.words)):
+        draft.offer("splits.by", person.path, "keeps all of one's episodes in one split")
+    guess_features(roles, shape)
+    for table in catalogues:
+        if not guess_lookup(roles, table):
+            draft.warn(f"{table.path} is not read: it has other columns than the main log, and no id that joins them")
     release_namesakes(roles)
-    return f"A spec for {source.format} logs, from a sample of {len(roles.is_step):,} rows. Check each guess."
+    return f"A spec for {source.format} logs, from a sample of {len(roles.rows):,} rows. Check each guess."
 
 
-def _roles_in(source: Source, spec: Spec, where: dict[str, list[Any]], draft: Draft) -> Roles:
-    sample = Sample(source.input_splits, lambda _: True, plan_preparation(_filtered_by(where, spec), source))
-    if not any(part.columns.names for part in sample.parts):
-        cause = "holds no rows" if sample.is_empty or not where else "has no row that passes input.where"
-        raise InputError(f"{listed(spec.input.path)[0]} {cause}.\nGive a file, a folder or a glob of logs.")
-    roles = Roles(sample_fields(sample, spec), draft)
-    guess_decision(roles)
-    return roles
+def _guess_reward_logs(roles: Roles, others: list[Table]) -> list[Table]:
+    """Put the reward logs into the draft, and return the tables that are none."""
+    draft = roles.draft
+    if "rewards" in draft.given:
+        return others
+    if path := draft.given.get("rewards.path"):
+        for key, entry in reward_section(roles, Table.read(path, draft.given)).items():
+            if key == "columns":
+                given = draft.given.get("rewards.columns", {})
+                draft.entries["rewards.columns"] = Entry(entry.value | given, entry.note * (not given))
+            elif "rewards.columns" not in draft.given or "mdp_id" not in draft.given["rewards.columns"]:
+                draft.entries.setdefault(f"rewards.{key}", entry)
+        return others
+    shared = {key.removeprefix("rewards."): Entry(value) for key, value in draft.given.items() if key.startswith("rewards.")}
+    logs = [table for table in others if holds_rewards(table, roles)]
+    draft.reward_logs = [{"path": Entry(table.path)} | reward_section(roles, table) | shared for table in logs]
+    if logs and not draft.value("columns.reward"):
+        draft.guess("columns.reward", None, "none is named like a reward, so all come from the reward log")
+    return [table for table in others if table not in logs]
 
 
-def _filtered_by(where: dict[str, list[Any]], spec: Spec) -> Spec:
-    return spec.model_copy(update={"input": spec.input.model_copy(update={"where": where})})
-
-
-def _problem_of(draft: Draft, source: Source, logs: Logs) -> InputError | None:
+def _problem_of(draft: Draft) -> InputError | None:
     """Plan a build of the draft on the sample, and return the error that it would stop with, if any."""
     try:
-        keys = [(key, entry.value) for key, entry in draft.entries.items() if entry.is_used]
-        spec = with_defaults(load_spec(None, keys), source.defaults)
+        spec = on_every_day(load_spec(None, draft.keys()))
+        logs = Logs.find(spec)
+        source = logs.open_steps(spec)
+        spec = with_defaults(spec, source.defaults)
         sample = Sample(source.input_splits, wanted_by(named_columns(spec)), plan_preparation(spec, source))
         layout = Inference(spec, sample, None).layout()
         rewards = plan_rewards(spec, logs.open_rewards(spec), layout)
@@ -106,16 +119,6 @@ def _problem_of(draft: Draft, source: Source, logs: Logs) -> InputError | None:
     return None
 
 
-def _every_day(spec: Spec) -> Spec:
-    """Return the spec with paths that name the logs of all days."""
-
-    def widened(section: Any) -> Any:
-        return section.model_copy(update={"path": [path.replace("{ds}", "*") for path in listed(section.path)]})
-
-    rewards = RewardSections(list(map(widened, spec.rewards.sections)))
-    return spec.model_copy(update={"input": widened(spec.input), "rewards": rewards})
-
-
 def _dotted(spec: Spec) -> dict[str, Any]:
     """Return the keys that the user has set, each under its dotted name."""
     keys: dict[str, Any] = {}
@@ -123,9 +126,3 @@ def _dotted(spec: Spec) -> dict[str, Any]:
         is_section = isinstance(given, dict) and section != "expect"
         keys |= {f"{section}.{key}": value for key, value in given.items()} if is_section else {section: given}
     return keys
-
-
-def _stem(location: str) -> str:
-    """Return the last part of the path that is a plain name, without its extension."""
-    stems = (part.partition(".")[0] for part in reversed(location.split("/")))
-    return next((stem for stem in stems if re.fullmatch(r"[\w -]+", stem)), "logs")

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import textwrap
 from dataclasses import dataclass, field
 from typing import Any
@@ -28,6 +29,8 @@ class Draft:
     given: dict[str, Any]
     entries: dict[str, Entry] = field(default_factory=dict)
     remarks: list[str] = field(default_factory=list)  # comments below the columns
+    notices: list[str] = field(default_factory=list)  # for stderr
+    reward_logs: list[dict[str, Entry]] = field(default_factory=list)  # if any, they stand for the rewards section
 
     def __post_init__(self) -> None:
         self.entries |= {key: Entry(value) for key, value in self.given.items()}
@@ -47,29 +50,85 @@ class Draft:
         entry = self.entries.get(key)
         return entry.value if entry and entry.is_used else None
 
+    def derive(self, name: str, sql: str, why: str) -> None:
+        """Add a column to `input.derive`, after any that the user gave."""
+        earlier = self.entries.get("input.derive", Entry({}))
+        earlier = earlier if earlier.is_used else Entry({})
+        self.entries["input.derive"] = Entry(earlier.value | {name: sql}, "; ".join(filter(None, (earlier.note, why))))
+
+    def warn(self, text: str) -> None:
+        """Say something both in the spec and on stderr."""
+        self.remarks.append(f"CHECK: {text}.")
+        self.notices.append(text)
+
+    def doubt(self, question: str, chosen: "Choice", other: "Choice") -> None:
+        """Say that the sample does not settle a question, and show both answers."""
+        flags = " ".join(f"--set {shlex.quote(f'{key}={_flow(value)}')}" for key, value in other.keys.items())
+        answers = [f"This spec takes it for {chosen}", f"Or it is {other}"]
+        self.remarks += [f"CHECK: init cannot tell {question}.", *(f"  {answer}" for answer in answers)]
+        self.remarks += ["  For that, run init again with:", Unbroken(f"    {flags}")]
+        self.notices.append(
+            f"init cannot tell {question}. The spec takes it for {chosen.name}; "
+            f"if it is {other.name}, run init again with {flags}"
+        )
+
+    def keys(self) -> list[tuple[str, Any]]:
+        """Return the keys in use, as `load_spec` takes them."""
+        used = {key: entry.value for key, entry in self.entries.items() if entry.is_used}
+        logs = [{key: entry.value for key, entry in log.items() if entry.is_used} for log in self.reward_logs]
+        return [*used.items(), *([("rewards", logs if len(logs) > 1 else logs[0])] if logs else [])]
+
     def text(self, heading: str) -> str:
         lines = _comment(heading, "")
         for section, described in Spec.model_fields.items():
             if section in self.entries:
                 lines += ["", f"{section}: {_flow(self.entries[section].value)}"]
+                continue
+            own = {key.partition(".")[2]: each for key, each in self.entries.items() if key.startswith(f"{section}.")}
             order = [each.alias or name for name, each in getattr(described.annotation, "model_fields", {}).items()]
-            if keys := [key for key in order if f"{section}.{key}" in self.entries]:
-                lines += ["", f"{section}:"]
-            for key in keys:
-                lines += _entry(key, self.entries[f"{section}.{key}"])
+            body = [line for key in [key for key in order if key in own] or own for line in _entry(key, own[key])]
+            if section == "rewards" and self.reward_logs:
+                body = _reward_logs(self.reward_logs)
             for remark in self.remarks if section == "columns" else ():
-                lines += _comment(remark, "  ")
+                body += [f"  # {_printable(remark)}"] if isinstance(remark, Unbroken) else _comment(remark, "  ")
+            lines += ["", f"{section}:", *body] if body else []
         return "\n".join(lines) + "\n"
 
 
-def _entry(key: str, entry: Entry) -> list[str]:
-    lead, note = "  " if entry.is_used else "  # ", _printable(entry.note)
-    line = f"{lead}{key}: {_flow(entry.value)}"
+@dataclass(frozen=True)
+class Choice:
+    name: str
+    keys: dict[str, Any]
+
+    def __str__(self) -> str:
+        return f"{self.name}: " + ", ".join(f"{key}: {_flow(value)}" for key, value in self.keys.items())
+
+
+class Unbroken(str):
+    """A remark that stays on one line, so that it can be copied."""
+
+
+def _reward_logs(logs: list[dict[str, Entry]]) -> list[str]:
+    """Write one reward log as a section, and several as a list. Each begins with its path, which has no note."""
+    indent = "    " if len(logs) > 1 else "  "
+    lines = []
+    for log in logs:
+        first, *rest = (line for key, entry in log.items() for line in _entry(key, entry, indent))
+        lines += [f"  - {first.lstrip()}" if len(logs) > 1 else first, *rest]
+    return lines
+
+
+def _entry(key: str, entry: Entry, indent: str = "  ") -> list[str]:
+    lead, note = indent if entry.is_used else f"{indent}# ", _printable(entry.note)
+    line = f"{lead}{_flow(key)}: {_flow(entry.value)}"
     if len(noted := f"{line:{_COMMENT_AT - 2}}  # {note}" if note else line) <= _WIDTH:
         return [noted]
+    parts = []
     if len(line) > _WIDTH and isinstance(entry.value, list):
-        return [*_comment(note, "  "), f"{lead}{key}:", *(f"{lead}  - {_flow(item)}" for item in entry.value)]
-    return [*_comment(note, "  "), line]
+        parts = [f"{lead}  - {_flow(item)}" for item in entry.value]
+    elif len(line) > _WIDTH and isinstance(entry.value, dict):
+        parts = [f"{lead}  {_flow(name)}: {_flow(item)}" for name, item in entry.value.items()]
+    return [*_comment(note, indent), *([f"{lead}{_flow(key)}:", *parts] if parts else [line])]
 
 
 def _comment(text: str, indent: str) -> list[str]:

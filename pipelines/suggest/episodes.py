@@ -1,116 +1,181 @@
 """This module guesses whether a log holds episodes, single decisions or finished transitions."""
 
-import shlex
-from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from rlprep.pipelines.suggest import names
+from rlprep.pipelines.suggest.decisions import guess_masks
+from rlprep.pipelines.suggest.draft import Choice
+from rlprep.pipelines.suggest.endings import EndFlags, find_end_flags, guess_endings
 from rlprep.pipelines.suggest.fields import Field, combined
-from rlprep.pipelines.suggest.roles import Roles, guess_endings, guess_masks
+from rlprep.pipelines.suggest.logged_ids import by_logged_ids, environments
+from rlprep.pipelines.suggest.nesting import by_records, guess_record_ends
+from rlprep.pipelines.suggest.next_states import NextStates, find_next_states
+from rlprep.pipelines.suggest.orders import Order, is_key, speaks_of_bandits
+from rlprep.pipelines.suggest.resets import guess_resets, has_false_steps, hides_final_state
+from rlprep.pipelines.suggest.roles import Roles
+from rlprep.pipelines.suggest.sessions import by_sessions, gap_between_bursts
+from rlprep.pipelines.suggest.streams import Verdict, by_counter, by_files, by_flags, streams
+from rlprep.pipelines.suggest.suspects import state_fields
 
-_IDS = ("integer", "text")
 _ANY = ("integer", "float", "flag", "text", "list", "map", "empty")
+_BANDIT = Choice("a bandit log", {"columns.mdp_id": None})
 
 
-def guess_episodes(roles: Roles) -> None:
-    draft = roles.draft
-    if not ("columns.mdp_id" in draft.given and not draft.value("columns.mdp_id")):
-        _guess_steps(roles)
-    has_steps = bool(draft.value("columns.sequence_number"))
-    links = [field for wanted in names.JOINED.values() for field in roles.named(wanted, _ANY)]
-    flags = roles.named((*names.TERMINATED, *names.TRUNCATED), _ANY)
-    taken = {*roles.taken, *links, *flags}
-    has_next = roles.named(names.NEXT_STATE, _ANY) or roles.following([each for each in roles.top if each not in taken])
-    if has_next and (links or not has_steps):
+@dataclass(frozen=True)
+class LogShape:
+    order: Order | None  # None: the rows stand alone
+    next_states: NextStates
+    hides_final_state: bool = False
+
+
+def guess_episodes(roles: Roles) -> LogShape:
+    draft, flags = roles.draft, find_end_flags(roles)
+    links = {role: roles.named(wanted, _ANY) for role, wanted in names.JOINED.items()}
+    roles.spent |= set(flags.fields)
+    verdict = None if roles.is_denied("mdp_id") or roles.is_denied("sequence_number") else _find_order(roles, flags)
+    order = verdict.order if verdict and verdict.is_chosen else None
+    next_states = order.next_states if order else find_next_states(roles, None)
+    has_next = bool(roles.named(names.NEXT_STATE, _ANY) or next_states.are_most_of(state_fields(roles)))
+    if order and has_next and _breaks(order):
+        order = verdict = None
+    if has_next and (any(links.values()) or not order):
         draft.guess("episodes.joined", True, "each row holds its next state already")
+    if order:
+        order.write()
     if draft.value("episodes.joined"):
-        for role, wanted in names.JOINED.items():
-            field = roles.claim(role, wanted, _ANY)
-            if field and role == "possible_next_actions" and field.kind == "list":
-                guess_masks(roles, field)
-    elif not has_steps:
+        _guess_links(roles)
+    elif not order:
         _guess_decisions(roles)
-    if has_steps or draft.value("episodes.joined"):
-        guess_endings(roles)
-        draft.put("returns.gamma", 0.99, "the default")
-    if has_steps and not (draft.value("episodes.joined") or roles.of("terminated") or roles.of("truncated")):
+    if verdict and verdict.doubt and not draft.value("episodes.joined"):
+        bandit = (
+            _BANDIT if order or not roles.of("mdp_id") else replace(_BANDIT, keys={"columns.sequence_number": None})
+        )
+        choices = (verdict.order.choice, bandit) if order else (bandit, verdict.order.choice)
+        draft.doubt(f"episodes from single decisions: {verdict.doubt}", *choices)
+    if not order and not draft.value("episodes.joined"):
+        roles.spent -= set(flags.fields)
+        return LogShape(None, NextStates())
+    guess_endings(roles, flags, order.steps if order else None)
+    draft.put("returns.gamma", 0.99, "the default")
+    if order and not draft.value("episodes.joined"):
+        _guess_last_steps(order, flags)
+    return LogShape(order, next_states, bool(order and hides_final_state(order)))
+
+
+def _find_order(roles: Roles, flags: EndFlags) -> Verdict | None:
+    if order := by_records(roles, flags):
+        return Verdict(order, True)
+    if order := by_logged_ids(roles, flags):
+        return Verdict(_with_cuts(order, flags), True)
+    if "columns.mdp_id" in roles.draft.given:
+        return None
+    verdict = by_flags(roles, flags) if flags.fields else by_files(roles, flags)
+    # A step's number also shows the ends that no flag marks.
+    counted = by_counter(roles, flags) if flags.fields else None
+    if counted and not len(counted.steps.ends) and (verdict.is_chosen or not speaks_of_bandits(roles)):
+        is_marked = flags.rows[:-1][np.diff(counted.number.numbers) < 0].all()
+        verdict = Verdict(verdict.order if is_marked else counted, True)
+    if verdict.is_chosen and not verdict.doubt:
+        return verdict
+    sessions = by_sessions(roles, flags)
+    return sessions if sessions and (sessions.is_chosen or not verdict.is_chosen) else verdict
+
+
+def _with_cuts(order: Order, flags: EndFlags) -> Order:
+    """Cut the ids' rows after each flag, if those ids name streams of episodes."""
+    roles, steps = order.roles, order.steps
+    if "episodes.cut" in roles.draft.given or roles.draft.value("episodes.continuing"):
+        return replace(order, cut=roles.draft.value("episodes.cut") or {})
+    if not flags.fields:
+        is_timed = roles.of("timestamp") == [order.number] and order.ids[-1].is_named(names.PERSON)
+        if is_timed and (gap := gap_between_bursts(order.ids[-1], order.number)):
+            roles.draft.offer("episodes.cut", {"gap": gap}, "makes an episode of each burst of rows")
+        return order
+    inside = steps.ends[roles.is_step[steps.next[steps.ends]]]
+    is_episode = order.ids[-1].is_named(names.EPISODE)
+    if not is_episode and (order.ids[-1].is_named((*names.ENVIRONMENT, "file")) or len(inside) > flags.rows.sum() / 4):
+        return replace(order, cut={"flags": True})
+    if len(inside) > max(flags.rows.sum() / 2, 1):
+        after = steps.next[inside]
+        if flags.rows[after].mean() > 0.9:
+            roles.draft.warn(f"{flags.named} stays set for several steps, and such an episode will be quarantined")
+        elif (steps.next[after] >= 0).mean() > 0.1:
+            return replace(order, cut={"flags": True})
+    elif "columns.mdp_id" not in roles.draft.given and environments(roles):
+        # A logger that counts an episode at each flag gives the false step to the next one.
+        stream = next(streams(roles, flags))
+        if stream.shows_episodes and has_false_steps(stream) == (True, ""):
+            roles.spent |= {order.number, *order.ids}
+            return stream
+    return order
+
+
+def _breaks(order: Order) -> bool:
+    """Say whether the next states belie an order that only the rows' places suggest, which makes them transitions."""
+    roles, steps = order.roles, order.steps
+    if order.number.path != "_row" or order.ids[-1].is_named(names.EPISODE) or roles.rows.of_records is not None:
+        return False
+    if "columns.mdp_id" in roles.draft.given or "columns.next_state_features" in roles.draft.given:
+        return False
+    if not order.next_states.proved:
+        return bool(order.next_states.pairs) and not order.shows_episodes
+    rows = steps.inner[roles.is_step[steps.inner]]
+    breaks = int((~order.next_states.continues(steps, rows)).sum())
+    if breaks > roles.rows.unreadable:
+        roles.draft.warn(
+            f"in {breaks:,} sampled rows, no flag is set and the next state is not that of the next row, so episodes "
+            "seem to end unmarked, as at a time limit; the rows are taken as transitions, with no episode_value"
+        )
+    return breaks > roles.rows.unreadable
+
+
+def _guess_links(roles: Roles) -> None:
+    for role, wanted in names.JOINED.items():
+        field = roles.claim(role, wanted, _ANY)
+        if field and role == "possible_next_actions" and field.kind == "list":
+            guess_masks(roles, field)
+
+
+def _guess_last_steps(order: Order, flags: EndFlags) -> None:
+    roles, draft = order.roles, order.roles.draft
+    if roles.rows.of_records is not None:
+        guess_record_ends(order, flags)
+    elif flags.fields and (order.cut.get("flags") or len(order.steps.ends)):
+        guess_resets(order)
+    if draft.value("columns.terminated") or draft.value("columns.truncated"):
+        return
+    for field in roles.named(names.STARTED, names.FLAGS)[:1] if not order.ids[-1].is_named(names.EPISODE) else ():
+        draft.warn(f"{field.path} marks first steps, and rlprep cuts after last steps; save a flag on the row before")
+    if order.ids[-1].path in ("_file", "_env") and roles.rows.files == 1:
+        draft.guess(
+            "episodes.unflagged", "truncated", "no column marks an end; write terminated if the log has all of it"
+        )
+    else:
         why = "no column marks an end; write truncated if the logging stopped before the episodes did"
         draft.guess("episodes.unflagged", "terminated", why)
-
-
-def _guess_steps(roles: Roles) -> None:
-    """Look for an episode id and a step number that together tell the rows apart."""
-    steps = roles.of("sequence_number") or roles.named(names.STEP, ("integer", "time"))[:1]
-    if "columns.sequence_number" in roles.draft.given and not roles.of("sequence_number"):
-        return
-    for number in steps or roles.of("timestamp"):
-        for ids in _episode_ids(roles, number, is_numbered=bool(steps)):
-            is_own = [field.path for field in (*ids, number)] == ["mdp_id", "sequence_number"]
-            if is_own or roles.of("mdp_id") or _is_key(roles, [*ids, number]):
-                _assign_ids(roles, ids, f"with {number.path}, it tells the steps apart")
-                roles.assign("sequence_number", number, "orders the steps of an episode")
-                return
-
-
-def _episode_ids(roles: Roles, number: Field, is_numbered: bool) -> Iterator[list[Field]]:
-    """Yield the sets of columns that could name an episode, best first."""
-    if given := roles.of("mdp_id"):
-        yield given
-    episodes = roles.named(names.EPISODE, _IDS)
-    if not is_numbered:
-        yield from ([field] for field in episodes if field.distinct < field.present.sum())
-        return
-    yield from ([field] for field in episodes)
-    producers = roles.named(names.PRODUCER, _IDS)
-    yield from ([producer, field] for field in episodes for producer in producers if producer is not field)
-    if number.distinct > 0.9 * number.present.sum():  # it counts rows, and any column would do beside it
-        return
-    yield from ([field] for field in _repeated_ids(roles, number))
-
-
-def _repeated_ids(roles: Roles, number: Field) -> list[Field]:
-    taken = roles.taken
-    others = [field for field in roles.fields if field.kind in _IDS and field not in taken and field is not number]
-    others = [field for field in others if field.kind == "text" or names.ID_WORDS.intersection(field.words)]
-    return [field for field in (*roles.named(names.PRODUCER, _IDS), *others) if field.distinct < field.present.sum()]
 
 
 def _guess_decisions(roles: Roles) -> None:
     """Treat the log as a bandit log, and look for columns that name each decision."""
     draft = roles.draft
     draft.guess("columns.mdp_id", None, "a bandit log: no columns were found that order rows into episodes")
-    for field in roles.named(("mdp_id", *names.DECISION), _IDS):
-        keys = [[field], *([field, other] for other in (*roles.named(names.SLOT, _IDS), *roles.of("action")[:1]))]
-        ids = next((key for key in keys if all(each.kind in _IDS for each in key) and _is_key(roles, key)), None)
+    for field in roles.named(("mdp_id", *names.DECISION), names.IDS):
+        others = (*roles.named(names.SLOT, names.IDS), *roles.of("action")[:1])
+        keys = (key for key in ([field], *([field, other] for other in others)) if key[-1].kind in names.IDS)
+        ids = next((key for key in keys if is_key(roles, key)), None)
         # A repeated id must be a repeated row, which a column of a few values cannot promise.
         if ids and field.present.all() and combined(*(each.codes for each in ids)).max() * 2 > len(field.cells):
-            _assign_ids(roles, ids, "names one decision, so a repeated row counts once")
+            _name_decisions(roles, ids)
             break
     if draft.value("columns.mdp_id"):
         draft.guess("columns.sequence_number", None, "a bandit log: nothing orders its rows into episodes")
-    for time in roles.of("timestamp"):
-        if ids := [field for field in _repeated_ids(roles, time) if _is_key(roles, [field, time])]:
-            draft.remarks.append(
-                f"CHECK: {ids[0].path} and {time.path} tell the rows apart. If an action affects later rows, "
-                f"run init with --set {shlex.quote(f'columns.mdp_id={ids[0].path}')}"
-            )
 
 
-def _assign_ids(roles: Roles, ids: list[Field], why: str) -> None:
+def _name_decisions(roles: Roles, ids: list[Field]) -> None:
+    why = "names one decision, so a repeated row counts once"
     if len(ids) == 1:
         roles.assign("mdp_id", ids[0], why)
     else:
         roles.draft.guess("columns.mdp_id", [field.path for field in ids], why)
-
-
-def _is_key(roles: Roles, fields: list[Field]) -> bool:
-    """Say whether rows that agree in these fields nearly always are copies of each other."""
-    known = np.all([field.present for field in fields], axis=0)
-    if known[roles.is_step].mean() < 0.9:
-        return False
-    key = combined(*(field.codes[known] for field in fields))
-    others = [*roles.of("action"), *roles.of("reward"), *roles.of("action_probability")]
-    others += [field for field in roles.top if field.kind in ("float", "map", "list")][:3]
-    rows = combined(key, *(field.codes[known] for field in others if field not in roles.of("timestamp")))
-    return bool(rows.max() - key.max() <= 0.02 * len(key))

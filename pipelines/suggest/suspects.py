@@ -10,10 +10,12 @@ from rlprep.pipelines.kernels.segments import Flags, Floats, Ints, Segments
 from rlprep.pipelines.suggest import names
 from rlprep.pipelines.suggest.fields import Field, combined, words_of
 from rlprep.pipelines.suggest.roles import Roles
+from rlprep.pipelines.suggest.steps import Steps
 
 _FEWEST_ROWS = 20  # below which a pattern may be chance
-_MOST_CATEGORIES = 200  # in a sample; the whole log has more
+MOST_CATEGORIES = 200  # in a sample; the whole log has more
 _TOO_CLOSE = 0.95
+AN_INDEX = "a different integer in every row, as an index has"
 
 
 def unusable(field: Field) -> str | None:
@@ -21,8 +23,10 @@ def unusable(field: Field) -> str | None:
     if field.kind in ("time", "bytes", "empty"):
         return {"time": "a time", "bytes": "binary", "empty": "empty in the sample"}[field.kind]
     rows = field.present.sum()
-    if field.kind == "text" and (field.distinct > _MOST_CATEGORIES or _FEWEST_ROWS <= rows < 2 * field.distinct):
+    if field.kind == "text" and (field.distinct > MOST_CATEGORIES or _FEWEST_ROWS <= rows < 2 * field.distinct):
         return "text with too many values, as an id has"
+    if is_list_of_text(field):
+        return "a list with too many values, as ids have" if len(set(field.items)) > MOST_CATEGORIES else None
     if field.kind == "list":
         cells = [cell for cell in field.cells if isinstance(cell, list) and cell]
         is_numeric = all(isinstance(item, int | float | None) for cell in cells[:200] for item in cell)
@@ -30,6 +34,32 @@ def unusable(field: Field) -> str | None:
         if not is_numeric or max(Counter(map(len, cells)).values(), default=0) <= 0.95 * len(cells):
             return "a list, but not a vector of one length"
     return None
+
+
+def is_list_of_text(field: Field) -> bool:
+    return field.kind == "list" and set(map(type, field.items)) == {str}
+
+
+def is_observed(field: Field) -> bool:
+    """Say whether the log itself calls the field a part of what the agent saw."""
+    return field.stem in names.OBSERVED or field.is_named(names.OBSERVED)
+
+
+def state_fields(roles: Roles) -> list[Field]:
+    """Return the single values and vectors that may make up the state, going by their names and kinds alone."""
+    if given := roles.of("state_features"):
+        return [each for field in given for each in field.walk() if not each.members]
+    taken = roles.taken
+    free = [field for field in roles.top if field not in taken and field.kind not in ("time", "bytes", "empty")]
+    whole = [field for field in free if field.is_named(names.STATE) or is_observed(field)]
+    leaves = [each for field in whole if field.kind != "text" for each in field.walk() if not each.members]
+    return [each for each in leaves if not by_name(each)] or [
+        each
+        for field in free
+        for each in field.walk()
+        if not (each.members or each in taken or by_name(each) or each.is_named((*names.STEP, *names.CLOCK)))
+        if each.kind == "list" or not unusable(each)
+    ]
 
 
 def by_name(field: Field) -> str | None:
@@ -53,7 +83,7 @@ def by_name(field: Field) -> str | None:
 class Outcomes:
     """This holds the sampled rewards, returns and actions, which a feature must not give away."""
 
-    def __init__(self, roles: Roles) -> None:
+    def __init__(self, roles: Roles, steps: Steps | None) -> None:
         self._targets: dict[str, Floats] = {}
         rewards, actions = roles.of("reward"), roles.of("action")
         self._is_step = roles.is_step
@@ -61,8 +91,10 @@ class Outcomes:
         if rewards:
             reward = np.nan_to_num(rewards[0].numbers, posinf=0, neginf=0)
             self._targets["the reward"] = reward
-            if (ids := roles.of("mdp_id")) and (numbers := roles.of("sequence_number")):
-                self._targets |= _returns(reward, combined(*(field.codes for field in ids)), numbers[0])
+            if rewards[0].kind == "list" and all(isinstance(item, int | float) for item in rewards[0].items):
+                reward[:] = [sum(filter(None, cell)) if isinstance(cell, list) else 0 for cell in rewards[0].cells]
+            if steps:
+                self._targets |= _returns(reward, steps.episodes, steps.place)
 
     def leak(self, field: Field) -> str | None:
         """Return the reason to think that the field gives one of them away, if there is one."""
@@ -72,7 +104,7 @@ class Outcomes:
         if field.kind == "list":
             return self._leak_in_vector(field)
         if field.kind == "integer" and _counts_rows(field):
-            return "a different integer in every row, as an index has"
+            return AN_INDEX
         for name, target in self._targets.items():
             if field.is_number and _follows(field.numbers[steps], target[steps]):
                 return f"follows {name} closely, so it probably leaks it"
@@ -85,7 +117,7 @@ class Outcomes:
 
     def _leak_in_vector(self, field: Field) -> str | None:
         rows = self._is_step & np.array([isinstance(cell, list) and bool(cell) for cell in field.cells])
-        if unusable(field) or "the reward" not in self._targets:
+        if unusable(field) or is_list_of_text(field) or "the reward" not in self._targets:
             return None
         try:
             vectors = np.array([field.cells[row] for row in np.flatnonzero(rows)[:2000]], float)
@@ -97,8 +129,7 @@ class Outcomes:
         return None
 
 
-def _returns(reward: Floats, episode: Ints, number: Field) -> dict[str, Floats]:
-    place = number.numbers if number.is_number else rankdata([str(cell) for cell in number.cells], "dense")
+def _returns(reward: Floats, episode: Ints, place: Floats) -> dict[str, Floats]:
     order = np.lexsort((place, episode))
     episodes = Segments(episode[order])
     once = reward[order] * Segments(episode[order], place[order]).first

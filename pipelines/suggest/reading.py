@@ -1,0 +1,91 @@
+"""This module settles the keys that say how a log is read: its header, its axes, its nesting and its kinds of event."""
+
+from dataclasses import dataclass
+
+from rlprep.pipelines.planning.specs import load_spec
+from rlprep.pipelines.sources.array_files import EnvAxisError
+from rlprep.pipelines.sources.base import Source
+from rlprep.pipelines.sources.header import NoHeaderError
+from rlprep.pipelines.sources.logs import Logs
+from rlprep.pipelines.suggest.decisions import guess_decision, guess_filter
+from rlprep.pipelines.suggest.draft import Draft
+from rlprep.pipelines.suggest.header import guess_header, placeholders
+from rlprep.pipelines.suggest.nesting import guess_unnest, with_entries
+from rlprep.pipelines.suggest.roles import Roles
+from rlprep.pipelines.suggest.rows import sample_rows
+from rlprep.schemas.spec import Spec, listed
+
+_DEEPEST = 3  # lists within lists
+
+
+@dataclass(frozen=True)
+class Reading:
+    source: Source
+    roles: Roles | None  # None: the format says what each column is
+
+
+def read_log(draft: Draft, has_reward_log: bool) -> Reading:
+    """Sample the log, adding to the draft what that takes, and guess the columns of each decision."""
+    try:
+        return _read(draft, has_reward_log)
+    except EnvAxisError:
+        draft.guess("input.env_axis", True, "the arrays are [steps, environments, ...]")
+    except NoHeaderError as error:
+        trial = Draft(draft.given | {"input.header": placeholders(error.width)})
+        rows = sample_rows(*opened(trial))
+        draft.guess("input.header", guess_header(Roles(rows, trial)), "by the columns' values and their usual order")
+        draft.warn(
+            "the log has no header, so its columns are named by their values and usual order; "
+            f"if those names are wrong, run init again with --set 'input.header=[{', '.join(draft.value('input.header')[:40])}]'"
+        )
+    return _read(draft, has_reward_log)
+
+
+def opened(draft: Draft) -> tuple[Source, Spec]:
+    """Open the logs of all days, as the draft says."""
+    keys = draft.keys()
+    if draft.value("input.env_axis") and "columns.mdp_id" not in draft.entries:
+        keys.append(("columns.mdp_id", ["_file", "_env"]))
+    spec = on_every_day(load_spec(None, keys))
+    return Logs.find(spec).open_steps(spec), spec
+
+
+def on_every_day(spec: Spec) -> Spec:
+    """Return the spec with paths that name the logs of all days."""
+    keys = spec.model_dump(exclude_unset=True)
+    rewards = keys.get("rewards", [])
+    for section in (
+        keys["input"],
+        *(rewards if isinstance(rewards, list) else [rewards]),
+        *keys.get("lookups", {}).values(),
+    ):
+        if section.get("path"):
+            section["path"] = [path.replace("{ds}", "*") for path in listed(section["path"])]
+    return load_spec(keys)
+
+
+def _read(draft: Draft, has_reward_log: bool) -> Reading:
+    source, spec = opened(draft)
+    if source.defaults:
+        return Reading(source, None)
+
+    def sampled() -> Roles:
+        source, spec = opened(draft)
+        rows = sample_rows(source, spec, seeks_ends=not spec.input.unnest)
+        return Roles(with_entries(rows, spec.input.unnest) if spec.input.unnest else rows, draft, has_reward_log)
+
+    roles = sampled()
+    for _ in range(_DEEPEST if "input.unnest" not in draft.given else 0):
+        earlier = draft.value("input.unnest") or []
+        if not (lists := [path for path in guess_unnest(roles) if path not in earlier]):
+            break
+        within = [f"{earlier[-1]}.{path}" if earlier else path for path in lists]
+        draft.guess("input.unnest", [*earlier, *within], "each entry of these lists is a row")
+        roles = sampled()
+    before = dict(draft.entries), list(draft.remarks)
+    guess_decision(roles)
+    if not spec.input.where and (where := guess_filter(roles)):
+        draft.entries, draft.remarks = before
+        draft.guess("input.where", where, "the other events have no action; if they hold rewards, see rewards.path")
+        guess_decision(roles := sampled())
+    return Reading(opened(draft)[0], roles)
