@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from rlprep.errors import InputError
@@ -13,6 +14,10 @@ from rlprep.pipelines.planning.reward_log import plan_rewards
 from rlprep.pipelines.planning.sample import Sample
 from rlprep.pipelines.planning.specs import load_spec, with_defaults
 from rlprep.pipelines.planning.step_log import plan_steps
+from rlprep.pipelines.planning.applied_keys import without_applied_keys
+from rlprep.pipelines.planning.plan import plan_build
+from rlprep.pipelines.publishing.commit import Publication
+from rlprep.storage import Folder
 from rlprep.pipelines.sources.base import Source
 from rlprep.pipelines.sources.logs import Logs
 from rlprep.pipelines.suggest import names
@@ -107,13 +112,12 @@ def _problem_of(draft: Draft) -> InputError | None:
     """Plan a build of the draft on the sample, and return the error that it would stop with, if any."""
     try:
         spec = on_every_day(load_spec(None, draft.keys()))
-        logs = Logs.find(spec)
+        logs = Logs.find(spec := without_applied_keys(spec))
         source = logs.open_steps(spec)
         spec = with_defaults(spec, source.defaults)
-        sample = Sample(source.input_splits, wanted_by(named_columns(spec)), plan_preparation(spec, source))
-        layout = Inference(spec, sample, None).layout()
-        rewards = plan_rewards(spec, logs.open_rewards(spec), layout)
-        plan_steps(FullBuild(spec, None), layout, sample, None, rewards.joins_by_time)
+        with TemporaryDirectory() as nowhere:  # planning writes nothing
+            into = Publication(Folder(nowhere))
+            plan_build(FullBuild(spec, None), logs.with_lookups(source, spec), logs.open_rewards(spec), into, 1)
     except InputError as error:
         return error
     return None

@@ -74,11 +74,13 @@ def _choose_columns(roles: Roles, outcomes: Outcomes, shape: LogShape) -> None:
         if field.members:
             parts = [part for member in field.members for part in usable(member)]
             yield from [field] if parts == field.members else parts
-        elif (why := unusable(field) or (None if field in paired else by_name(field) or _orders_rows(field, shape))) or ((why := outcomes.leak(field)) and not (field in paired or _is_state(field, why, shape))):
+        elif why := unusable(field) or (None if field in paired else by_name(field) or _orders_rows(field, shape)):
             left_out[field] = why
         else:
-            suspects.update({field: why} if why else {})
-            yield field
+            why = outcomes.leak(field)
+            stays = not why or field in paired or _is_state(field, why, shape)
+            (suspects if stays else left_out).update({field: why} if why else {})
+            yield from [field] * stays
 
     chosen = [part for field in roles.top for part in usable(field)]
     if "columns.next_state_features" in draft.given or not next_states.are_most_of(chosen):
@@ -127,7 +129,7 @@ def _orders_rows(field: Field, shape: LogShape) -> str | None:
 
 
 def _is_state(field: Field, why: str, shape: LogShape) -> bool:
-    """Say whether a suspect stays. In an episode the reward depends on the state, so it may well follow a part of it."""
+    """Say whether a suspect stays. In an episode the reward depends on the state, so it may follow a part of it."""
     if not shape.order or why == AN_INDEX:
         return False
     return is_observed(field) or (
@@ -162,16 +164,19 @@ def _guess_next(roles: Roles, states: list[Field], shape: LogShape) -> None:
         roles.spent |= set(following)
         if not final_states(roles, states):
             cause = "at each end, the next state is the first of the next episode, as with same-step autoreset"
-            return draft.guess(key, None, f"{cause}; so a truncated episode's last step makes no transition")
+            draft.guess(key, None, f"{cause}; so a truncated episode's last step makes no transition")
+            return
         following = []
     if not following and shape.order and states and not draft.value("episodes.autoreset"):
         following, why = final_states(roles, states), "the state at which an episode ended"
     given = draft.value("columns.state_features")
     if following and isinstance(given, str) and len(following) == 1:
-        return roles.assign("next_state_features", following[0], why)
+        roles.assign("next_state_features", following[0], why)
+        return
     for paths in (_with_globs(following, roles.fields), [field.path for field in following]) if following else ():
         if list(map(is_glob, paths)) == list(map(is_glob, listed(given))):
-            return draft.guess(key, paths, why)
+            draft.guess(key, paths, why)
+            return
     roles.claim("next_state_features", names.NEXT_STATE, ("map", "list"))
 
 

@@ -108,6 +108,6 @@ def names_decisions(roles: Roles) -> bool:
 
 
 def speaks_of_environments(roles: Roles) -> bool:
-    """Say whether the state is named as in a log of an agent's steps. A lone `state` of text may be part of an address."""
+    """Say whether the state is named as in a log of an agent's steps. A `state` of text may be in an address."""
     observed = filter(is_observed, roles.fields)
     return any(each.kind != "text" or each.stem != "state" for each in observed)

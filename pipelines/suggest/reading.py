@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from rlprep.errors import listing
 from rlprep.pipelines.planning.specs import load_spec
 from rlprep.pipelines.sources.array_files import EnvAxisError
 from rlprep.pipelines.sources.base import Source
@@ -35,8 +36,8 @@ def read_log(draft: Draft, has_reward_log: bool) -> Reading:
         rows = sample_rows(*opened(trial))
         draft.guess("input.header", guess_header(Roles(rows, trial)), "by the columns' values and their usual order")
         draft.warn(
-            "the log has no header, so its columns are named by their values and usual order; "
-            f"if those names are wrong, run init again with --set 'input.header=[{', '.join(draft.value('input.header')[:40])}]'"
+            "the log has no header, so its columns are named by their values and usual order: "
+            f"{listing(draft.value('input.header'))}; to name them yourself, run init with --set 'input.header=[...]'"
         )
     return _read(draft, has_reward_log)
 
@@ -47,7 +48,8 @@ def opened(draft: Draft) -> tuple[Source, Spec]:
     if draft.value("input.env_axis") and "columns.mdp_id" not in draft.entries:
         keys.append(("columns.mdp_id", ["_file", "_env"]))
     spec = on_every_day(load_spec(None, keys))
-    return Logs.find(spec).open_steps(spec), spec
+    logs = Logs.find(spec)
+    return logs.with_lookups(logs.open_steps(spec), spec), spec
 
 
 def on_every_day(spec: Spec) -> Spec:

@@ -33,7 +33,7 @@ def by_sessions(roles: Roles, flags: EndFlags) -> Verdict | None:
 
 
 def gap_between_bursts(user: Field, time: Field) -> str | None:
-    """Return a duration that parts the short pauses between a user's rows from the long ones, if there are two kinds."""
+    """Return a duration that parts the short pauses between a user's rows from the long ones, if both occur."""
     size = np.nan_to_num(np.abs(time.numbers)).max()
     seconds = time.numbers / 1000 ** np.searchsorted([1e11, 1e14, 1e17], size)
     order = np.lexsort((seconds, user.codes))
