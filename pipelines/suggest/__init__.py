@@ -6,18 +6,11 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from rlprep.errors import InputError
-from rlprep.pipelines.decode.columns import wanted_by
 from rlprep.pipelines.incremental.full import FullBuild
-from rlprep.pipelines.planning.infer import Inference, named_columns
-from rlprep.pipelines.planning.preparation import plan_preparation
-from rlprep.pipelines.planning.reward_log import plan_rewards
-from rlprep.pipelines.planning.sample import Sample
-from rlprep.pipelines.planning.specs import load_spec, with_defaults
-from rlprep.pipelines.planning.step_log import plan_steps
 from rlprep.pipelines.planning.applied_keys import without_applied_keys
 from rlprep.pipelines.planning.plan import plan_build
+from rlprep.pipelines.planning.specs import load_spec, with_defaults
 from rlprep.pipelines.publishing.commit import Publication
-from rlprep.storage import Folder
 from rlprep.pipelines.sources.base import Source
 from rlprep.pipelines.sources.logs import Logs
 from rlprep.pipelines.suggest import names
@@ -29,6 +22,7 @@ from rlprep.pipelines.suggest.joins import guess_lookup, holds_rewards, reward_s
 from rlprep.pipelines.suggest.reading import on_every_day, read_log
 from rlprep.pipelines.suggest.roles import Roles, release_namesakes
 from rlprep.schemas.spec import Spec, listed
+from rlprep.storage import Folder
 
 
 @dataclass(frozen=True)
@@ -76,7 +70,10 @@ def _describe_log(source: Source, roles: Roles, others: list[Table]) -> str:
         draft.put("columns.action", "action", "TO DO: no column is named like an action")
     shape = guess_episodes(roles)
     catalogues = _guess_reward_logs(roles, others)
-    people = [*roles.named(names.PERSON, names.IDS), *(each for each in roles.of("mdp_id") if shape.order and shape.order.cut)]
+    people = [
+        *roles.named(names.PERSON, names.IDS),
+        *(each for each in roles.of("mdp_id") if shape.order and shape.order.cut),
+    ]
     for person in (each for each in people if each.is_named(names.PERSON) and names.ID_WORDS.intersection(each.words)):
         draft.offer("splits.by", person.path, "keeps all of one's episodes in one split")
     guess_features(roles, shape)
@@ -100,7 +97,9 @@ def _guess_reward_logs(roles: Roles, others: list[Table]) -> list[Table]:
             elif "rewards.columns" not in draft.given or "mdp_id" not in draft.given["rewards.columns"]:
                 draft.entries.setdefault(f"rewards.{key}", entry)
         return others
-    shared = {key.removeprefix("rewards."): Entry(value) for key, value in draft.given.items() if key.startswith("rewards.")}
+    shared = {
+        key.removeprefix("rewards."): Entry(value) for key, value in draft.given.items() if key.startswith("rewards.")
+    }
     logs = [table for table in others if holds_rewards(table, roles)]
     draft.reward_logs = [{"path": Entry(table.path)} | reward_section(roles, table) | shared for table in logs]
     if logs and not draft.value("columns.reward"):

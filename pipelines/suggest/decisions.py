@@ -14,6 +14,9 @@ _ACTION_PART = re.compile(r"(actions?|acts?|a)[_. \[]?\d+\]?", re.IGNORECASE)
 
 
 def guess_decision(roles: Roles) -> None:
+    for field in filter(is_time, roles.of("sequence_number")):
+        if field.is_named(names.TIME):
+            roles.assign("timestamp", field, "by its name")
     roles.claim("timestamp", names.TIME, ("time", *names.NUMBERS), fits=is_time)
     times = [field for field in roles.top if field.kind == "time" and field.distinct > 1 and not field.from_folder]
     for field in times[:1]:

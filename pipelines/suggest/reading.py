@@ -47,6 +47,9 @@ def opened(draft: Draft) -> tuple[Source, Spec]:
     keys = draft.keys()
     if draft.value("input.env_axis") and "columns.mdp_id" not in draft.entries:
         keys.append(("columns.mdp_id", ["_file", "_env"]))
+    if lookups := [key.removeprefix("lookups.") for key in draft.given if key.startswith("lookups.")]:
+        kept = [name for name in lookups if name != draft.value("actions.lookup")]  # a build joins only those in use
+        keys.append(("columns.keep", list(dict.fromkeys([*listed(draft.value("columns.keep")), *kept]))))
     spec = on_every_day(load_spec(None, keys))
     logs = Logs.find(spec)
     return logs.with_lookups(logs.open_steps(spec), spec), spec

@@ -59,7 +59,11 @@ def sample_rows(source: Source, spec: Spec, seeks_ends: bool = False) -> Sampled
     """Take the first rows of some input splits. With `seeks_ends`, read on if those hold too few episodes' ends."""
     sample = Sample(source.input_splits, lambda _: True, plan_preparation(spec, source))
     if not any(part.columns.names for part in sample.parts):
-        cause = "holds no rows" if sample.is_empty or sample.parts else "has no row that passes input.where and input.filter"
+        cause = (
+            "holds no rows"
+            if sample.is_empty or sample.parts
+            else "has no row that passes input.where and input.filter"
+        )
         raise InputError(f"{listed(spec.input.path)[0]} {cause}.\nGive a file, a folder or a glob of logs.")
     first = sample.parts[0].columns
     glimpse = [each for top in fields_of([first.head(min(len(first), 20))], spec) for each in top.walk()]

@@ -50,6 +50,6 @@ def gap_between_bursts(user: Field, time: Field) -> str | None:
 
     def misplaced(gap: str) -> int:
         count = abs(np.searchsorted(logs, np.log(microseconds(gap) / 1e6), "right") - short[best])
-        return int(count) if count > 0.01 * len(logs) else 0
+        return int(count) if count > 0.001 * len(logs) else 0
 
     return min(_GAPS, key=misplaced)

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 import rlprep
 from rlprep.jobs.cli import app
-from rlprep.pipelines.planning.specs import parse_override
+from rlprep.pipelines.planning.specs import load_spec, parse_override
 from tests.logs import refused
 
 START = pd.Timestamp("2026-03-01", tz="UTC")
@@ -121,15 +121,28 @@ def shop():
     # Two orders of one amount at one time are two orders, and one that was delivered twice is one.
     orders = later[["request_id", "user_id", "ts"]].iloc[[*range(0, count, 20), 0]].assign(amount=2.5)
     orders["order_id"] = [f"o{row}" for row in range(len(orders))]
-    prices = [{"item_id": item, "updated_at": START + pd.Timedelta(hours=hour), "price": item + hour} for item in range(8) for hour in (-1, 5)]
-    users = pd.DataFrame({"id": range(50), "age": rng.integers(18, 70, 50), "email": [f"{user}@x" for user in range(50)]})
-    return {"views": views, "clicks": clicks, "orders": pd.concat([orders, orders[:2]]), "items": pd.DataFrame(prices), "users": users}
+    prices = [
+        {"item_id": item, "updated_at": START + pd.Timedelta(hours=hour), "price": item + hour}
+        for item in range(8)
+        for hour in (-1, 5)
+    ]
+    users = pd.DataFrame(
+        {"id": range(50), "age": rng.integers(18, 70, 50), "email": [f"{user}@x" for user in range(50)]}
+    )
+    return {
+        "views": views,
+        "clicks": clicks,
+        "orders": pd.concat([orders, orders[:2]]),
+        "items": pd.DataFrame(prices),
+        "users": users,
+    }
 
 
 @pytest.mark.parametrize("layout", ["{}.csv", "{}/ds=2026-03-01/part-0.parquet", "ds=2026-03-01/{}.jsonl", "paths"])
 def test_a_shop_with_reward_logs_and_catalogues(init, save, tmp_path, layout):
     tables = shop()
-    paths = [save(table, layout.replace("paths", "{}.csv").format(name)) for name, table in tables.items()]
+    patterns = dict.fromkeys(tables, layout.replace("paths", "{}.csv")) | {"items": "items.csv"}
+    paths = [save(table, patterns[name].format(name)) for name, table in tables.items()]
     found = init(*(paths[::-1] if layout == "paths" else [tmp_path]))
     assert sum(found.returns) == 150 + 31 * 2.5
     sections = {section["columns"]["reward"]: section for section in found.spec["rewards"]}
@@ -214,13 +227,18 @@ def test_lists_of_text_and_ids_with_many_values(init, save):
 
 def test_requests_with_nested_slots_are_decisions(init, save):
     log = decisions(200)[["age"]].assign(request_id=[f"r{row}" for row in range(200)])
-    log["shown"] = [[{"position": at, "item_id": (row + at) % 9, "click": int(row % 7 == at)} for at in range(3)] for row in range(200)]
+    log["shown"] = [
+        [{"position": at, "item_id": (row + at) % 9, "click": int(row % 7 == at)} for at in range(3)]
+        for row in range(200)
+    ]
     found = init(save(log, "log.jsonl"))
     assert (found.columns["mdp_id"], found.lengths) == (["request_id", "position"], [1] * 600)
 
 
 def test_nested_turns_with_one_reward_for_the_whole(init, save):
-    turns = [[{"mood": at * row % 5, "action": f"say{(row + at) % 3}"} for at in range(row % 4 + 1)] for row in range(60)]
+    turns = [
+        [{"mood": at * row % 5, "action": f"say{(row + at) % 3}"} for at in range(row % 4 + 1)] for row in range(60)
+    ]
     found = init(save(pd.DataFrame({"id": range(60), "turns": turns, "rating": [1, 4, 5] * 20}), "log.jsonl"))
     assert found.returns == sorted([1, 4, 5] * 20)
 
@@ -238,8 +256,6 @@ def test_a_build_with_no_spec_names_the_keys_that_cut_a_log(save, tmp_path):
     spec = {"input": {"path": save(log)}, "output": {"path": tmp_path / "out"}, "checks": {"enabled": False}}
     with refused("rlprep init") as error:
         rlprep.build(spec)
-    flags = shlex.split(str(error.value).partition("in order, ")[2].partition("\n")[0])
-    keys = dict(parse_override(word) for word in flags if "=" in word)
-    assert keys == yaml.safe_load(
-        "{columns.mdp_id: _file, columns.sequence_number: _row, columns.terminated: done, episodes.cut.flags: true}"
-    )
+    keys = yaml.safe_load("{" + str(error.value).partition("in order, set ")[2].partition("\n")[0].rstrip(".") + "}")
+    assert rlprep.build(load_spec(spec, keys.items())).ledger["published"] == 600
+    assert len(rlprep.load(tmp_path / "out").to_pandas()["mdp_id"].unique()) == 60
