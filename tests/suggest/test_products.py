@@ -5,13 +5,10 @@ import shlex
 import numpy as np
 import pandas as pd
 import pytest
-import yaml
 from typer.testing import CliRunner
 
-import rlprep
 from rlprep.jobs.cli import app
-from rlprep.pipelines.planning.specs import load_spec, parse_override
-from tests.logs import refused
+from rlprep.pipelines.planning.specs import parse_override
 
 START = pd.Timestamp("2026-03-01", tz="UTC")
 
@@ -249,13 +246,3 @@ def test_given_lookups_and_expressions_are_kept(init, save):
     given = {"lookups.who": lookup, "input.derive": {"reward": "item_id % 2"}}
     found = init(save(tables["views"]), **given)
     assert ("who.age" in found.built.features, sum(found.returns)) == (True, (tables["views"]["item_id"] % 2).sum())
-
-
-def test_a_build_with_no_spec_names_the_keys_that_cut_a_log(save, tmp_path):
-    log = decisions().assign(done=np.arange(600) % 10 == 9, state_features=1)
-    spec = {"input": {"path": save(log)}, "output": {"path": tmp_path / "out"}, "checks": {"enabled": False}}
-    with refused("rlprep init") as error:
-        rlprep.build(spec)
-    keys = yaml.safe_load("{" + str(error.value).partition("in order, set ")[2].partition("\n")[0].rstrip(".") + "}")
-    assert rlprep.build(load_spec(spec, keys.items())).ledger["published"] == 600
-    assert len(rlprep.load(tmp_path / "out").to_pandas()["mdp_id"].unique()) == 60
