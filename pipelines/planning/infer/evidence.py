@@ -1,5 +1,6 @@
 """Inference goes by the spec, the sample and the layout of earlier days, which this module puts together."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from difflib import get_close_matches
@@ -11,12 +12,17 @@ from rlprep.pipelines.decode.columns import holds_nested, is_glob
 from rlprep.pipelines.decode.layout import Layout
 from rlprep.pipelines.planning.sample import Sample
 from rlprep.schemas.spec import Spec, listed
+from rlprep.transform.values import fold
 
 _IF_NULL = {
     "columns.mdp_id": "for a bandit log",
-    "columns.sequence_number": "for a bandit log",
+    "columns.sequence_number": "for a bandit log or to _row if the rows are in order",
     "columns.state_features": "if there are none",
     "columns.reward": "for demonstrations",
+}
+_END_FLAGS = {
+    "terminated": re.compile(r"dones?|(is_)?termina(ls?|ted|tions?)"),
+    "truncated": re.compile(r"trunc(ated|ations?)|timeouts?"),
 }
 
 
@@ -42,8 +48,18 @@ def missing_column(sample: Sample, name: str, key: str, otherwise: str = "") -> 
         otherwise += ", list the columns in input.header if that first row is data"
     return InputError(
         f'{place} has no column "{name}". It has: {listing(shown + names[1000:], 30)}.\n'
+        f"{_remedy_without_ids(names) if key == 'columns.mdp_id' and name == 'mdp_id' else ''}"
         f"Name the right one in the spec ({key}: {guess}){otherwise}, or run: rlprep init LOGS"
     )
+
+
+def _remedy_without_ids(names: list[str]) -> str:
+    """Return a line with the keys that cut a log into episodes, if it has a column named like an end flag."""
+    flags = {role: name for role, known in _END_FLAGS.items() for name in names[::-1] if known.fullmatch(fold(name))}
+    streams = ["_file", *(name for name in names if fold(name) in ("_env", "env", "env_id"))]
+    roles = {"mdp_id": f"[{', '.join(streams)}]", "sequence_number": "_row"} | flags
+    keys = "".join(f"columns.{role}: {name}, " for role, name in roles.items())
+    return f"If it has no ids and its rows are in order, set {keys}episodes.cut.flags: true.\n" * bool(flags)
 
 
 @dataclass(frozen=True)
