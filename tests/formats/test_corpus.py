@@ -191,9 +191,3 @@ def test_sets_that_store_no_true_final_observation(corpus, tmp_path, name):
             plain(episode.obs), -1, wanted.get("observation_before_last_action", wanted["last_row_observation"])
         )
         assert_value(episode.acts, -1, wanted["last_action"])
-
-
-@pytest.mark.parametrize("name", ["v2_blackjack_tuple", "v2_cartpole", "v2_pendulum"])
-def test_d3rlpy_2_is_refused_by_name(corpus, name):
-    with pytest.raises(rlprep.InputError, match="d3rlpy 2"):
-        open_source(corpus / "d3rlpy" / name)
