@@ -14,9 +14,9 @@ from rlprep.pipelines.erasure.censor import Censor
 from rlprep.pipelines.erasure.files import Erased, read_whole, write_successor
 from rlprep.pipelines.erasure.hashes import ID
 from rlprep.pipelines.erasure.quarantine import edited
-from rlprep.pipelines.erasure.target import Target, among, items_of, rows_with, streams_of, strings
+from rlprep.pipelines.erasure.target import Target, among, items_of, rows_with, strings
 from rlprep.pipelines.kernels.rows import Arrays, arrays_of
-from rlprep.pipelines.kernels.segments import HIGHEST, Flags, latest_before, pick, to_numpy
+from rlprep.pipelines.kernels.segments import HIGHEST, LOWEST, Flags, is_valid, latest_before, pick, to_numpy
 from rlprep.pipelines.publishing.commit import Publication
 from rlprep.pipelines.stages import blocks
 from rlprep.pipelines.stages.assemble.bucket import SEEN_TABLE
@@ -40,8 +40,9 @@ class CarriedRows:
         if name not in rows:
             return set(), set()
         found = among(items := items_of(rows[name], self.column), values)
-        has_value = rows_with(rows[name], found)
-        episodes = keep(self._episodes(shard, rows, keep(rows["id"], has_value)), has_value)
+        if not (has_value := rows_with(rows[name], found)).any():
+            return set(), set()
+        episodes = keep(self._episodes(shard, rows), has_value)
         return set(keep(items, found).to_pylist()), set(without_nulls(episodes).to_pylist())
 
     def erase(
@@ -50,11 +51,7 @@ class CarriedRows:
         """Erase from one file. `keys` are those by which rewards would have found the steps that have gone."""
         table = self._load(shard)
         rows = arrays_of(table)
-        goes = among(rows["id"], target.logged)
-        if shard.split != "rewards":
-            goes = goes | target.names(self._episodes(shard, rows, streams_of(target.episodes)))
-        elif not self.is_cut:  # in a stream, the next day's cut finds a reward's episode
-            goes = goes | target.names(rows["id"])
+        goes = self.belong_to(target, shard, rows)
         if passed(self.column) in rows:  # such a row may have no id yet
             cells = rows[passed(self.column)]
             goes = goes | rows_with(cells, among(items_of(cells, self.column), values))
@@ -76,29 +73,39 @@ class CarriedRows:
             data = blocks.dump_alone(packing, shard.split, pa.table(rest | changes, table.schema), censored)
             new = write_successor(self.into, shard, len(rest["id"]), [data])
         sections = gone["section"].fill_null(0).to_pylist() if "section" in gone else [0] * len(gone["id"])
-        own_keys = {key for name in gone if name.startswith("key.") for key in without_nulls(gone[name]).to_pylist()}
-        return Erased(shard, new, set(without_nulls(gone["id"]).to_pylist()), Counter(map(str, sections)), own_keys)
+        return Erased(shard, new, set(without_nulls(gone["id"]).to_pylist()), Counter(map(str, sections)), _keys(gone))
+
+    def belong_to(self, target: Target, shard: Shard, rows: Arrays) -> Flags:
+        """Mark the rows of a file that have the id of a forgotten episode or stream."""
+        return among(rows["id"], target.logged) | target.names(self._episodes(shard, rows))
+
+    def keys_in(self, shard: Shard) -> set[str]:
+        return _keys(arrays_of(self._load(shard)))
 
     @property
     def _has_action_features(self) -> bool:
         return "action" in self.manifest.inferred["features"]
 
-    def _episodes(self, shard: Shard, rows: Arrays, streams: pa.Array) -> pa.Array:
-        """Return the id under which each row would be published. If streams are cut, only these get theirs."""
+    def _episodes(self, shard: Shard, rows: Arrays) -> pa.Array:
+        """Return the id under which each row would be published."""
         if not self.is_cut:
             return rows["id"]
-        streams = streams.unique()
-        stream, number = to_numpy(pc.index_in(rows["id"], streams), -1).astype(np.int64), to_numpy(rows["number"])
-        first = np.full(len(streams) + 1, HIGHEST)
+        encoded, numbers = rows["id"].dictionary_encode(), rows["number"]
+        streams, stream, number = encoded.dictionary, to_numpy(encoded.indices).astype(np.int64), to_numpy(numbers, 0)
+        first = np.full(len(streams), HIGHEST)
         np.minimum.at(first, stream, number)
         # With no seen rows to tell where it was cut, all that is carried of a stream counts as one episode.
-        names = pc.binary_join_element_wise(pick(streams, stream), pa.array(first[stream]).cast(pa.string()), "#")
-        for seen in self.manifest.shards_of(SEEN_TABLE) if (stream >= 0).any() else ():
-            if seen.day == shard.day:
-                entries = arrays_of(keep(table := self._load(seen), pc.is_in(table["stream"], streams)))
-                own = to_numpy(pc.index_in(entries["stream"], streams)).astype(np.int64)
-                found = latest_before(own, to_numpy(entries["low"]), stream, number)
-                names = pc.coalesce(pick(entries["id"], found), names)
+        names = pc.binary_join_element_wise(rows["id"], pa.array(first[stream]).cast(pa.string()), "#")
+        names = pa.nulls(len(names), names.type) if shard.split == "rewards" else names
+        for seen in (each for each in self.manifest.shards_of(SEEN_TABLE) if each.day == shard.day):
+            entries = arrays_of(keep(table := self._load(seen), pc.is_in(table["stream"], streams)))
+            own = to_numpy(pc.index_in(entries["stream"], streams)).astype(np.int64)
+            found = latest_before(own, to_numpy(entries["low"]), stream, number)
+            if shard.split == "rewards":  # one may be waiting for a step of the next episode
+                by_time = latest_before(own, to_numpy(entries["first_time"]), stream, to_numpy(rows["time"], LOWEST))
+                found[number > np.append(to_numpy(entries["high"]), HIGHEST)[found]] = -1
+                found = np.where(is_valid(numbers), found, by_time)
+            names = pc.coalesce(pick(entries["id"], found), names)
         return names
 
     def _load(self, shard: Shard) -> pa.Table:
@@ -123,6 +130,10 @@ def has_forgotten_key(censor: Censor, rewards: Arrays, key_columns: list[str]) -
         if name:
             found |= (section == place) & censor.found(rewards["key"], name)
     return found
+
+
+def _keys(steps: Arrays) -> set[str]:
+    return {key for name in steps if name.startswith("key.") for key in without_nulls(steps[name]).to_pylist()}
 
 
 def _tokens(block: pa.Table) -> Tokens:

@@ -7,11 +7,12 @@ import pyarrow as pa
 
 from rlprep.errors import listing
 from rlprep.pipelines.decode.layout import Layout
-from rlprep.pipelines.erasure.carried import key_names
+from rlprep.pipelines.erasure.carried import CarriedRows, key_names
 from rlprep.pipelines.erasure.censor import Censor
-from rlprep.pipelines.erasure.hashes import Forgotten, remembering
+from rlprep.pipelines.erasure.hashes import ID, Forgotten, remembering
 from rlprep.pipelines.erasure.records import Records, renamed_keys
 from rlprep.pipelines.erasure.screen import MARK, ForgottenScreen
+from rlprep.pipelines.erasure.target import Target
 from rlprep.pipelines.erasure.unseen import censored_fit
 from rlprep.pipelines.incremental.history import days_kept
 from rlprep.pipelines.kernels.hashing import combine, hash_values
@@ -100,16 +101,27 @@ class PastErasures(Erasures):
             return run.state_out
         (old, _, _), (new, *misled) = before.partition("+"), run.state_out.partition("+")
         stored = [each for each in self._previous.shards if each.day == run.day]
-        if old != new and self._digest(job, stored) != self._digest(job, [each.shard for each in result.written]):
+        written = [each.shard for each in result.written]
+        if old != new and self._digest(job, stored, True) != self._digest(job, written, False):
             return run.state_out
         return "".join([old, *misled])
 
-    def _digest(self, job: Job, shards: list[Shard]) -> int:
-        """Hash the rows that these shards carry, whatever their order and their files."""
+    def _digest(self, job: Job, shards: list[Shard], are_old: bool) -> int:
+        """Hash the rows that these shards carry, whatever their order and their files.
+
+        Old ones may hold the first rows of an episode that showed a forgotten value only later, and these do not count.
+        """
+        is_cut = job.reading.logs["steps"].spec.episodes.cut.is_on
+        carried = CarriedRows(self._into, self._previous, ID, is_cut)
+        target = Target(is_cut, remembered=self._forgotten.episodes)
         packing, total = job.reading.packing, 0
         for shard in (each for each in shards if each.table == "carry" and each.split in _COMPARED):
             merged = blocks.merge(packing, [stored_block(self._into.folder, shard)])
             rows = EpisodeRows.each_alone(arrays_of(merged.tables[shard.split]), np.arange(shard.rows))
+            if are_old:
+                rows = rows.where(~carried.belong_to(target, shard, rows.columns))
+            if "key" in rows:
+                rows = rows.where(~self._forgotten.keys.has(rows["key"]))
             if shard.split == "steps":
                 hashes = digests(packing, rows, merged.tokens, 0, with_time=True, lasting=True)
             else:

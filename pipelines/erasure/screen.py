@@ -67,19 +67,19 @@ class ForgottenScreen(Screen):
 
     def sifted(self, bucket: Bucket) -> tuple[Bucket, Stats]:
         """Take out the forgotten episodes with their rewards, at once, so that none is carried or remembered."""
-        forgotten, streams = self.censor.forgotten, bucket.episodes.logged_ids
+        forgotten, logged = self.censor.forgotten, bucket.episodes.logged_ids if self.is_cut else bucket.ids
         rows, rewards = bucket.rows, bucket.rewards
         has_value = np.bincount(rows.episode[rows.has(MARK)], minlength=len(bucket.ids)) > 0
-        is_named = forgotten.of(ID).has(streams if self.is_cut else bucket.ids)
+        is_named = forgotten.of(ID).has(logged)
         goes = has_value | is_named | (self.is_cut and forgotten.of(ID).has(bucket.ids))
         if self.today:
             goes |= forgotten.episodes.has(bucket.ids)
             if forgotten.keys:
-                is_stepless = to_numpy(pc.starts_with(bucket.ids, "\0"), False)
-                goes |= is_stepless & forgotten.keys.has(pc.utf8_slice_codeunits(bucket.ids, 1))
+                is_stepless = to_numpy(pc.starts_with(logged, "\0"), False)
+                goes |= is_stepless & forgotten.keys.has(pc.utf8_slice_codeunits(logged, 1))
         rest = replace(_only(bucket, ~goes), tokens=self.tokens(bucket.tokens))
-        if self.is_cut and (seen := bucket.tables.get(SEEN_TABLE)):  # the cut has made its use of these
-            rest = replace(rest, tables=bucket.tables | {SEEN_TABLE: keep(seen, pc.not_equal(seen["id"], NAMELESS))})
+        if seen := bucket.tables.get(SEEN_TABLE):
+            rest = replace(rest, tables=bucket.tables | {SEEN_TABLE: self._of_others(seen, keep(bucket.ids, goes))})
         if not goes.any():
             return rest, Stats()
 
@@ -94,7 +94,7 @@ class ForgottenScreen(Screen):
             stats.forgotten |= {("keys", each) for own in keys for each in forgotten.keys.hashes_of(own)}
         if self.is_cut and self.stores_seen_rows:
             is_part = (np.bincount(steps.episode, minlength=len(goes)) > 0) & ~is_named
-            is_part &= ~among(streams, strings(self.censor.mentioning(keep(streams, is_part).unique().to_pylist())))
+            is_part &= ~among(logged, strings(self.censor.mentioning(keep(logged, is_part).unique().to_pylist())))
             rest = replace(rest, rejected=[*rest.rejected, (SEEN_TABLE, "steps", self._places(bucket, is_part))])
         return rest, stats
 
@@ -113,6 +113,13 @@ class ForgottenScreen(Screen):
 
         surveyed = replace(stats.surveyed, ids={name: known_ids(own) for name, own in stats.surveyed.ids.items()})
         return replace(stats, train=known(stats.train), elsewhere=known(stats.elsewhere), surveyed=surveyed)
+
+    def _of_others(self, seen: pa.Table, gone: pa.Array) -> pa.Table:
+        """Leave out the later days' entries for forgotten episodes, by which those days would seem stale."""
+        (later,), stays = (to_numpy(plain(seen["day"])) > self.today).nonzero(), np.ones(len(seen), bool)
+        ids = take(plain(seen["id"]), later)
+        stays[later] = ~(among(ids, gone) | self.censor.forgotten.episodes.has(ids) | among(ids, strings([NAMELESS])))
+        return seen if stays.all() else keep(seen, stays)
 
     def _places(self, bucket: Bucket, chosen: Flags) -> pa.Table:
         own, none = replace(_only(bucket, chosen), tables={}), np.zeros(0, np.int64)

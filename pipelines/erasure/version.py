@@ -126,7 +126,11 @@ class Eraser:
         files += self._each(partial(erase_marks, into, forgotten_routes(self._spec, censor, values)), MARKS_TABLE)
         rewards = previous.shards_of("carry", "rewards")
         files += self._pool.map(partial(carried, set()), set(previous.shards_of("carry")).difference(rewards))
-        return [*files, *self._pool.map(partial(carried, {key for file in files for key in file.keys}), rewards)]
+        keys = {key for file in files for key in file.keys}
+        if keys:  # another episode's step may have the same key
+            rest = (file.new for file in files if file.new and (file.new.table, file.new.split) == ("carry", "steps"))
+            keys = keys.difference(*self._pool.map(self._carried.keys_in, rest))
+        return [*files, *self._pool.map(partial(carried, keys), rewards)]
 
     def _described(self, files: list[Erased], old: Fit, new: Fit, records: Records, target: Target) -> Manifest:
         previous, successors = self._previous, {file.old: file.new for file in files}

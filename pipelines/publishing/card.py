@@ -29,11 +29,12 @@ def hub_card(manifest: Manifest, repo: str) -> str:
 
 def _card(manifest: Manifest, licence: str, notices: list[str], usage: list[str]) -> str:
     about, returns = manifest.spec["about"], manifest.spec["returns"]
+    erasure = f", erased in version {manifest.erased_in}" if manifest.erased_in else ""
     configs = [
         {
             "config_name": table,
-            # Hugging Face keys its cache by the config, so this makes it see a rebuild.
-            "description": f"rlprep build {manifest.build_id}",
+            # Hugging Face keys its cache by the config, so this makes it see a rebuild or an erasure.
+            "description": f"rlprep build {manifest.build_id}{erasure}",
             "data_files": [
                 {"split": split, "path": f"{table}/split={split}/**/part-*.parquet"}
                 # Hugging Face fails on a split with no file. With no split at all, it would load any file it finds.
