@@ -1,7 +1,7 @@
 """This is what the tasks of a build do to keep forgotten rows out of a dataset."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -26,7 +26,7 @@ from rlprep.pipelines.stages.counts import Ledger, Remarks, RewardLedger
 from rlprep.pipelines.stages.read.logged import LoggedRows
 from rlprep.pipelines.stages.screen import Screen
 from rlprep.pipelines.stages.stats import Stats
-from rlprep.transform.values import NESTED, flatten
+from rlprep.transform.values import NESTED
 
 # This column of the decoded steps is true in a row with a forgotten value, and else null, which no digest counts.
 MARK = "has_forgotten_value"
@@ -157,6 +157,16 @@ def _as_logged(rows: LoggedRows, name: str, values: HashSet) -> Flags:
             return values.has(texts(cells, name, columns.untyped))
         if not isinstance(cells := nested(cells), list):
             return rows_with(plain(cells), values.has(items_of(cells, name)))
-        items = [[item for _, item in flatten(cell)] if isinstance(cell, NESTED) else [cell] for cell in cells]
+        items = list(map(_scalars_in, cells))
         found = values.has(texts([item for own in items for item in own], name))
         return sums(found, np.array(list(map(len, items)), np.int64)) > 0
+
+
+def _scalars_in(cell: object) -> list[object]:
+    found, waiting = [], [cell]
+    while waiting:
+        if isinstance(each := waiting.pop(), NESTED):
+            waiting.extend(each.values() if isinstance(each, Mapping) else each)
+        else:
+            found.append(each)
+    return found
