@@ -8,7 +8,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import reduce
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -17,21 +16,18 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from rlprep.arrays import keep, take, without_nulls
-from rlprep.infos import encode_info
-from rlprep.pipelines.decode import passthrough, scalars
-from rlprep.pipelines.decode.columns import CellError, Column, as_map, holds_nested, is_text, nested
+from rlprep.pipelines.decode import passthrough, scalars, shapes
+from rlprep.pipelines.decode.columns import CellError, is_text, nested
 from rlprep.pipelines.decode.paths import MAY_BE_NESTED, Cells
 from rlprep.pipelines.decode.stacks import has_comma
 from rlprep.pipelines.decode.times import holds_times, instants
-from rlprep.pipelines.kernels.segments import HIGHEST, Flags, Ints, is_valid, lists, matches, to_numpy
+from rlprep.pipelines.kernels.segments import HIGHEST, Flags, Ints, is_valid, matches, to_numpy
 from rlprep.schemas.spec import Input
 from rlprep.transform.values import NESTED, NULL_WORDS
 
 Kinds = NDArray[np.int8]
 TIME = pa.timestamp("us", "UTC")
 _DATE = r"^\d{4}-\d\d-\d\d$"
-_MOST_FIELDS = 64  # objects with more keys than this between them are maps
-_NESTED_SAMPLE = 2000  # cells of each part
 
 
 class Kind(IntEnum):
@@ -45,7 +41,8 @@ class Kind(IntEnum):
     TEXT = 7
     NESTED = 8
     MAP = 9  # only a way to read nested cells
-    OTHER = 10  # such as a decimal, which stays as it is
+    ODD = 10  # nested, but not in the shape of the sample's cells
+    OTHER = 11  # such as a decimal, which stays as it is
 
 
 _DECLARED = {"string": Kind.TEXT, "int64": Kind.INTEGER, "float64": Kind.FLOAT, "bool": Kind.FLAG}
@@ -64,6 +61,7 @@ def common_kind(kinds: Iterable[int]) -> Kind:
         (Kind.FLOAT, {Kind.INTEGER, Kind.FLAG}),
         (Kind.CODE, {Kind.INTEGER}),
         (Kind.TIME, {Kind.DATE}),
+        (Kind.ODD, {Kind.NESTED}),
     ):
         if found <= {kind, *within}:
             return kind
@@ -80,6 +78,7 @@ class ColumnType:
     decimal: str | None = None
     shape: pa.DataType | None = None  # of nested cells that are not Arrow's own
     is_mostly_numbers: bool = False
+    is_quoted: bool = False  # its nested cells are strings, in a format that could have held them as they are
 
     @classmethod
     def of(cls, name: str, options: Input, sample: Sequence[Cells], declared: str | None = None) -> "ColumnType":
@@ -91,7 +90,7 @@ class ColumnType:
             kinds = open_type.kinds(cells)
             if len(words := np.flatnonzero(kinds == Kind.TEXT)):
                 text = cells.at(words).values
-                text = scalars.texts(passthrough.as_json(text) if _has_nested(text) else text, name)
+                text = scalars.texts(passthrough.as_json(text) if shapes.has_nested(text) else text, name)
                 is_null = _is_null_word(text) | ~is_valid(text)
                 dated = keep(text, matches(text, r"\d{4}|\d\d:\d\d"))
                 is_time = len(dated) * 2 > (~is_null).sum() and _holds_spelled_times(dated, name)
@@ -103,7 +102,10 @@ class ColumnType:
             kind = commonest
         is_numeric = counts[[*_NUMBERS, Kind.CODE]].sum() * 2 > counts.sum()
         settled = replace(open_type, kind=kind, is_mostly_numbers=bool(is_numeric))
-        return replace(settled, shape=settled._shape_of(sample)) if kind == Kind.NESTED else settled
+        if kind != Kind.NESTED:
+            return settled
+        is_quoted = not any(each.untyped or shapes.has_nested(each.values) for each in sample)
+        return replace(settled, shape=shapes.shape_of([each.values for each in sample]), is_quoted=is_quoted)
 
     def kinds(self, cells: Cells) -> Kinds:
         """Return the column's kind for each cell that fits it, and for any other cell its own."""
@@ -125,10 +127,12 @@ class ColumnType:
         """Return cells as one kind. If some text cannot be read so, all are text, on which a cast in SQL then fails."""
         if kind == Kind.NULL:
             return pa.nulls(len(cells))
-        if kind in (Kind.NESTED, Kind.MAP):
-            return self._nested(cells.values, is_map=kind == Kind.MAP)
-        if _has_nested(cells.values):
-            array = pa.array([_as_text(cell) for cell in _python(cells.values)], pa.string())
+        if kind == Kind.MAP:
+            return shapes.as_maps(cells.values, self.name)
+        if kind in (Kind.NESTED, Kind.ODD):
+            return shapes.as_nested(cells.values, self.name, self.shape)
+        if shapes.has_nested(cells.values):
+            array = pa.array([shapes.as_text(cell) for cell in shapes.python_cells(cells.values)], pa.string())
         else:
             array = scalars.scalars(cells.values, self.name)
         if kind == Kind.OTHER:
@@ -212,21 +216,14 @@ class ColumnType:
         return is_likely
 
     def _nested_kinds(self, cells: list[Any]) -> Kinds:
-        """A cell that Arrow cannot hold beside the sample's, such as [1, "a"], is text."""
+        """Tell objects and lists that have the sample's shape from those that do not, and from other text."""
+        parsed = nested(cells)
+        kinds = np.array([Kind.NESTED if isinstance(cell, NESTED) else Kind.TEXT for cell in parsed], np.int8)
         if self.kind == Kind.TEXT:
-            return np.full(len(cells), Kind.TEXT, np.int8)
-
-        def fits(some: list[Any]) -> bool:
-            try:
-                return bool(pa.types.is_nested(self._nested(some, is_map=False).type))
-            except (CellError, pa.ArrowException):
-                return False
-
-        if self.kind == Kind.NULL:  # the shape is not known, so that nothing is converted yet
-            return np.array([Kind.NESTED if holds_nested([cell]) else Kind.TEXT for cell in cells], np.int8)
-        if fits(cells):
-            return np.full(len(cells), Kind.NESTED, np.int8)
-        return np.array([Kind.NESTED if fits([cell]) else Kind.TEXT for cell in cells], np.int8)
+            kinds[:] = Kind.TEXT
+        elif self.shape is not None and not shapes.fit(parsed, self.shape):
+            kinds[[isinstance(cell, NESTED) and not shapes.fit([cell], self.shape) for cell in parsed]] = Kind.ODD
+        return kinds
 
     def _from_typed(self, array: pa.Array, kind: Kind) -> pa.Array:
         if kind == Kind.TIME:
@@ -247,30 +244,6 @@ class ColumnType:
         parsed = scalars.numbers(text, self.name, self.decimal)
         values = pa.array(parsed.values, mask=parsed.null | parsed.garbage)
         return values if kind == Kind.FLOAT else values.cast(pa.bool_())
-
-    def _nested(self, values: Column, is_map: bool) -> pa.Array:
-        if isinstance(values, pa.Array) and pa.types.is_nested(values.type):
-            return values
-        cells = nested(_python(values))
-        if is_map or (self.shape is not None and pa.types.is_map(self.shape)):
-            return _map_of(cells, self.name)
-        array = passthrough.as_logged(cells, self.name, False)
-        if self.shape is None or array.type == self.shape:
-            return array
-        if (common := passthrough.common_type(self.shape, array.type)) is None:
-            raise passthrough.mismatch(self.name, array.type, self.shape)
-        return array.cast(common)
-
-    def _shape_of(self, sample: Sequence[Cells]) -> pa.DataType | None:
-        own = (each.values[:_NESTED_SAMPLE] for each in sample)
-        parts = (_python(each) for each in own if isinstance(each, list) or is_text(each.type))
-        cells = [cell for part in parts for cell in nested(part) if isinstance(cell, NESTED)]
-        if len(set().union(*(cell for cell in cells if isinstance(cell, Mapping)))) > _MOST_FIELDS:
-            return pa.map_(pa.string(), pa.float64())
-        try:
-            return passthrough.as_logged(cells, self.name, False).type if cells else None
-        except CellError:
-            return None
 
 
 ARROW_TYPES = {
@@ -357,31 +330,3 @@ def _decimal_mark(name: str, sample: Sequence[Cells]) -> str | None:
     except CellError:
         return None
     return None if not matches(text, ",").any() else "," if np.array_equal(found, with_commas, equal_nan=True) else "."
-
-
-def _has_nested(values: Column) -> bool:
-    if isinstance(values, list):
-        return any(issubclass(each, NESTED) for each in set(map(type, values)))
-    return bool(pa.types.is_nested(values.type))
-
-
-def _python(values: Column) -> list[Any]:
-    return values if isinstance(values, list) else values.to_pylist(maps_as_pydicts="lossy")
-
-
-def _as_text(cell: Any) -> Any:
-    return cell if cell is None or isinstance(cell, str) else encode_info(cell)
-
-
-def _map_of(cells: list[Any], name: str) -> pa.Array:
-    maps = [cell for cell in cells if cell is not None]
-    if not all(isinstance(cell, Mapping) for cell in maps):
-        raise CellError(0, f'"{name}" does not hold a map in every row.')
-    keys = pa.array([str(key) for cell in maps for key in cell], pa.string())
-    items = list(chain.from_iterable(cell.values() for cell in maps))
-    values = passthrough.as_logged(items, name, False) if _has_nested(items) else scalars.scalars(items, name)
-    counts, valid = (
-        np.array([len(cell or ()) for cell in cells], np.int64),
-        np.array([cell is not None for cell in cells], bool),
-    )
-    return as_map(lists(pa.StructArray.from_arrays([keys, values], ["key", "value"]), counts, valid))

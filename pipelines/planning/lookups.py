@@ -55,8 +55,14 @@ class LookupPlanner:
 
     def struct_names(self) -> list[str]:
         """Return the lookups that add a column. That of the actions does only if something reads it by name."""
-        is_read = wanted_by(name for name in self._named if not is_glob(name.partition(".")[0]))
+        is_id = {name for own in _action_columns(self._spec) for name in own}.__contains__
+        is_read = wanted_by(name for name in self._named if not is_id(name) and not is_glob(name.partition(".")[0]))
         return [name for name in self._spec.lookups if name != self._spec.actions.lookup or is_read(name)]
+
+    def hides_action(self, name: str) -> bool:
+        """Tell whether a lookup's column replaces that of the action's id, which must then be looked up before."""
+        ids = {fold(each) for own in _action_columns(self._spec) for each in own}
+        return fold(name) in ids.difference(map(fold, self._spec.input.derive))
 
     def struct(self, name: str, preview: Preview) -> StructLookup:
         key, table_key = self._key(name)
@@ -64,11 +70,11 @@ class LookupPlanner:
         step = self._with_table(StructLookup(name, key, clock, unsampled, [], _NO_ROWS), table_key, preview)
         return self._with_fields(step, self._used_fields(name, step.fields))
 
-    def action(self, preview: Preview) -> ActionLookup:
+    def action(self, preview: Preview, is_derived: bool) -> ActionLookup:
         spec = self._spec
         name, (single, candidates) = spec.actions.lookup or "", _action_columns(spec)
         (key, table_key), as_of = self._key(name), spec.lookups[name].as_of
-        unsampled, clock = self._check_key(name, key, preview), self._clock(name, preview, is_derived=True)
+        unsampled, clock = self._check_key(name, key, preview), self._clock(name, preview, is_derived)
         ids = [Path((key[0],)).cells(part.columns) for part in preview.parts]
         declared = spec.columns.types.get(ACTION_ID) or spec.columns.types.get(key[0])
         id_type = ColumnType.of(key[0], spec.input, ids, declared)
@@ -244,6 +250,11 @@ def _check_spec(spec: Spec) -> None:
         )
     if actions.names or actions.masks or actions.open or actions.slate or actions.kind not in ("auto", "features"):
         raise InputError("actions.lookup turns actions into features.\nRemove the other keys under actions.")
+    if ACTION_ID in map(fold, [*listed(spec.columns.mdp_id), *listed(spec.columns.sequence_number)]):
+        raise InputError(
+            f'actions.lookup makes the column "{ACTION_ID}", and the spec gives that name another role.\n'
+            "Copy the logged column under another name in input.derive, and give the role to the copy."
+        )
     if len(names := listed(spec.columns.action)) != 1 or is_glob(names[0]):
         raise InputError("actions.lookup needs the action's id.\nName one column in columns.action.")
 

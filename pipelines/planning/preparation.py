@@ -37,16 +37,21 @@ def plan_preparation(spec: Spec, source: Source) -> Preparation:
     preview = Preview(source.input_splits, ["*"] if options.transform else names, preparation)
     if options.transform:
         preview.add(_transform(spec, preview))
-    for name in lookups.struct_names() if lookups else ():
-        preview.add(lookups.struct(name, preview))  # type: ignore[union-attr]
+    has_actions_left = bool(spec.actions.lookup)
+    if lookups:
+        for name in lookups.struct_names():
+            if has_actions_left and lookups.hides_action(name):
+                preview.add(lookups.action(preview, is_derived=False))
+                has_actions_left = False
+            preview.add(lookups.struct(name, preview))
     if derive:
         from rlprep.pipelines.planning.expressions import settled_derive
 
         preview.add(settled_derive(derive, preview, options, spec.columns.types))
     elif options.where:
         preview.add(Where(options.where))
-    if lookups and spec.actions.lookup:
-        preview.add(lookups.action(preview))
+    if lookups and has_actions_left:
+        preview.add(lookups.action(preview, is_derived=True))
     return preview.preparation
 
 

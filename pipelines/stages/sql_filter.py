@@ -117,7 +117,7 @@ def _spelled(own: ColumnType, cells: Cells) -> pa.Array:
     parts, is_text = [], is_logged_as_text(cells)
     for index, kinds in alike({Path(()): own.kinds(cells)}, len(cells)):
         (kind,) = kinds.values()
-        stays = kind == Kind.NESTED or (is_text and kind == Kind.DATE)
+        stays = kind in (Kind.NESTED, Kind.ODD) or (is_text and kind == Kind.DATE)
         try:
             parts.append((index, own.read(cells.at(index), Kind.TEXT if stays else kind).cast(pa.string())))
         except CellError as error:

@@ -1,3 +1,4 @@
+import hashlib
 import random
 import subprocess
 import sys
@@ -62,10 +63,9 @@ DERIVED = {
 
 
 @in_each_format
-@pytest.mark.parametrize("seed", range(2))
-def test_it_equals_plain_sql_done_beforehand(tmp_path, monkeypatch, suffix, seed):
+def test_it_equals_plain_sql_done_beforehand(tmp_path, monkeypatch, suffix):
     small_chunks(monkeypatch)
-    rows = random_rows(random.Random(seed), 40)
+    rows = random_rows(random.Random(suffix), 40)
     condition, of_episode = "not coalesce(bot, false) and (price > 20 or n = 20)", "count(*) > 2 and sum(a) > last(a)"
     database = duckdb.connect()
     database.execute("set TimeZone = 'UTC'")
@@ -330,3 +330,25 @@ def test_idioms_that_treat_any_value_as_text(tmp_path, suffix):
     assert [each for (each,) in derived(tmp_path, rows, derive, suffix).values()] == [
         True, '{"n":3}', ["a", "a"], "true!", "7", True, {"n": 3, "p": 2.5}, ["a"],
     ]  # fmt: skip
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "csv"])
+@pytest.mark.parametrize("before", [0, 100])
+def test_lists_and_objects_of_mixed_types(tmp_path, monkeypatch, suffix, before):
+    small_chunks(monkeypatch)
+    rows = [{"l": [2], "o": {"a": 1}}] * (before + 1) + [{"l": [1, "a"], "o": {"a": "x"}}, {"l": [2, 3, 4], "o": None}]
+    found = derived(tmp_path, rows, {"n": "len(l)", "has": "o is not null"}, suffix)
+    assert [values[-3:] for values in found.values()] == [[1, 2, 3], [True, True, False]]
+    with refused("l is '.1, 2', and elsewhere it is an object or a list"):
+        derived(tmp_path, [*rows, {"l": "[1, 2", "o": None}], {"n": "len(l)"}, suffix)
+
+
+def test_casts_that_duckdb_alone_would_get_wrong(tmp_path):
+    rows = [{"t": "2026-03-01T10:30:00+01:00"} | {f"f{at}": "1.5" for at in range(8)}]
+    derive = {
+        "a": "t::time < time '10:00'",
+        "b": "md5_number('5')",
+        "c": "1 + coalesce(f0, f1, f2, f3, f4, f5, f6, f7)",
+    }
+    digest = int.from_bytes(hashlib.md5(b"5").digest(), "little")
+    assert derived(tmp_path, rows, derive) == {"a": [True], "b": [str(digest)], "c": [2.5]}

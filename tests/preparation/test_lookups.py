@@ -169,3 +169,10 @@ def test_a_large_table_is_read_twice_however_many_chunks_the_log_has(tmp_path, m
     lookup = {"path": saved(tmp_path / "t.csv", [{"k": key, "v": key} for key in range(400)]), "key": "k"}
     result = built(tmp_path, tmp_path / "logs", lookups={"t": lookup}, columns={"reward": "t.v"})
     assert (result.column("reward"), len(reads)) == (list(range(240)), 2)
+
+
+@pytest.mark.parametrize("derive", [{}, {"reward": "t.v"}])
+def test_a_catalogue_with_the_name_of_the_actions_column(tmp_path, derive):
+    spec = {"actions": {"lookup": "t"}, "columns": {"action": "t"}, "input": {"derive": derive}}
+    result = looked_up(tmp_path, [{"t": 7}], [{"t": 7, "v": 2.5}], key="t", keep=[], **spec)
+    assert [result.column(name) for name in ("action", "action_id", "reward")] == [[[2.5]], [7], [2.5 if derive else 1]]

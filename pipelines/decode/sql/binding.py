@@ -13,7 +13,7 @@ from itertools import islice
 import orjson
 import pyarrow as pa
 
-from rlprep.pipelines.decode.kinds import Kind
+from rlprep.pipelines.decode.kinds import ColumnType, Kind
 from rlprep.pipelines.decode.sql import session, tree
 from rlprep.pipelines.decode.sql.session import Node, SqlError
 from rlprep.pipelines.decode.sql.tree import POSITION, Use
@@ -30,13 +30,14 @@ _READINGS = {
     Kind.CODE: (Kind.TEXT, Kind.INTEGER, Kind.FLAG),
     Kind.TEXT: (Kind.TEXT, Kind.FLOAT, Kind.TIME, Kind.FLAG, Kind.INTEGER),
     Kind.NESTED: (Kind.NESTED, Kind.MAP, Kind.TEXT),
+    Kind.ODD: (Kind.ODD, Kind.MAP),
     Kind.OTHER: (Kind.OTHER,),
 }
 # For each use, the kinds that are read as they were spelled.
 _AS_TEXT = {
     Use.RESULT: (Kind.TIME, Kind.DATE),
     Use.TEXT: (Kind.INTEGER, Kind.FLOAT, Kind.TIME, Kind.DATE),
-    Use.JSON: (Kind.NESTED,),
+    Use.JSON: (Kind.NESTED, Kind.ODD),
     Use.WORD: (Kind.INTEGER, Kind.FLOAT, Kind.TIME, Kind.DATE),
     Use.NAME: (Kind.INTEGER,),
 }
@@ -65,22 +66,22 @@ class Bound:
     probe: str  # it is null exactly on the rows where `sql` fails
 
 
-def readings_of(kind: Kind, use: Use, is_text: bool, untyped: bool, is_mostly_numbers: bool) -> list[Kind]:
+def readings_of(kind: Kind, use: Use, is_text: bool, column: ColumnType) -> list[Kind]:
     """Return the kinds as which cells of one kind may be read, the usual one first."""
     readings = list(_READINGS[kind])
     is_spelled = kind in _AS_TEXT.get(use, ()) and (
         is_text or kind == Kind.INTEGER or (kind, use) == (Kind.FLOAT, Use.WORD)
     )
-    if is_spelled or (kind == Kind.NESTED and is_text and not untyped):  # in Parquet and JSON, a string is a string
+    if is_spelled or (kind in (Kind.NESTED, Kind.ODD) and column.is_quoted):
         first = Kind.TEXT
-    elif kind in (Kind.CODE, Kind.TEXT) and (use == Use.NUMBER or (use == Use.ORDER and is_mostly_numbers)):
+    elif kind in (Kind.CODE, Kind.TEXT) and (use == Use.NUMBER or (use == Use.ORDER and column.is_mostly_numbers)):
         first = readings[1]
     else:
         first = readings[0]
     # To compare numbers or times by their spelling would be silently wrong.
     if first != Kind.TEXT and kind != Kind.NULL and (use == Use.ORDER or not (is_text or kind == Kind.INTEGER)):
         readings = [each for each in readings if each != Kind.TEXT]
-    return sorted(readings, key=lambda each: each != first)
+    return list(dict.fromkeys([first, *readings]))
 
 
 @lru_cache(1024)
@@ -103,11 +104,16 @@ class _Search:
 
     def filled(self, node: Node) -> Node:
         """Return the tree with a column in place of each input."""
+        if tree.cast_type(node) == "TIME" and self._reading(node["child"]) == Kind.TIME:  # DuckDB lacks this cast
+            return node | {"child": tree.cast(self.filled(node["child"]), "TIMESTAMP")}
         if node["class"] != "INPUT":
             return tree.with_children(node, self.filled)
         own = self._inputs[node["number"]]
-        kind, column = own.readings[self.chosen[node["number"]]][0], tree.column(own.name, node["alias"])
+        kind, column = self._reading(node), tree.column(own.name, node["alias"])
         return tree.cast(column, _CASTS[kind]) if own.is_text and kind in _CASTS else column
+
+    def _reading(self, node: Node) -> Kind | None:
+        return self._inputs[node["number"]].readings[self.chosen[node["number"]]][0] if "number" in node else None
 
     def refusal(self, node: Node, group_by: str | None = None) -> str | None:
         types = {each.name: each.readings[place][1] for each, place in zip(self._inputs, self.chosen, strict=True)}
@@ -131,6 +137,13 @@ class _Search:
     def _nearest(self, start: list[int], numbers: list[int], direct: set[int | None]) -> Iterator[list[int]]:
         """Yield the readings in order of their distance from `start`. Text is the last resort."""
         waiting, met = [(0, start)], {tuple(start)}
+        for kind in (Kind.FLOAT, Kind.TIME):  # all text at once, as the many arguments of coalesce() may need
+            other = list(start)
+            for number in numbers:
+                kinds = [each for each, _ in self._inputs[number].readings]
+                if kinds[start[number]] == Kind.TEXT and kind in kinds:
+                    other[number] = kinds.index(kind)
+            heapq.heappush(waiting, (7, other))
         while waiting:
             cost, chosen = heapq.heappop(waiting)
             yield chosen

@@ -9,6 +9,7 @@ import orjson
 import pyarrow as pa
 
 from rlprep.errors import InputError
+from rlprep.pipelines.decode import scalars, shapes
 from rlprep.pipelines.decode.columns import CellError
 from rlprep.pipelines.decode.kinds import ARROW_TYPES, ColumnType, Kind, Kinds, interleaved, is_logged_as_text
 from rlprep.pipelines.decode.paths import Cells, Path
@@ -17,7 +18,7 @@ from rlprep.pipelines.decode.sql.binding import Bound, Choices, bound, readings_
 from rlprep.pipelines.decode.sql.purity import impurity
 from rlprep.pipelines.decode.sql.results import for_expressions
 from rlprep.pipelines.decode.sql.session import Node, SqlError
-from rlprep.pipelines.decode.sql.tree import POSITION, Input
+from rlprep.pipelines.decode.sql.tree import POSITION, Input, Use
 from rlprep.pipelines.kernels.segments import Flags, Ints, is_valid, pick, plain
 
 Values = Mapping[Path, Cells]
@@ -161,13 +162,15 @@ class _Readings:
         return self._arrays[path, kind]
 
     def choices(self, own: Input, kind: Kind) -> Choices:
-        cells, readings = self._values[own.path], []
+        cells, column, readings = self._values[own.path], self._types[own.path], []
         is_text = self._is_text[own.path]
-        for reading in readings_of(kind, own.use, is_text, cells.untyped, self._types[own.path].is_mostly_numbers):
+        if column.kind == Kind.NESTED and kind == Kind.TEXT and own.use == Use.OTHER and not column.is_quoted:
+            raise SqlError(f"{own.path} is {scalars.cell(cells.values, 0)}, and elsewhere it is an object or a list")
+        for reading in readings_of(kind, own.use, is_text, column):
             if reading in ARROW_TYPES:
                 readings.append((reading, ARROW_TYPES[reading]))
             elif reading == Kind.MAP:
-                readings.append((reading, pa.map_(pa.string(), pa.float64())))
+                readings.append((reading, shapes.MAP))
             else:
                 readings.append((reading, self.array(own.path, reading).type))
         return Choices(own.name, tuple(readings), is_text)

@@ -7,6 +7,7 @@ from typing import Any
 import duckdb
 import orjson
 import pyarrow as pa
+import pyarrow.compute as pc
 
 Node = dict[str, Any]  # of an expression's tree, as DuckDB's parser gives it
 
@@ -78,9 +79,19 @@ def selected(table: pa.Table, select: str, group_by: str | None = None) -> pa.Ta
     try:
         with _database().cursor() as cursor:
             rows = cursor.from_arrow(table)
-            return (rows.aggregate(select, group_by) if group_by else rows.project(select)).to_arrow_table()
+            rows = rows.aggregate(select, group_by) if group_by else rows.project(select)
+            is_unsigned, result = [str(kind) == "UHUGEINT" for kind in rows.types], rows.to_arrow_table()
     except duckdb.Error as error:
         raise SqlError(_cause(error)) from None
+    columns = [_unsigned(each) if own else each for each, own in zip(result.columns, is_unsigned, strict=True)]
+    return pa.table(columns, result.column_names)
+
+
+def _unsigned(column: pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    """Return a UHUGEINT as text if it has its top bit set, since Arrow's decimal takes that for a sign."""
+    if (pc.min(column).as_py() or 0) >= 0:
+        return column
+    return pa.array([None if each is None else str(int(each) % 2**128) for each in column.to_pylist()])
 
 
 def refusal(schema: pa.Schema, select: str, group_by: str | None = None) -> str | None:

@@ -90,6 +90,11 @@ def cast(node: Node, to: str) -> Node:
     return _template(f"CAST(x AS {to})") | {"child": node | {"alias": ""}, "alias": node["alias"]}
 
 
+def cast_type(node: Node) -> str:
+    """Return the name of the type to which a node casts, or "" if it is no cast."""
+    return str(node["type_expr"].get("type_name", "")).upper() if node["class"] == "CAST" else ""
+
+
 def in_row_order(node: Node) -> Node:
     """Make aggregates such as last() follow the order of an episode's rows, unless they name another."""
     node = with_children(node, in_row_order)
@@ -158,7 +163,7 @@ def _uses_in(node: Node, use: Use) -> Callable[[Node], Use]:
     if node["class"] == "CASE" or node["type"] == "OPERATOR_COALESCE" or _name_of(node, _PASSES_ON):
         own = Use.TEXT if "STRING" in literals and use == Use.RESULT else use
         return lambda child: Use.OTHER if any(child is test for test in tests) else own
-    cast_to = node["type_expr"].get("type_name", "").upper() if node["class"] == "CAST" else ""
+    cast_to = cast_type(node)
     if cast_to == "JSON" or node["class"] == "LAMBDA" or _name_of(node, _READS_JSON):
         own = Use.JSON
     elif cast_to == "VARCHAR" or _name_of(node, _JOINS_TEXT):
