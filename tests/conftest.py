@@ -1,4 +1,6 @@
 import os
+import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -17,6 +19,15 @@ def corpus():
     folder = Path(__file__).parents[2] / "shared" / "corpus"
     if not folder.is_dir():
         pytest.skip("the corpus of other tools' files is not beside this checkout")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def shop(tmp_path_factory):
+    """A copy of examples/shop, with its logs written."""
+    source, leave_out = Path(__file__).parents[1] / "examples" / "shop", shutil.ignore_patterns("logs", "dataset")
+    folder = shutil.copytree(source, tmp_path_factory.mktemp("examples") / "shop", ignore=leave_out)
+    subprocess.run([sys.executable, folder / "write_logs.py"], check=True)
     return folder
 
 
