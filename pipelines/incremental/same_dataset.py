@@ -74,7 +74,7 @@ def check_same_shape(spec: Spec, manifest: Manifest) -> None:
 def _shape(spec: Spec) -> dict[str, Any]:
     """Return the settings that all days must share. Columns may be renamed, but the reward's weights may not change."""
     keys, reward, sections = spec.model_dump(mode="json"), spec.columns.reward, spec.rewards.sections
-    shape = {
+    shape: dict[str, Any] = {
         "the use of rewards.path": bool(sections),
         "the number of reward logs": len(sections),
         "the weighting in columns.reward": sorted(reward.values()) if isinstance(reward, dict) else reward and [1.0],

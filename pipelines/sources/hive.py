@@ -4,7 +4,7 @@ import re
 from urllib.parse import unquote
 
 from rlprep.pipelines.sources.locations import parts_of
-from rlprep.schemas.spec import Spec, listed
+from rlprep.schemas.spec import Input, Rewards, Spec, listed
 from rlprep.transform.values import fold
 
 
@@ -43,7 +43,8 @@ def _named_columns(spec: Spec) -> set[str]:
 
 
 def _expressions(spec: Spec) -> list[str]:
-    texts = (text for each in (spec.input, *spec.rewards.sections) for text in (*each.derive.values(), each.filter))
+    sections: list[Input | Rewards] = [spec.input, *spec.rewards.sections]
+    texts = (text for each in sections for text in (*each.derive.values(), each.filter))
     return [text for text in (*texts, spec.episodes.filter) if text]
 
 

@@ -27,7 +27,7 @@ def after_passes(work: Work, passes: Iterable[Pass], run: Callable[[Work], JobRe
             job.writing.folder, f"{work.scratch}/{uuid.uuid4().hex[:8]}", max(len(job.origins) + parts, buckets)
         )
         partitions = Partitions(buckets, [Target("results", "", 0, results.count)])
-        as_job = _PassJob(**vars(job) | {"partitions": partitions}, own=each, build=job, results=results)
+        as_job = _PassJob(**vars(replace(job, partitions=partitions)), own=each, build=job, results=results)
         done = run(replace(own, job=as_job, is_pass=True))
         written = frozenset(int(file.shard.split) for file in done.written)
         work = each.applied(work, replace(results, written=written), done.stats)

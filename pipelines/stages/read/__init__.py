@@ -1,6 +1,6 @@
 """The first stage decodes the input splits, and cuts their rows into blocks by episode."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -38,7 +38,7 @@ _USUAL_EXPANSION = 4  # a file that expands further when it is decoded counts as
 
 @dataclass(frozen=True)
 class ReadRules:
-    logs: dict[str, Log]  # by name
+    logs: Mapping[str, Log]  # by name
     packing: Packing
     folder: Folder  # the dataset's
     first_rows: dict[int, int] = field(default_factory=dict)  # by input split, where its file began in an earlier one

@@ -112,9 +112,8 @@ class StepLog(Log):
         layout, kept = self.layout, ("id", "number", "time", "piece", "position", *map(step_key, self.keys))
         single = (layout.number, layout.roles.get("timestamp"), layout.roles.get("action"))
         columns = [*layout.ids, *filter(None, single), *chain(*self.keys.values())]
-        return _KeyLog(
-            **vars(self) | {"columns": columns, "schema": pa.schema(each for each in self.schema if each.name in kept)}
-        )
+        schema = pa.schema(each for each in self.schema if each.name in kept)
+        return replace(_KeyLog(**vars(self)), columns=columns, schema=schema)
 
 
 class _KeyLog(StepLog):

@@ -28,7 +28,8 @@ def finished_episodes(seen: pa.Table | None, streams: pa.Array, today: int) -> M
     order = order[(stream[order] >= 0) & (day[order] < today)]
     entries, runs = EpisodeRows(stored, order, stream[order]), Segments(stream[order], named[order])
     latest = entries.where(runs.last & runs.any(entries.values("through") != LOWEST))
-    return Marks(latest.episode, *map(latest.values, _STORED), np.full(len(latest), FINISHED, np.int8))
+    extents = {name: latest.values(name) for name in _STORED}
+    return Marks(stream=latest.episode, kind=np.full(len(latest), FINISHED, np.int8), **extents)
 
 
 def enclosing(finished: Marks, stream: Ints, number: Ints) -> Ints:
