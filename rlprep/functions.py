@@ -84,7 +84,7 @@ class UserFunction:
                 found = getattr(found, name)
         if not callable(found):
             raise TypeError("it is not a function")
-        return found  # type: ignore[no-any-return]
+        return found
 
     def _module_in(self, file: str) -> types.ModuleType:
         """Run a file once in each process. Its name goes by its source, since two specs may each have a prep.py."""

@@ -98,7 +98,7 @@ class ColumnType:
             counts += np.bincount(kinds, minlength=len(Kind))
         counts[Kind.NULL] = 0
         kind = common_kind(np.flatnonzero(counts))
-        if (commonest := Kind(counts.argmax())) in (Kind.TIME, Kind.DATE, Kind.NESTED) and kind == Kind.TEXT:
+        if (commonest := Kind(int(counts.argmax()))) in (Kind.TIME, Kind.DATE, Kind.NESTED) and kind == Kind.TEXT:
             kind = commonest
         is_numeric = counts[[*_NUMBERS, Kind.CODE]].sum() * 2 > counts.sum()
         settled = replace(open_type, kind=kind, is_mostly_numbers=bool(is_numeric))

@@ -82,7 +82,7 @@ class Path:
 def _field(column: Column, path: str) -> Column | None:
     head, _, rest = path.partition(".")
     if isinstance(column, pa.Array) and pa.types.is_map(as_map(column).type):
-        whole = _item(column, path)
+        whole: pa.Array = _item(column, path)
         if not rest or whole.null_count < len(whole):
             return whole
         return _field(_item(column, head), rest) if pa.types.is_nested(whole.type) else whole
@@ -106,7 +106,7 @@ def _item(column: Column, key: str | int) -> Column:
             return pa.nulls(len(column), column.type.item_type)
         # Arrow's map_lookup takes several times as long.
         (counts, pairs), found = unlist(column), np.full(len(column), -1)
-        entries = np.flatnonzero(to_numpy(pc.equal(pairs.field(0), wanted)))
+        entries = to_numpy(pc.indices_nonzero(pc.equal(pairs.field(0), wanted))).astype(np.int64)
         found[np.searchsorted(offsets_of(counts), entries, "right") - 1] = entries
         return pick(pairs.field(1), found)
     if is_list(column.type) and isinstance(key, int):
@@ -117,8 +117,8 @@ def _item(column: Column, key: str | int) -> Column:
         return pc.utf8_slice_codeunits(column, key - (key > 0), key + (key < 0) or None)
     if is_text(column.type):
         return _item(column.to_pylist(), key)
-    found = _field(column, str(key)) if pa.types.is_struct(column.type) else None
-    return pa.nulls(len(column)) if found is None else found
+    field = _field(column, str(key)) if pa.types.is_struct(column.type) else None
+    return pa.nulls(len(column)) if field is None else field
 
 
 def _item_of(cell: Any, key: str | int) -> Any:

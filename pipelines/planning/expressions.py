@@ -69,7 +69,7 @@ def _settled(
     """Return the expression with its types, and those of its paths that the sample lacks."""
     types, values, lacking, fields = {}, {}, {}, set()
     for path in expression.paths:
-        found = []
+        found: list[Cells] = []
         for part, columns in zip(preview.parts, parts, strict=True):
             with part.located():
                 found += filter(None, [path.find(columns)])

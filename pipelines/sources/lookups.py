@@ -47,8 +47,10 @@ def open_lookups(spec: Spec, found: dict[str, Found]) -> dict[str, Source]:
         options = spec.input.model_dump(include=_SPELLING) | {"format": lookup.format}
         # The readers go by the names of the roles to find a header, and the columns of folders.
         roles = dict.fromkeys(("mdp_id", "sequence_number", "state_features", "reward"))
-        columns = Columns(**roles, keep=list({*key_columns(lookup)[1], *listed(lookup.as_of)}))
-        reading = Input(**options).model_copy(update={"separator": (spec.input.separator or "") + SEPARATORS})
+        columns = Columns.model_validate(roles | {"keep": list({*key_columns(lookup)[1], *listed(lookup.as_of)})})
+        reading = Input.model_validate(options).model_copy(
+            update={"separator": (spec.input.separator or "") + SEPARATORS}
+        )
         try:
             source = open_plain_files(own.files, Spec(input=reading, columns=columns), own.root)
         except InputError as error:

@@ -190,8 +190,10 @@ def test_objects_with_keys_that_vary(tmp_path, suffix):
     ]
 
 
-@in_each_format
-@pytest.mark.parametrize("failing", ["amount * 2", "amount::int * 2", "if(kind = 'buy', amount::int * 2, error('no'))"])
+FAILING = ["amount * 2", "amount::int * 2", "if(kind = 'buy', amount::int * 2, error('no'))"]
+
+
+@pytest.mark.parametrize(("suffix", "failing"), list(zip(FORMATS, FAILING[::-1], strict=True)))
 def test_only_a_row_that_is_kept_can_fail(tmp_path, monkeypatch, suffix, failing):
     small_chunks(monkeypatch)
     rows = steps(

@@ -11,6 +11,7 @@ from rlprep.pipelines.sources.base import Source
 from rlprep.schemas.spec import Spec
 from tests.logs import refused
 from tests.preparation.helpers import FORMATS, built, saved, small_chunks, steps
+from tests.support import cli
 
 MODULE = """
 import pathlib
@@ -118,3 +119,12 @@ def test_a_pandas_frame_may_come_back(tmp_path):
     assert built(tmp_path, table, input={"transform": lambda table: table.to_pandas().assign(reward=7)}).column(
         "reward"
     ) == [7]
+
+
+@pytest.mark.engine
+def test_no_command_on_a_dataset_imports_its_transform(tmp_path):
+    rlprep.build(project(tmp_path, 3))
+    (tmp_path / "imported").unlink()
+    for command in (["inspect", "out"], ["report", "out"]):
+        assert cli(*command, cwd=tmp_path).returncode == 0
+    assert not (tmp_path / "imported").exists()

@@ -42,7 +42,7 @@ class Indexed(HeldRows):
         return cls(rows, Index.of(plain(rows["key"]), to_numpy(plain(rows["time"]))))
 
     @property
-    def schema(self) -> pa.Schema:  # type: ignore[override]
+    def schema(self) -> pa.Schema:
         return self.rows.schema
 
     def find(self, asked: Asked) -> tuple[pa.Table, Ints]:
