@@ -78,6 +78,8 @@ class LocalEngine(Engine):
         fits = work.size <= MEMORY_BYTES
         memory = Memory(MEMORY_BYTES if fits else 0)
         if self.workers > 1 and fits and work.reads_natively:
+            self.close()  # the idle workers of a pass hold memory that the threads will need
+            release_memory()
             threads = ThreadPoolExecutor(self.workers, "rlprep")
             try:
                 yield threads, memory
