@@ -33,6 +33,9 @@ class Dataset:
             return str(error).partition("\n")[0]
         return None
 
+    def finds(self, location: str) -> bool:
+        return bool(Folder(location).info().is_file)
+
     def check_turn(self, day: date, first_day: date) -> None:
         """Fail if the previous day is not built. The build cannot tell, since an empty dataset accepts any day."""
         before = day - timedelta(days=1)

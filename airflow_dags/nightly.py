@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from airflow.sdk import DAG, Asset, CronDataIntervalTimetable
 
-from rlprep.airflow_dags.operators import Announce, Build, Check, Train, WaitForLogs
+from rlprep.airflow_dags.operators import Announce, Build, Check, Forget, Train, WaitForLogs
 from rlprep.errors import InputError
 
 _MODULES = {"local": ["rlprep", "build"], "beam": ["rlprep.jobs.beam_main"]}
@@ -29,6 +29,8 @@ def nightly(
     train: Callable[[str, int], Any] | None = None,
     delay: timedelta = timedelta(hours=1),
     ready: str | None = None,
+    forget: str | os.PathLike[str] | None = None,
+    forget_column: str | None = None,
     arguments: Sequence[str] = (),
     spark: Mapping[str, Any] | None = None,
     default_args: Mapping[str, Any] | None = None,
@@ -41,6 +43,10 @@ def nightly(
         raise InputError(f"there is no engine {engine!r}.\nChoose among: local, spark, beam.")
     if not os.path.isabs(spec):  # noqa: PTH117
         raise InputError(f"tasks would not find the spec {spec}.\nGive its absolute path.")
+    if forget and not (os.path.isabs(forget) or "://" in os.fspath(forget)):  # noqa: PTH117
+        raise InputError(f"tasks would not find the file {forget}.\nGive its absolute path, or a URI.")
+    if forget_column and not forget:
+        raise InputError("forget_column has no values to go with.\nGive their file as forget.")
     if any(word.partition("=")[0] in ("--input", "--output", "--date", "--set") for word in arguments):
         raise InputError("only the build would see --input, --output, --date or --set.\nPut those keys in the spec.")
     spec, first, asset = os.fspath(spec), _midnight(start), Asset(f"{name}_dataset")
@@ -61,12 +67,17 @@ def nightly(
             build = SparkBuild(**what, **{"name": name, **(spark or {})})
         else:
             build = Build(module=_MODULES[engine], **what)
-        (
-            WaitForLogs(task_id="wait_for_logs", spec=spec, delay=delay, ready=ready)
-            >> build
-            >> Check(task_id="check", spec=spec)
-            >> Announce(task_id="announce", spec=spec, outlets=[asset])
-        )
+        check = Check(task_id="check", spec=spec)
+        WaitForLogs(task_id="wait_for_logs", spec=spec, delay=delay, ready=ready) >> build >> check
+        check >> Announce(task_id="announce", spec=spec, outlets=[asset])
+        if forget:
+            # One run is active at a time, so no build runs beside this. A day that fails does not hold an erasure up.
+            ids = os.fspath(forget)
+            (
+                build
+                >> Forget(task_id="forget", spec=spec, ids=ids, column=forget_column, trigger_rule="all_done")
+                >> check
+            )
     training = None
     if train:
         with DAG(f"{name}_training", schedule=[asset], **shared) as training:

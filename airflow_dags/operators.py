@@ -90,6 +90,23 @@ class Check(_Command):
         self.run_module(["rlprep", "check", str(open_dataset(self.spec).folder), "--date", str(day_of(context))])
 
 
+class Forget(_Command):
+    """Runs `rlprep forget`. `ids` is a file, in whose path {ds} stands for the run's day."""
+
+    def __init__(self, *, ids: str, column: str | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.ids, self.column = ids, column
+
+    def execute(self, context: Context) -> None:
+        dataset, is_daily = open_dataset(self.spec), "{ds}" in self.ids
+        ids = self.ids.replace("{ds}", str(day_of(context))) if is_daily else self.ids
+        if is_daily and not dataset.finds(ids):
+            self.log.info("Nothing is to be forgotten, since there is no %s", ids)
+            return
+        column = [f"--column={self.column}"] if self.column else []
+        self.run_module(["rlprep", "forget", str(dataset.folder), f"--ids={ids}", *column])
+
+
 class Announce(BaseOperator):
     def __init__(self, *, spec: str, **kwargs: Any) -> None:
         super().__init__(**kwargs)

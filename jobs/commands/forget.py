@@ -39,6 +39,7 @@ def _summary(result: "ForgetResult") -> str:
     import textwrap
 
     from rlprep.jobs.summary import short
+    from rlprep.schemas.tables import TABLES
 
     where = f"{short(result.path)}, version {result.version}"
     title = f"Published {where}, without {counted(result.episodes, 'episode')}"
@@ -48,10 +49,10 @@ def _summary(result: "ForgetResult") -> str:
         values += f" ({'line' if unmatched == 1 else 'lines'} {listing(result.unmatched, 10)})"
     if result.forgotten_before:
         values += f"; {result.forgotten_before:,} of those forgotten before"
-    rows = listing(f"{count:,} {kind}" for kind, count in result.rows.items() if count)
+    rows = listing(f"{count:,} {'in ' * (kind in TABLES)}{kind}" for kind, count in result.rows.items() if count)
     lines = {
         "values": values,
-        "removed": (rows or "no row") + f", from {counted(result.files, 'file')}" * bool(result.files),
+        "rows removed": (rows or "none") + f", from {counted(result.files, 'file')}" * bool(result.files),
         "transform": result.unseen and f"{result.unseen:,} of its columns and ids now stand for no value",
         "dropped": result.dropped_versions and f"the older versions ({listing(result.dropped_versions)})",
         "later builds": result.values and "count the rows of these values as filtered",

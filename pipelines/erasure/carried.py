@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rlprep.arrays import keep, without_nulls
+from rlprep.pipelines.actions import action_space
 from rlprep.pipelines.decode.layout import Tokens, passed
 from rlprep.pipelines.erasure.censor import Censor
 from rlprep.pipelines.erasure.files import Erased, read_whole, write_successor
@@ -62,7 +63,7 @@ class CarriedRows:
         changes = censored_ids(censor, rest)
         changes |= {"file": edited(rest["file"], censor.prose)} if "file" in rest else {}
         tokens = _tokens(table)
-        are_actions = bool(self.manifest.actions) and not self._has_action_features
+        are_actions = not action_space(self.manifest.action_kind).has_features
         censored = {space: censor.tokens(own, space == "action" and are_actions) for space, own in tokens.items()}
         if not goes.any() and censored == tokens and all(new is rest[name] for name, new in changes.items()):
             return Erased(shard, shard)
@@ -81,10 +82,6 @@ class CarriedRows:
 
     def keys_in(self, shard: Shard) -> set[str]:
         return _keys(arrays_of(self._load(shard)))
-
-    @property
-    def _has_action_features(self) -> bool:
-        return "action" in self.manifest.inferred["features"]
 
     def _episodes(self, shard: Shard, rows: Arrays) -> pa.Array:
         """Return the id under which each row would be published."""

@@ -4,6 +4,7 @@ A short value such as 7 or US stands for many things. It counts as the forgotten
 column, or in quotes in a text. Any other value counts wherever it stands.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,9 +21,11 @@ from rlprep.transform.values import fold
 
 GONE = "(forgotten)"  # stands in a text or a list of ids where a value stood
 _SHORT = r"^([-+.0-9]{1,7}|[^0-9]{1,2})$"
-_UNMISTAKABLE_BYTES = 8  # a value this long counts even inside a longer word
+_LONG_BYTES = 8  # a value this long is censored even inside a longer word
+_WORD_BYTES = 4  # a shorter one, such as s3 or v2, may well be a part of a path
 _TEXTS_AT_ONCE = 500
 _IS_WORD = np.array([byte > 127 or chr(byte).isalnum() for byte in range(256)])
+_IS_DIGIT = np.array([chr(byte) in "0123456789" for byte in range(256)])
 
 
 @dataclass(frozen=True)
@@ -82,13 +85,11 @@ class Censor:
             return ids if (new := self.ids(items, name)) is items else lists(new, counts, is_valid(ids))
         return pc.if_else(found, GONE, ids) if (found := self.found(ids, name)).any() else ids
 
-    def prose(self, texts: Sequence[str]) -> list[str]:
-        """Return messages, paths or expressions without the forgotten values in them."""
+    def prose(self, texts: Sequence[str], in_quotes: bool = True) -> list[str]:
+        """Return messages or paths without the forgotten values. Short ones count only `in_quotes`, if at all."""
         censored, bounds = list(texts), dict[int, list[tuple[int, int]]]()
-        for at, start, end in self._mentions(texts):
-            data = _encoded(texts[at])
-            is_quoted = start > 0 and data[start - 1 : start] == data[end : end + 1] and data[start - 1] in b"'\""
-            if is_quoted or not matches(pa.array([data[start:end].decode()]), _SHORT)[0]:
+        for at, start, end in self._mentions(texts, _IS_DIGIT):
+            if _counts(_encoded(texts[at]), start, end, in_quotes):
                 bounds.setdefault(at, []).append((start, end))
         for at, own in bounds.items():
             data, parts, done = _encoded(texts[at]), [], 0
@@ -99,27 +100,33 @@ class Censor:
         return censored
 
     def mentioning(self, texts: Sequence[str]) -> list[str]:
-        """Return those of the texts that have a forgotten value in them."""
-        return [old for old, new in zip(texts, self.prose(texts), strict=True) if new != old]
+        """Return those of the texts of which a forgotten value is a part, with no letter or digit next to it."""
+        found = self._mentions(texts, _IS_WORD)
+        return [texts[at] for at, start, end in found if _counts(_encoded(texts[at]), start, end, True)]
+
+    def names_a_column(self, text: str) -> bool:
+        return any(name.lower() in text.lower() for name in (*self.forgotten.values, *self.id_columns))
 
     def lines(self, lines: Sequence[str | None]) -> list[str | None]:
         """Return the texts of unreadable lines. One that has a forgotten value may be its row, so all of it goes."""
         censored = list(lines)
-        for at, _, _ in self._mentions([line or "" for line in lines]):
+        for at, _, _ in self._mentions([line or "" for line in lines], _IS_DIGIT):
             censored[at] = GONE
         return censored
 
-    def _mentions(self, texts: Sequence[str]) -> Iterator[tuple[int, int, int]]:
-        """Yield the place of a text, and the first byte and the end of a spelling of a forgotten value in it."""
+    def _mentions(self, texts: Sequence[str], joins: Flags) -> Iterator[tuple[int, int, int]]:
+        """Yield the place of a text, and the first byte and the end of a spelling of a forgotten value in it.
+
+        A long one is passed over if its first or last byte and the byte beside that are both of the kind that `joins`.
+        """
         for first in range(0, len(texts), _TEXTS_AT_ONCE):
             parts = [_encoded(text) + b"\0" for text in texts[first : first + _TEXTS_AT_ONCE]]
             data, offsets = np.frombuffer(b"".join(parts), np.uint8), offsets_of(np.array(list(map(len, parts))))
-            text, is_word = np.repeat(np.arange(len(parts)), np.diff(offsets)), _IS_WORD[data]
-            is_edge = np.append(True, ~(is_word[1:] & is_word[:-1]))  # before each byte
+            text = np.repeat(np.arange(len(parts)), np.diff(offsets))
+            of_short, of_long = (np.append(True, ~(own[data[1:]] & own[data[:-1]])) for own in (_IS_WORD, joins))
             for length in (each for each in self.forgotten.lengths if each < len(data)):
-                fits = text[:-length] == text[length:]
-                if length < _UNMISTAKABLE_BYTES:
-                    fits &= is_edge[:-length] & is_edge[length:]
+                is_edge = of_short if length < _LONG_BYTES else of_long  # before each byte
+                fits = (text[:-length] == text[length:]) & is_edge[:-length] & is_edge[length:]
                 windows = np.lib.stride_tricks.sliding_window_view(data, length)[starts := np.flatnonzero(fits)]
                 values = pa.Array.from_buffers(pa.binary(length), len(starts), [None, pa.py_buffer(windows.ravel())])
                 for start in starts[self.forgotten.spellings.has(values)].tolist():
@@ -135,6 +142,15 @@ class Censor:
 def is_gone(token: Token) -> bool:
     """Tell whether `Censor.tokens` has made this token of a feature."""
     return token[0].startswith(GONE) or (token[1] or "").startswith(GONE)
+
+
+def _counts(text: bytes, start: int, end: int, in_quotes: bool) -> bool:
+    """Tell whether these bytes of a text, which spell a forgotten value, are likely to mean it."""
+    before, after = text[:start][-1:], text[end : end + 1]
+    is_quoted = before == after and before in (b"'", b'"')
+    if re.fullmatch(_SHORT, text[start:end].decode()):
+        return is_quoted and in_quotes
+    return is_quoted or before == b"=" or end - start >= _WORD_BYTES
 
 
 def _starts_of_parts(name: str) -> list[int]:

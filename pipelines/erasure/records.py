@@ -85,8 +85,15 @@ class Records:
 
     def _free_text(self, value: Any) -> Any:
         if isinstance(value, dict):
-            return {key: (self.texts if key in _FREE_TEXT else self._free_text)(own) for key, own in value.items()}
+            return {
+                key: _mapped(own, self._written) if key in _FREE_TEXT else self._free_text(own)
+                for key, own in value.items()
+            }
         return list(map(self._free_text, value)) if isinstance(value, list) else value
+
+    def _written(self, text: str) -> str:
+        """Censor a path or an expression, which `why` must be able to use again if it has no forgotten value."""
+        return self._censor.prose([text], in_quotes=self._censor.names_a_column(text))[0]
 
     def _allowed(self, name: str, values: list[Any]) -> list[Any]:
         found = self._censor.found(pa.array(list(map(text_of, values)), pa.string()), name)

@@ -7,7 +7,15 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from rlprep.errors import InputError, RlprepError, RunError, listing
-from rlprep.pipelines.publishing.clearing import ATTEMPT, FAILED, STAGING, attempt_lock, clear_killed, clear_old
+from rlprep.pipelines.publishing.clearing import (
+    ATTEMPT,
+    FAILED,
+    STAGING,
+    attempt_lock,
+    clear_before,
+    clear_killed,
+    clear_old,
+)
 from rlprep.pipelines.publishing.mirror import refresh_mirror
 from rlprep.schemas.manifest import VERSIONS, Manifest, list_versions, manifest_path, read_manifest
 from rlprep.storage import Folder
@@ -67,8 +75,10 @@ class Publication:
             if not isinstance(error, OSError | RlprepError):
                 raise
         try:
+            if list_versions(self.folder)[0] < manifest.erased_in < self.version:  # an erasure was killed
+                clear_before(self.folder, manifest.erased_in)
             clear_old(self.folder, keep_versions)
-        except OSError as error:
+        except (OSError, InputError) as error:
             self._warn("old files were not cleared", error)
 
     def check_race(self) -> None:

@@ -144,6 +144,16 @@ def test_files_that_cannot_be_deleted_are_an_error_and_no_warning(tmp_path, monk
     assert_erased(tmp_path)
 
 
+def test_the_next_build_drops_the_versions_that_a_killed_erasure_left(tmp_path, monkeypatch):
+    build(tmp_path)
+    with monkeypatch.context() as patch:
+        patch.setattr("rlprep.pipelines.erasure.forget._clear", lambda *_: None)
+        rlprep.forget(tmp_path, [SECRET])
+    assert traces(tmp_path, SECRET)
+    build(tmp_path)
+    assert_erased(tmp_path)
+
+
 def test_a_damaged_shard_is_not_given_a_new_checksum(tmp_path):
     build(tmp_path)
     (path,) = tmp_path.glob("_versions/*/quarantine/steps/*")

@@ -13,7 +13,7 @@ from rlprep.pipelines.stages import write
 from tests.erasure.traces import assert_whole, traces
 from tests.incremental.project import Project, click, counts, ds, last
 from tests.incremental.project import step as timed_step
-from tests.support import build, step
+from tests.support import build, step, write_lines
 from tests.test_docs import blocks, shell
 
 QUICK = {"checks": {"enabled": False}}
@@ -123,6 +123,34 @@ def test_a_forgotten_value_becomes_unseen_in_the_transform_and_in_other_episodes
         assert ids_in(built) == {"bob", "cy3"}
 
 
+@pytest.mark.parametrize(
+    ("actions", "chosen", "offered"),
+    [
+        ({}, "ann_secret", ["ann_secret", "bob"]),
+        ({"slate": True}, ["ann_secret", "bob"], ["ann_secret", "bob"]),
+        ({}, {"to": "ann_secret", "n": 1}, [{"to": "ann_secret", "n": 1}, {"to": "bob", "n": 2}]),
+    ],
+)
+def test_a_value_in_the_actions_and_the_carried_rows_of_others(tmp_path, actions, chosen, offered):
+    def row(make, name, number, hour):
+        state = {"friend": "ann_secret", "x": number}
+        return make(name, number, hour, action=chosen, possible_actions=offered, state_features=state, met="ann_secret")
+
+    project = Project(tmp_path, actions=actions, features={"ids": {"met": {}}}, output=BOTH, **QUICK)
+    carried = [row(timed_step, name, 0, 23) for name in ("open", "ann_secret")]
+    project.night(1, [row(last, "done", 0, 1), *carried])
+    rlprep.forget(project.dataset, ["ann_secret"])
+    assert traces(project.dataset, "ann_secret") == []
+
+    ledger = project.night(2, [carried[0], row(last, "open", 1, 25), row(last, "new", 0, 25)]).ledger
+    assert counts(ledger) == {"read": 3, "carried_in": 1, "duplicate": 1, "published": 3}
+    rows = project.transitions()
+    assert rows["done", 0] | {"mdp_id": "new"} == rows["new", 0]
+    project.build(1)
+    assert (project.transitions(), project.stale) == (rows, [])
+    assert traces(project.dataset, "ann_secret") == []
+
+
 def test_a_short_value_counts_only_under_its_own_name(tmp_path):
     rows = [step(at, 0, at, user=at, item=3 - at, state={"3": 1.0, "tier": f"{at}x"[0]}) for at in range(4)]
     spec = {"features": {"ids": {"user": {}, "item": {}}}, "columns": {"keep": ["user"], "types": {"tier": "string"}}}
@@ -132,6 +160,21 @@ def test_a_short_value_counts_only_under_its_own_name(tmp_path):
     assert built.rows == {key: row for key, row in before.items() if key != "3/0"}
     transform["ids"]["user"]["values"][3] = ""
     assert built.features == transform
+
+
+def test_a_value_that_only_resembles_it_stays(tmp_path):
+    users = ["user-100", "user-1001", "s3", "7"]
+    rows = [step(f"{user}/{paid}", 0, reward=paid, user=user, tier="7") for user in users for paid in (1, None)]
+    log = write_lines(tmp_path / "s3/7/user-1001.jsonl", rows)
+    log.write_text(log.read_text() + '{"user": "user-1001"\n{"user":%20user-100x\n')
+    built = build(tmp_path / "out", input={"path": log, "filter": "tier = '7'"}, columns={"keep": ["user"]}, **QUICK)
+    spec = built.manifest.spec
+    rlprep.forget(built.path, ["user-100", "s3", "7"], "user")
+    assert (ids_in(built), built.manifest.spec) == ({"user-1001/1"}, spec)
+    rows = pq.read_table(built.path / built.manifest.shards_of("quarantine")[0].path).to_pylist()
+    assert {row["file"] for row in rows} == {str(log)}
+    left = [row["mdp_id"] or row["text"] for row in rows]
+    assert left == ["user-1001/None", "s3/None", "7/None", '{"user": "user-1001"', "(forgotten)"]
 
 
 def test_a_log_with_no_ids(tmp_path):
