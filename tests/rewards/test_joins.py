@@ -234,3 +234,26 @@ def test_a_section_that_does_not_fit_is_refused_by_name(tmp_path, section, words
     path = orders(tmp_path, {"mdp_id": "A", "sequence_number": 0, "reward": 1, "request": "r"})
     with pytest.raises(InputError, match=words):
         build(tmp_path / "out", [step("A", 0)], rewards=[{"path": path} | section])
+
+
+@pytest.mark.parametrize("dated", [False, True])
+def test_several_logs_join_a_log_without_ids_by_key(tmp_path, dated):
+    views = [{"req": n, "state_features": {"x": n}, "action": "a", "timestamp": at(1430)} for n in range(6)]
+    logs = [
+        [{"req": n, "timestamp": at(1445), "reward": pay} for n in range(first, 5)] for first, pay in ((0, 1), (2, 10))
+    ]
+    built = build(
+        tmp_path / "out",
+        input={"path": by_day(tmp_path / "views", views)},
+        columns={"mdp_id": None},
+        rewards=[{"path": by_day(tmp_path / str(n), log), "key": "req", "window": "1h"} for n, log in enumerate(logs)],
+        date=f"{DAYS[0]}..{DAYS[1]}" if dated else None,
+    )
+    assert [row["reward"] for row in sorted(built.table(), key=lambda row: row["state_features"])] == [
+        1,
+        1,
+        11,
+        11,
+        11,
+        0,
+    ]

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from datetime import date
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rlprep.arrays import keep
+from rlprep.arrays import keep, take
 from rlprep.pipelines.decode.rewards import stepless_ids
 from rlprep.pipelines.kernels.rows import Arrays, EpisodeRows, arrays_of, conformed
 from rlprep.pipelines.kernels.segments import (
@@ -84,8 +85,7 @@ class KeyPass(RewardPass):
         place, sections = to_numpy(pc.index_in(steps["key"], asked.dictionary), -1), len(job.reading.logs)
         steps = {name: keep(column, place >= 0) for name, column in steps.items()}
         if not self.log.layout.ids:
-            halves = np.stack([to_numpy(steps["half"]), to_numpy(steps["other_half"])])
-            steps["id"] = Copies(job.episodes.increment.day).ids(halves)
+            steps["id"] = _digest_ids(steps, job.episodes.increment.day)
         key = place[place >= 0].astype(np.int64) * sections + to_numpy(steps["section"])
         own = self._distinct(EpisodeRows(steps, np.arange(len(key)), key))
         wanted, time = (
@@ -117,6 +117,14 @@ class KeyPass(RewardPass):
         copies = Segments(steps.episode[order], ids[order], steps.number[order])
         kept = order[copies.ends if self.log.spec.episodes.on_conflict == "latest" else copies.starts]
         return steps.where(kept[np.lexsort((time[kept], steps.episode[kept]))])
+
+
+def _digest_ids(steps: Arrays, day: date | None) -> pa.Array:
+    """Return the ids that the build will give these steps. A step is here once for each log, and that is no copy."""
+    halves = np.stack([to_numpy(steps["half"]), to_numpy(steps["other_half"])])
+    order = np.argsort(section := to_numpy(steps["section"]))
+    by_log = np.split(order, Segments(section[order]).starts[1:])
+    return take(pa.concat_arrays([Copies(day).ids(halves[:, own]) for own in by_log]), np.argsort(order))
 
 
 def _published_time(rewards: EpisodeRows, marks: Arrays, time: Ints) -> Ints:
