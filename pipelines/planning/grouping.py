@@ -56,7 +56,7 @@ def plan_grouping(
     log: StepLog, repeats: RepeatRules, day: date | None, origins: list[Origin], scratch: str | None
 ) -> Grouping:
     options = log.spec.episodes
-    ids = LoggedIds() if log.layout.ids else DigestIds(day, in_groups=not log.keys)
+    ids = LoggedIds() if log.layout.ids else DigestIds(day, in_groups=not (log.keys or log.episode_filter.reads()))
     if not options.cut.is_on and not options.autoreset:
         return Grouping(log.packing, log.schema, ids)
     from rlprep.pipelines.stages.assemble.streams import CutRules, Resets, Streams

@@ -1,5 +1,6 @@
 import pytest
 
+from rlprep.pipelines.stages.assemble import ids
 from tests.logs import refused
 from tests.preparation.helpers import FORMATS, built, said, saved, small_chunks
 
@@ -100,3 +101,12 @@ def test_rows_carried_before_the_filter_was_added(tmp_path):
 def test_carried_rows_are_judged_by_the_filter_of_the_day(tmp_path):
     night(tmp_path, 1, [row("a", 0, n=5, m=1), row("b", 0, n=1, m=1)], "sum(n) > 9 and max(m) > 0")
     assert kept(night(tmp_path, 2, [row("c", 0, 2, 0, n=0)], "sum(n) > 3")) == ["a"]
+
+
+def test_equal_rows_without_ids_that_only_the_filter_tells_apart(tmp_path, monkeypatch):
+    monkeypatch.setattr(ids, "_GROUP_BYTES", 0)
+    monkeypatch.setattr(ids, "_MOST_ROWS", 3)
+    rows = [{"x": 1.0, "action": "a", "reward": 1.0, "load": load} for load in range(8)]
+    spec = {"columns": {"mdp_id": None}, "episodes": {"filter": "max(load) > 4"}}
+    one, other = (built(tmp_path / str(way), rows[::way], **spec).table() for way in (1, -1))
+    assert (len(one), one) == (3, other)

@@ -7,14 +7,16 @@ from datetime import date
 import numpy as np
 import pyarrow as pa
 
+from rlprep.arrays import take
 from rlprep.pipelines.decode.layout import Tokens
-from rlprep.pipelines.kernels.hashing import combine, salt
+from rlprep.pipelines.kernels.hashing import combine, hash_values, salt
 from rlprep.pipelines.kernels.rows import EpisodeRows, arrays_of
 from rlprep.pipelines.kernels.segments import Hashes, Ints, Segments
 from rlprep.pipelines.stages import blocks
 from rlprep.pipelines.stages.blocks import Block, Merged
 from rlprep.pipelines.stages.counts import Decoded
 from rlprep.pipelines.stages.digests import digests
+from rlprep.pipelines.stages.episode_filter import FILTER_COLUMN
 from rlprep.pipelines.stages.packing import Packing
 from rlprep.pipelines.stages.partitions import working_bytes
 
@@ -37,7 +39,7 @@ class DigestIds(LoggedIds):
     """Gives each row an id of 128 bits, from its values, from which copy of them it is, and from the day.
 
     Equal rows all come to one bucket, however many they are. Each is an episode, so they are taken a group at a time,
-    unless rewards have to meet them.
+    unless rewards have to meet them or `episodes.filter` may tell them apart.
     """
 
     day: date | None
@@ -49,7 +51,7 @@ class DigestIds(LoggedIds):
             merged = blocks.merge(packing, group)
             group.clear()
             if steps := merged.tables.get("steps"):
-                ids = copies.ids(digest_halves(packing, steps, merged.tokens))
+                ids = _numbered(copies, steps, digest_halves(packing, steps, merged.tokens))
                 merged.tables["steps"] = steps.set_column(steps.column_names.index("id"), "id", ids)
             yield merged
 
@@ -84,6 +86,15 @@ class Copies:
         numbers[order] = before - runs.spread(before[runs.starts])
         self._met, self._counts = every[:, order[runs.starts]], np.add.reduceat(weights, runs.starts)
         return numbers[known:]
+
+
+def _numbered(copies: Copies, steps: pa.Table, halves: Hashes) -> pa.Array:
+    """Return the ids. Copies may differ in what only `episodes.filter` reads, so they are numbered in its order."""
+    tested = [hash_values(column, 0) for name, column in arrays_of(steps).items() if name.startswith(FILTER_COLUMN)]
+    if not tested:
+        return copies.ids(halves)
+    order = np.lexsort(tested)
+    return take(copies.ids(halves[:, order]), np.argsort(order))
 
 
 def _groups(parts: Iterable[Block]) -> Iterator[list[Block]]:
