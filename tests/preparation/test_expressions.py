@@ -354,3 +354,22 @@ def test_casts_that_duckdb_alone_would_get_wrong(tmp_path):
     }
     digest = int.from_bytes(hashlib.md5(b"5").digest(), "little")
     assert derived(tmp_path, rows, derive) == {"a": [True], "b": [str(digest)], "c": [2.5]}
+
+
+@pytest.mark.parametrize(
+    ("clear", "unclear", "text", "value", "remedy"),
+    [
+        (["2026-02-13", "2026-02-14"], "01/02/2026", "month(t)", 2, "day_first"),
+        (["01/02/2026", "13/02/2026"], "02/13/2026", "month(t)", 2, "day_first"),
+        (["2026-10-24 12:00", "2026-10-26 11:00"], "2026-10-25 02:30", "hour(t)", 10, "ambiguous_times"),
+        (["2", "2"], "1,234", "t * 2", 4, "decimal"),
+    ],
+)
+def test_an_unclear_cell_stops_the_build_only_in_a_row_that_is_kept(tmp_path, clear, unclear, text, value, remedy):
+    rows = [{"t": unclear, "bot": True}, *({"t": each, "bot": False} for each in clear)]
+    derive, zone = {"y": text, "z": "y + 1"}, "Europe/Paris" if "hour" in text else "UTC"
+    for test in ({"filter": f"{text} > 0 and z > 0 and not bot"}, {"where": {"bot": False}}):
+        found = derived(tmp_path, rows, derive, "csv", timezone=zone, **test)
+        assert found == {"y": [value] * 2, "z": [value + 1] * 2}
+    with refused(f"log.csv, line 2: .*input.{remedy}"):
+        derived(tmp_path, rows, derive, "csv", timezone=zone, filter="z > 0 and mdp_id <> 'e0001'")

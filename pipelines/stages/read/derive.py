@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +14,7 @@ from rlprep.pipelines.decode.columns import CellError, Columns, wanted_by
 from rlprep.pipelines.decode.paths import Path
 from rlprep.pipelines.decode.sql.expression import Expression, Values, evaluate_together
 from rlprep.pipelines.decode.sql.results import for_roles
-from rlprep.pipelines.kernels.segments import Flags, is_valid, to_numpy
+from rlprep.pipelines.kernels.segments import Flags, is_valid, pick, to_numpy
 from rlprep.pipelines.stages.read.logged import LoggedRows
 from rlprep.pipelines.stages.read.prepare import RowStep, is_among
 from rlprep.pipelines.stages.unsampled import Unsampled
@@ -47,24 +48,33 @@ class Derive(RowStep):
 
     def with_derived(self, columns: Columns) -> Columns:
         """Return the columns with the derived ones, which are null where they fail."""
-        return columns.with_columns(self._evaluated(columns).for_roles())
+        work = self._evaluated(columns)
+        if work.unclear:
+            raise work.unclear
+        return columns.with_columns(work.for_roles())
 
     def apply(self, rows: LoggedRows) -> LoggedRows:
-        work = self._evaluated(rows.columns)
-        rows = rows.counting(self.unsampled.met_in(rows.columns, work.columns)).with_columns(work.for_roles())
         kept = np.ones(len(rows.positions), bool)
-        for name, values in self.where.items():
-            kept &= is_among(rows.columns, name, values) | work.is_spoiled(Path((name,)))
-        if self.condition:
-            kept &= work.may_hold(self.condition)
+        while True:  # a cell that is unclear spoils its column until the filters have taken its row
+            work, before = self._evaluated(rows.columns, kept), kept
+            derived = rows.with_columns(work.for_roles())
+            kept = before & self._may_keep(derived.columns, work)
+            if not work.unclear or kept.sum() in (0, before.sum()):
+                break
         work.raise_first_failure(kept)
-        return rows.where(kept)
+        return derived.counting(self.unsampled.met_in(rows.columns, work.columns)).where(kept)
 
     def notices(self, counts: Counter[str], is_dated: bool) -> list[str]:
         return self.unsampled.notices(counts, is_dated)
 
-    def _evaluated(self, columns: Columns) -> "Evaluation":
-        work = Evaluation(columns)
+    def _may_keep(self, columns: Columns, work: "Evaluation") -> Flags:
+        kept = np.ones(len(columns), bool)
+        for name, values in self.where.items():
+            kept &= is_among(columns, name, values) | work.is_spoiled(Path((name,)))
+        return kept & work.may_hold(self.condition) if self.condition else kept
+
+    def _evaluated(self, columns: Columns, needed: Flags | None = None) -> "Evaluation":
+        work = Evaluation(columns, needed)
         for batch in self._batches:
             work.run_ahead([expression for _, expression in batch])
             for name, expression in batch:
@@ -84,21 +94,38 @@ class Derive(RowStep):
         return batches
 
 
-class Evaluation:
-    """Evaluates expressions in turn on one chunk, and remembers the rows on which they have failed."""
+class _Failure(NamedTuple):
+    expression: Expression
+    values: Values
+    rows: Flags
+    unclear: CellError | None = None  # why its columns cannot be read at all
 
-    def __init__(self, columns: Columns) -> None:
+
+class Evaluation:
+    """Evaluates expressions in turn on one chunk, and remembers the rows on which they have failed.
+
+    How dates and numbers are spelled is judged from a whole column, so an unclear cell such as 01/02/2026 makes an
+    expression fail on every row. It is then tried on the `needed` rows alone.
+    """
+
+    def __init__(self, columns: Columns, needed: Flags | None = None) -> None:
         self.columns = columns
+        self._needed = np.ones(len(columns), bool) if needed is None else needed
         self._results: dict[str, pa.Array] = {}
-        self._failures: list[tuple[Expression, Values, Flags]] = []
+        self._failures: list[_Failure] = []
         self._spoiled: dict[str, Flags] = {}  # by derived column, where it has failed or reads one that has
         self._ahead: dict[str, pa.Array] = {}  # by the expression's key
+
+    @property
+    def unclear(self) -> CellError | None:
+        return next((each.unclear for each in self._failures if each.unclear), None)
 
     def run_ahead(self, expressions: list[Expression]) -> None:
         """Evaluate expressions that do not depend on each other in one query, as far as nothing fails."""
         if len(expressions) > 1:
-            results = evaluate_together(expressions, self._values(*expressions), len(self.columns))
-            self._ahead = {each.key: own for each, own in zip(expressions, results, strict=True) if own is not None}
+            with suppress(CellError):
+                results = evaluate_together(expressions, self._values(*expressions), len(self.columns))
+                self._ahead = {each.key: own for each, own in zip(expressions, results, strict=True) if own is not None}
 
     def derive(self, name: str, expression: Expression) -> None:
         result, failed = self._evaluate(expression)
@@ -123,11 +150,11 @@ class Evaluation:
         return np.logical_and.reduce(list(self._may_hold_by_term(condition)))
 
     def raise_first_failure(self, among: Flags) -> None:
-        found = [(int(own.argmax()), at) for at, each in enumerate(self._failures) if (own := each[2] & among).any()]
+        found = [(int(own.argmax()), at) for at, each in enumerate(self._failures) if (own := each.rows & among).any()]
         if found:
             row, at = min(found)
-            expression, values, _ = self._failures[at]
-            raise CellError(row, expression.failure(expression.cause(values, row)))
+            expression, values, _, unclear = self._failures[at]
+            raise unclear or CellError(row, expression.failure(expression.cause(values, row)))
 
     def _may_hold_by_term(self, condition: Expression) -> Iterator[Flags]:
         for term in condition.terms:
@@ -141,10 +168,23 @@ class Evaluation:
         if expression.key in self._ahead:
             return self._ahead.pop(expression.key), np.zeros(len(self.columns), bool)
         values = self._values(expression)
-        result, failed = expression.evaluate(values, len(self.columns))
+        try:
+            (result, failed), unclear = expression.evaluate(values, len(self.columns)), None
+        except CellError:
+            result, failed, unclear = self._where_needed(expression, values)
         if failed.any():
-            self._failures.append((expression, values, failed))
+            self._failures.append(_Failure(expression, values, failed, unclear))
         return result, failed
+
+    def _where_needed(self, expression: Expression, values: Values) -> tuple[pa.Array, Flags, CellError | None]:
+        index, failed = np.flatnonzero(self._needed), np.ones(len(self.columns), bool)
+        try:
+            result, failed[index] = expression.evaluate(
+                {path: each.at(index) for path, each in values.items()}, len(index)
+            )
+        except CellError as error:
+            return pa.nulls(len(failed)), failed, CellError(index[error.row], str(error))
+        return pick(result, np.where(self._needed, np.cumsum(self._needed) - 1, -1)), failed, None
 
     def _reads_spoiled(self, expression: Expression) -> Flags:
         return np.logical_or.reduce([np.zeros(len(self.columns), bool), *map(self.is_spoiled, expression.paths)])
