@@ -1,6 +1,5 @@
 """This module iterates over batches. The iterator reads ahead, and can save its position and resume from it."""
 
-import hashlib
 import itertools
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -39,8 +38,7 @@ class TableRows:
 
     def identity(self) -> dict[str, Any]:
         """Return a fingerprint of the data, so that a position saved on other data is refused."""
-        layout = [(group.shard.checksum, group.number, group.rows) for group in self.table.groups]
-        return {"data": hashlib.sha256(repr(layout).encode()).hexdigest()[:16]}
+        return {"data": self.table.fingerprint()}
 
 
 class Batches(Iterator[Batch]):

@@ -1,14 +1,18 @@
 """This module reads the episodes table, one episode at a time or in batches."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
-from typing import Any, Unpack, overload
+from typing import Any, Literal, Unpack, overload
 
 import numpy as np
 
+from rlprep.errors import InputError
+from rlprep.loader import stacks
 from rlprep.loader.actions import ActionForm
 from rlprep.loader.batch import Batch
 from rlprep.loader.batches import Batches, TableRows
+from rlprep.loader.chosen import choose, row_numbers
 from rlprep.loader.columns import Columns, take
 from rlprep.loader.order import Order, OrderOptions, draw, whole_number
 from rlprep.loader.steps import StepForm
@@ -46,11 +50,13 @@ class Episodes(Sequence[Trajectory]):
     def __getitem__(self, index: int) -> Trajectory: ...
 
     @overload
-    def __getitem__(self, index: slice) -> "Episodes": ...
+    def __getitem__(self, index: slice | Sequence[int] | np.ndarray) -> "Episodes": ...
 
-    def __getitem__(self, index: int | slice) -> "Trajectory | Episodes":
+    def __getitem__(self, index: Any) -> "Trajectory | Episodes":
         if isinstance(index, slice):
             return Episodes(self._table.sliced(index), self._manifest, self._trust)
+        if np.ndim(index):
+            return Episodes(choose(self._table, row_numbers(index, len(self))), self._manifest, self._trust)
         if not -len(self) <= index < len(self):
             raise IndexError(f"there is no episode {index} among {len(self):,}")
         names, form = self._form(None, padded=False, one_hot_action=False)
@@ -73,7 +79,7 @@ class Episodes(Sequence[Trajectory]):
     ) -> Batches:
         """Iterate over whole episodes. Each column has an entry for each, or is `padded` to the longest."""
         names, form = self._form(columns, padded, one_hot_action)
-        return Batches(TableRows(self._table, names, form), Order(batch_size, **order))
+        return Batches(TableRows(self._table_for(order), names, form), Order(batch_size, **order))
 
     def sample(
         self,
@@ -95,18 +101,53 @@ class Episodes(Sequence[Trajectory]):
         length: int,
         stride: int = 1,
         drop_short: bool = False,
+        pad: Literal["right", "left"] = "right",
+        returns_to_go: bool = False,
         columns: Sequence[str] | None = None,
         one_hot_action: bool = False,
         **order: Unpack[OrderOptions],
     ) -> Batches:
-        """Iterate over runs of `length` steps. One that its episode's end cuts short is padded, or dropped."""
+        """Iterate over runs of `length` steps. One that its episode's end cuts short is padded, or dropped.
+
+        `returns_to_go` adds the undiscounted sum of the rewards from each step to the end of its episode.
+        """
+        if pad not in ("right", "left"):
+            raise InputError(f'pad is {pad!r}.\nChoose "right" or "left".')
+        if returns_to_go and "reward" not in self._table.schema.names:
+            raise InputError("returns_to_go needs rewards, and these are demonstrations.\nLeave it out.")
         length, stride = whole_number("length", length, 1), whole_number("stride", stride, 1)
         if columns is None:
             columns = [name for name in self._table.schema.names if name != "total_reward"]
         names, form = self._form(columns, True, one_hot_action, length)
-        form.check(names, {"window_start"})
-        windows = Windows(self._table, names, form, self._states, length, stride, drop_short)
-        return Batches(windows, Order(batch_size, **order))
+        form.check(names, {"window_start", "step_index", *["returns_to_go"] * returns_to_go})
+        form = replace(form, pads_left=pad == "left")
+        read = list(dict.fromkeys([*names, *["reward"] * returns_to_go]))
+        cuts = (self._states, length, stride, drop_short, returns_to_go, frozenset(names))
+        return Batches(Windows(self._table_for(order), read, form, *cuts), Order(batch_size, **order))
+
+    def steps(
+        self,
+        batch_size: int,
+        *,
+        history: int = 1,
+        chunk: int = 1,
+        columns: Sequence[str] | None = None,
+        one_hot_action: bool = False,
+        **order: Unpack[OrderOptions],
+    ) -> Batches:
+        """Iterate over single steps, each with its last `history` states and its next `chunk` actions.
+
+        Past an end of the episode the edge repeats, and `history_mask` or `chunk_mask` is false.
+        """
+        history, chunk = whole_number("history", history, 1), whole_number("chunk", chunk, 1)
+        names, form = self._form(["mdp_id", *self._table.names(columns)], False, one_hot_action)
+        form.check(names, stacks.ADDED)
+        present = stacks.StackForm(form.actions, self._states)
+        rows = stacks.Stacks(self._table_for(order), names, present, self._states, history, chunk)
+        return Batches(rows, Order(batch_size, **order))
+
+    def _table_for(self, order: OrderOptions) -> Table:
+        return self._table.in_any_order if order.get("shuffle", True) else self._table
 
     def _form(
         self, columns: Sequence[str] | None, padded: bool, one_hot_action: bool, steps: int | None = None

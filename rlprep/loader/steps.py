@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from rlprep.errors import InputError
 from rlprep.loader.actions import ActionForm
 from rlprep.loader.batch import Batch
@@ -16,6 +18,7 @@ class StepForm:
     states: frozenset[str]  # the columns that also hold the state after the last step
     padded: bool
     steps: int | None = None  # to pad to; None: the batch's longest
+    pads_left: bool = False
 
     def check(self, names: list[str], added: set[str]) -> None:
         """Refuse a stored column that has the name of one that the batches add."""
@@ -28,6 +31,12 @@ class StepForm:
     def __call__(self, episodes: Columns) -> Batch:
         steps = self.steps or int(episodes["length"].max())
         shaped = {}
+        # States are moved as far as their steps, so that each stays beside the action that was taken in it.
+        before = (steps - episodes["length"]) * self.pads_left
+
+        def mask_of(lengths: np.ndarray, width: int) -> np.ndarray:
+            return length_mask(before + lengths, width) & ~length_mask(before, width)
+
         actions = self.actions.sized_for(
             {name: each.values for name, each in episodes.items() if isinstance(each, Ragged)}
         )
@@ -39,10 +48,10 @@ class StepForm:
             if not self.padded:
                 shaped.update(as_lists(values, column.lengths).items())
                 continue
-            mask = length_mask(column.lengths, steps + (name in self.states))
+            mask = mask_of(column.lengths, steps + (name in self.states))
             shaped.update(pad(values, mask).items())
             if name in self.states:
                 shaped["state_mask"] = mask
         if self.padded:
-            shaped["step_mask"] = length_mask(episodes["length"], steps)
+            shaped["step_mask"] = mask_of(episodes["length"], steps)
         return Batch._of(shaped)

@@ -1,5 +1,6 @@
 """This module reads a published table one Parquet row group at a time, within a bounded amount of memory."""
 
+import hashlib
 import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -80,6 +81,16 @@ class Table:
         """Say whether the table is shuffled as one pool, and stays in memory once it has been read."""
         return sum(group.bytes for group in self.groups) <= SMALL_BYTES
 
+    @cached_property
+    def in_any_order(self) -> "Table":
+        """Return the same rows in the order that is quickest to read."""
+        return self
+
+    def fingerprint(self) -> str:
+        """Return a digest of which rows these are."""
+        layout = [(group.shard.checksum, group.number, group.rows) for group in self.groups]
+        return hashlib.sha256(repr(layout).encode()).hexdigest()[:16]
+
     def sliced(self, chosen: slice) -> "Table":
         rows, groups = range(len(self))[chosen], self.groups
         if rows == range(len(self)):
@@ -139,7 +150,7 @@ class Table:
     def to_hf(self, columns: Sequence[str] | None = None) -> Any:
         datasets = require("datasets", "hf")
         # Without a fingerprint, datasets would make one by hashing every row.
-        fingerprint = datasets.fingerprint.Hasher.hash((str(self.folder), repr(self.groups), self.names(columns)))
+        fingerprint = datasets.fingerprint.Hasher.hash((str(self.folder), self.fingerprint(), self.names(columns)))
         return datasets.Dataset(self.to_arrow(columns), fingerprint=fingerprint)
 
     def _read_pool(self, numbers: Sequence[int], names: list[str]) -> Columns:

@@ -1,6 +1,6 @@
 """This module cuts episodes into windows, which are runs of consecutive steps."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -18,6 +18,8 @@ class Windows(TableRows):
     length: int
     stride: int
     drop_short: bool
+    returns_to_go: bool
+    shown: frozenset[str]  # the columns that the batches have, of those that are read
 
     @cached_property
     def counts(self) -> np.ndarray:
@@ -28,6 +30,8 @@ class Windows(TableRows):
 
     def picker(self, pool: Columns) -> Picker:
         edges = np.append(0, np.cumsum(self._count(pool["length"])))
+        returns = {"returns_to_go": _returns_to_go(pool["reward"])} if self.returns_to_go else {}
+        pool = {name: column for name, column in pool.items() if name in self.shown} | returns
 
         def pick(windows: np.ndarray) -> Columns:
             episodes = np.searchsorted(edges, windows, side="right") - 1
@@ -54,8 +58,22 @@ class Windows(TableRows):
             else:
                 cut[name] = take(column, episodes)
         cut["length"] = np.minimum(steps_left, self.length)
+        ends = np.cumsum(cut["length"])
+        places = np.arange(ends[-1]) + np.repeat(start - ends + cut["length"], cut["length"])
+        cut["step_index"] = Ragged(places, ends - cut["length"], cut["length"], np.zeros(len(ends), bool))
         for name in cut.keys() & {"terminated", "truncated"}:
             cut[name] &= is_last
         if "has_final_state" in cut:
             cut["has_final_state"] |= ~is_last
         return cut
+
+
+def _returns_to_go(rewards: Ragged) -> Ragged:
+    """Sum each episode's rewards from its end. One running sum over all episodes would lose small rewards."""
+    rewards = take(rewards, np.arange(len(rewards.lengths)))
+    sums = np.empty(len(rewards.values))
+    by_length = np.argsort(rewards.lengths)
+    for alike in np.split(by_length, np.flatnonzero(np.diff(rewards.lengths[by_length])) + 1):
+        backwards = rewards.starts[alike, None] + np.arange(rewards.lengths[alike[0]])[::-1]
+        sums[backwards] = rewards.values[backwards].cumsum(axis=1)
+    return replace(rewards, values=sums)

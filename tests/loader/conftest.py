@@ -1,7 +1,9 @@
+import itertools
 import json
 
 import pytest
 
+import rlprep
 from rlprep.loader import table
 from tests.loader import logs
 
@@ -41,3 +43,25 @@ def streamed(monkeypatch):
 def either_way(request):
     if request.param == "streamed":
         request.getfixturevalue("streamed")
+
+
+@pytest.fixture
+def logged(log):
+    """Each episode, worked out from the raw log."""
+    episodes = {}
+    for mdp_id, group in itertools.groupby(log, lambda row: row["mdp_id"]):
+        rows = list(group)
+        steps = [row for row in rows if row["action"]]
+        episodes[mdp_id] = {
+            "obs": [list(row["state_features"].values()) for row in rows],
+            "acts": [logs.ACTIONS.index(row["action"]) for row in steps],
+            "rews": [row["reward"] for row in steps],
+            "terminated": rows[-1]["terminated"],
+            "truncated": rows[-1]["truncated"],
+        }
+    return episodes
+
+
+@pytest.fixture
+def episodes(folder, either_way):
+    return rlprep.load(folder).episodes()

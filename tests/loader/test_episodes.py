@@ -1,4 +1,3 @@
-import itertools
 import json
 import pickle
 import random
@@ -13,28 +12,6 @@ from rlprep.infos import encode_info
 from tests.loader import logs
 from tests.loader.logs import plain, stored
 from tests.loader.test_infos import Touch
-
-
-@pytest.fixture
-def logged(log):
-    """Each episode, worked out from the raw log."""
-    episodes = {}
-    for mdp_id, group in itertools.groupby(log, lambda row: row["mdp_id"]):
-        rows = list(group)
-        steps = [row for row in rows if row["action"]]
-        episodes[mdp_id] = {
-            "obs": [list(row["state_features"].values()) for row in rows],
-            "acts": [logs.ACTIONS.index(row["action"]) for row in steps],
-            "rews": [row["reward"] for row in steps],
-            "terminated": rows[-1]["terminated"],
-            "truncated": rows[-1]["truncated"],
-        }
-    return episodes
-
-
-@pytest.fixture
-def episodes(folder, either_way):
-    return rlprep.load(folder).episodes()
 
 
 def test_trajectories_are_what_was_logged(episodes, logged):
