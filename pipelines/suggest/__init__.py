@@ -43,6 +43,8 @@ def suggest_spec(paths: Sequence[str], overrides: Iterable[tuple[str, Any]] = ()
         name = stem_of(main[0]) if len(paths) > 1 else name
     reading = read_log(draft, bool(spec.rewards.path) or any(table.is_named_for_rewards for table in others))
     source = reading.source
+    if not spec.rewards.path and not draft.value("input.unnest"):
+        others += [Table.of_events(field, kind, draft) for field, kind in reading.rewarding]
     draft.put("output.path", f"{name}_dataset", "beside this file")
     heading = _describe_log(source, reading.roles, others) if reading.roles else _describe_episodes(source, draft)
     draft.offer("features.normalize", True, "fitted on train, and saved for serving")
@@ -78,7 +80,9 @@ def _describe_log(source: Source, roles: Roles, others: list[Table]) -> str:
         draft.offer("splits.by", person.path, "keeps all of one's episodes in one split")
     guess_features(roles, shape)
     for table in catalogues:
-        if not guess_lookup(roles, table):
+        if table.filter:
+            draft.warn(f"the {table.name} events are not read, since no id joins them to the decisions")
+        elif not guess_lookup(roles, table):
             draft.warn(f"{table.path} is not read: it has other columns than the main log, and no id that joins them")
     release_namesakes(roles)
     return f"A spec for {source.format} logs, from a sample of {len(roles.rows):,} rows. Check each guess."
@@ -104,6 +108,8 @@ def _guess_reward_logs(roles: Roles, others: list[Table]) -> list[Table]:
     draft.reward_logs = [{"path": Entry(table.path)} | reward_section(roles, table) | shared for table in logs]
     if logs and not draft.value("columns.reward"):
         draft.guess("columns.reward", None, "none is named like a reward, so all come from the reward log")
+    elif logs and (own := roles.of("reward")):
+        draft.warn(f"the reward logs are added to {own[0].path}; if it counts them already, set columns.reward: null")
     return [table for table in others if table not in logs]
 
 

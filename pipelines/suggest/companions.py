@@ -12,7 +12,7 @@ from rlprep.pipelines.sources.logs import Logs
 from rlprep.pipelines.suggest import names
 from rlprep.pipelines.suggest.decisions import find_action
 from rlprep.pipelines.suggest.draft import Draft
-from rlprep.pipelines.suggest.fields import Field, words_of
+from rlprep.pipelines.suggest.fields import Field, has_word, words_of
 from rlprep.pipelines.suggest.reading import opened
 from rlprep.pipelines.suggest.roles import Roles
 from rlprep.pipelines.suggest.rows import sample_rows
@@ -26,17 +26,23 @@ _TEXT_KEYS = ("input.encoding", "input.decimal", "input.day_first", "input.timez
 class Table:
     """A table is a sample of the files under one path."""
 
-    path: str
+    path: str | list[str]
+    name: str
     roles: Roles
+    filter: str | None = None  # chooses its rows, if other events lie in the same files
 
     @classmethod
-    def read(cls, path: str, given: dict[str, object]) -> "Table":
+    def read(cls, path: str | list[str], given: dict[str, object]) -> "Table":
         draft = Draft({key: value for key, value in given.items() if key in _TEXT_KEYS} | {"input.path": path})
-        return cls(path, Roles(sample_rows(*opened(draft)), draft))
+        return cls(path, stem_of(listed(path)[0]), Roles(sample_rows(*opened(draft)), draft))
 
-    @cached_property
-    def name(self) -> str:
-        return stem_of(self.path)
+    @classmethod
+    def of_events(cls, field: Field, kind: str, main: Draft) -> "Table":
+        """Sample the events of one kind among the main log's rows."""
+        given = {key: value for key, value in main.given.items() if key in (*_TEXT_KEYS, "input.path", "input.format")}
+        draft, text = Draft(given | {"input.where": {field.path: [kind]}}), str(kind).replace("'", "''")
+        rows = sample_rows(*opened(draft))
+        return cls(given["input.path"], str(kind), Roles(rows, draft), f"{field.as_sql} = '{text}'")
 
     @cached_property
     def columns(self) -> set[str]:
@@ -44,7 +50,7 @@ class Table:
 
     @property
     def is_named_for_rewards(self) -> bool:
-        return any(word.removesuffix("s") in names.REWARD_LOG_WORDS for word in words_of(self.name))
+        return has_word(self.name, names.REWARD_LOG_WORDS)
 
     def namesake(self, field: Field) -> Field | None:
         """Return the column here that is called as another table's is, such as request_id for request.id."""
@@ -73,7 +79,7 @@ def find_companions(draft: Draft) -> Companions | None:
         return None
     main = max(tables, key=lambda table: _likeness_to_main(table, draft))
     others = [table for table in tables if not _is_part_of(table, main)]
-    return Companions([table.path for table in tables if table not in others], others) if others else None
+    return Companions([str(table.path) for table in tables if table not in others], others) if others else None
 
 
 def stem_of(location: str) -> str:
@@ -101,14 +107,14 @@ def _parts_of(folder: str, spec: Spec) -> list[str]:
     ]
 
 
-def _likeness_to_main(table: Table, draft: Draft) -> tuple[bool, ...] | tuple[int, ...]:
+def _likeness_to_main(table: Table, draft: Draft) -> tuple[int, ...]:
     roles, given = table.roles, listed(draft.given.get("columns.action"))
     actions = [field for name in given if (field := roles.at(name))] if given else find_action(roles)
     is_catalogue = any(field.distinct == len(field.cells) for field in actions if field.kind in names.IDS)
     return (
         bool(actions) or any(field.kind == "list" for field in roles.top),
         not table.is_named_for_rewards,
-        bool(names.MAIN_LOG_WORDS.intersection(words_of(table.name))),
+        has_word(table.name, names.MAIN_LOG_WORDS),
         bool(roles.named((*names.PROBABILITY, *names.POSSIBLE, *names.STATE), ("float", "list", "map"))),
         bool(roles.named((*names.DECISION, *names.EPISODE, *names.STEP), names.IDS)),
         not is_catalogue,
@@ -123,5 +129,5 @@ def _is_part_of(table: Table, main: Table) -> bool:
     actions = find_action(main.roles)
     if table.is_named_for_rewards or not all(map(table.namesake, actions)):
         return False
-    is_decision = any(field.is_named(names.ACTION[:9]) for field in actions)
+    is_decision = any(field.is_named(names.CALLED_ACTION) for field in actions)
     return is_decision or len(table.columns & main.columns) >= 0.7 * len(main.columns)

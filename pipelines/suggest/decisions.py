@@ -6,7 +6,7 @@ import numpy as np
 
 from rlprep.pipelines.planning.infer.actions import looks_like_masks
 from rlprep.pipelines.suggest import names
-from rlprep.pipelines.suggest.fields import Field
+from rlprep.pipelines.suggest.fields import Field, has_word
 from rlprep.pipelines.suggest.roles import Roles
 
 _MOST_ACTIONS = 1_000  # in a sample; more suggest a catalogue
@@ -29,16 +29,26 @@ def guess_decision(roles: Roles) -> None:
     roles.claim("metrics", ("metrics",), ("map",), fits=lambda field: all(each.is_number for each in field.members))
 
 
-def guess_filter(roles: Roles) -> dict[str, list[str]]:
-    """Return an `input.where` that keeps only the decisions, if the log has other kinds of event among them."""
-    is_step = roles.is_step
+def guess_filter(roles: Roles) -> tuple[Field, list[str], list[str]] | None:
+    """If other kinds of event lie among the decisions, return the column of kinds, those of decisions and the rest."""
     # A row with a step number and no action may be a closing row.
-    is_needed = is_step | np.any([field.present for field in roles.named(names.STEP, ("integer",))], axis=0)
+    is_needed = roles.is_step | np.any([field.present for field in roles.named(names.STEP, ("integer",))], axis=0)
     for field in roles.named(names.EVENT_TYPE, ("text",)):
-        kept = np.isin(field.codes, field.codes[is_needed])
-        if not kept.all() and field.distinct <= 50 and field.present[kept].all():
-            return {field.path: sorted({field.cells[row] for row in np.flatnonzero(kept)}, key=str)}
-    return {}
+        if field.distinct > 50 or not field.present[is_needed].all():
+            continue
+        kinds = {cell for cell in field.cells if cell is not None}
+        kept = {field.cells[row] for row in np.flatnonzero(is_needed)}
+        # A click names its item too.
+        shown = {kind for kind in kept if has_word(str(kind), names.MAIN_LOG_WORDS)}
+        if (
+            shown
+            and not roles.of("reward")
+            and all(has_word(str(kind), names.REWARD_LOG_WORDS) for kind in kept - shown)
+        ):
+            kept = shown
+        if kept != kinds or not field.present.all():
+            return field, sorted(kept, key=str), sorted(kinds - kept, key=str)
+    return None
 
 
 def find_action(roles: Roles) -> list[Field]:
@@ -50,7 +60,7 @@ def find_action(roles: Roles) -> list[Field]:
     if parts and (not whole or (is_sure and not whole[0].is_named(("action",)))):
         return parts
     slates = [field for field in roles.named(names.SLATE, ("list",)) if is_slate(field)]
-    return (slates if slates and not (whole and whole[0].is_named(names.ACTION[:9])) else whole)[:1]
+    return (slates if slates and not (whole and whole[0].is_named(names.CALLED_ACTION)) else whole)[:1]
 
 
 def is_slate(field: Field) -> bool:

@@ -152,5 +152,5 @@ def _flow(value: Any) -> str:
         return "{" + ", ".join(f"{_flow(key)}: {_flow(item)}" for key, item in value.items()) + "}"
     if not isinstance(value, str):
         return json.dumps(value, default=str)
-    is_plain = re.fullmatch(r"[A-Za-z_/][\w./=*-]*", value, re.ASCII) and yaml.safe_load(value) == value
+    is_plain = re.fullmatch(r"[A-Za-z_/][\w./=*-]*|\d+[smhdw]", value, re.ASCII) and yaml.safe_load(value) == value
     return value if is_plain else yaml.safe_dump(value, default_style='"', width=2**31).strip()

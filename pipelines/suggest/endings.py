@@ -33,7 +33,9 @@ def find_end_flags(roles: Roles) -> EndFlags:
         found = roles.of(role) if f"columns.{role}" in roles.draft.given else roles.named(wanted, names.FLAGS)
         return [field for field in found if field.flags is not None]
 
-    ended, timed_out = flags("terminated", (*names.TERMINATED, *names.DONE)), flags("truncated", names.TRUNCATED)
+    short = (name for name, beside in names.SHORT_FLAGS.items() if roles.at(beside))
+    ended = flags("terminated", (*names.TERMINATED, *names.DONE, *short))
+    timed_out = flags("truncated", names.TRUNCATED)
     if "columns.truncated" not in roles.draft.given:
         in_info = (field for field in roles.fields if field.is_named(("time_limit_truncated",)))
         timed_out += [field for field in in_info if field.flags is not None]
@@ -56,7 +58,7 @@ def guess_endings(roles: Roles, flags: EndFlags, steps: Steps | None) -> None:
         draft.put("columns.terminated", name)
         roles.spent.add(done)
     elif done:
-        is_alone = done.is_named(names.DONE) and not timed_out
+        is_alone = done.is_named((*names.DONE, "d")) and not timed_out
         caution = "; if it is also set at a time limit, those episodes will look finished" if is_alone else ""
         roles.assign("terminated", done, f"by its name{caution}")
         if is_alone and steps and "columns.terminated" not in draft.given:
@@ -69,7 +71,7 @@ def guess_endings(roles: Roles, flags: EndFlags, steps: Steps | None) -> None:
 def _may_include_time_outs(done: Field, timed_out: Field) -> bool:
     """A sample with no time-out cannot show it, and leaving time-outs out of `done` does no harm either way."""
     assert done.flags is not None
-    return done.is_named(names.DONE) and bool(done.flags[timed_out.flags].all())
+    return done.is_named((*names.DONE, "d")) and bool(done.flags[timed_out.flags].all())
 
 
 def _point_out_time_limit(roles: Roles, done: Field, steps: Steps) -> None:

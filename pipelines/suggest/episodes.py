@@ -11,8 +11,8 @@ from rlprep.pipelines.suggest.endings import EndFlags, find_end_flags, guess_end
 from rlprep.pipelines.suggest.fields import Field, combined
 from rlprep.pipelines.suggest.logged_ids import by_logged_ids, environments
 from rlprep.pipelines.suggest.nesting import by_records, guess_record_ends
-from rlprep.pipelines.suggest.next_states import NextStates, find_next_states
-from rlprep.pipelines.suggest.orders import Order, is_key, speaks_of_bandits
+from rlprep.pipelines.suggest.next_states import NextStates
+from rlprep.pipelines.suggest.orders import Order, is_key, speaks_of_bandits, speaks_of_environments
 from rlprep.pipelines.suggest.resets import guess_resets, has_false_steps, hides_final_state
 from rlprep.pipelines.suggest.roles import Roles
 from rlprep.pipelines.suggest.sessions import by_sessions, gap_between_bursts
@@ -32,15 +32,16 @@ class LogShape:
 
 def guess_episodes(roles: Roles) -> LogShape:
     draft, flags = roles.draft, find_end_flags(roles)
-    links = {role: roles.named(wanted, _ANY) for role, wanted in names.JOINED.items()}
+    has_links = any(roles.named(wanted, _ANY) for wanted in names.JOINED.values())
     roles.spent |= set(flags.fields)
+    stream = next(streams(roles, flags))
     verdict = None if roles.is_denied("mdp_id") or roles.is_denied("sequence_number") else _find_order(roles, flags)
     order = verdict.order if verdict and verdict.is_chosen else None
-    next_states = order.next_states if order else find_next_states(roles, None)
+    next_states = (order or stream).next_states
     has_next = bool(roles.named(names.NEXT_STATE, _ANY) or next_states.are_most_of(state_fields(roles)))
     if order and has_next and _breaks(order):
         order = verdict = None
-    if has_next and (any(links.values()) or not order):
+    if has_next and (has_links or not order):
         draft.guess("episodes.joined", True, "each row holds its next state already")
     if order:
         order.write()
@@ -49,26 +50,29 @@ def guess_episodes(roles: Roles) -> LogShape:
     elif not order:
         _guess_decisions(roles)
     if verdict and verdict.doubt and not draft.value("episodes.joined"):
-        bandit = (
-            _BANDIT if order or not roles.of("mdp_id") else replace(_BANDIT, keys={"columns.sequence_number": None})
-        )
-        choices = (verdict.order.choice, bandit) if order else (bandit, verdict.order.choice)
+        choices = (verdict.order.choice, _BANDIT) if order else (_bandit_as_drafted(roles), verdict.order.choice)
         draft.doubt(f"episodes from single decisions: {verdict.doubt}", *choices)
     if not order and not draft.value("episodes.joined"):
         roles.spent -= set(flags.fields)
-        return LogShape(None, NextStates())
+        return LogShape(None, NextStates(next_states.proved, next_states.proved))
     guess_endings(roles, flags, order.steps if order else None)
     draft.put("returns.gamma", 0.99, "the default")
     if order and not draft.value("episodes.joined"):
         _guess_last_steps(order, flags)
-    return LogShape(order, next_states, bool(order and hides_final_state(order)))
+    # Within one episode's id, no row follows the last.
+    return LogShape(order, next_states, hides_final_state(order if order and len(order.steps.ends) else stream))
+
+
+def _bandit_as_drafted(roles: Roles) -> Choice:
+    return replace(_BANDIT, keys={"columns.sequence_number": None}) if roles.of("mdp_id") else _BANDIT
 
 
 def _find_order(roles: Roles, flags: EndFlags) -> Verdict | None:
     if order := by_records(roles, flags):
         return Verdict(order, True)
     if order := by_logged_ids(roles, flags):
-        return Verdict(_with_cuts(order, flags), True)
+        order = _with_cuts(order, flags)
+        return Verdict(order, True, "" if "columns.mdp_id" in roles.draft.given else _doubt_about_ids(order, flags))
     if "columns.mdp_id" in roles.draft.given:
         return None
     verdict = by_flags(roles, flags) if flags.fields else by_files(roles, flags)
@@ -81,6 +85,16 @@ def _find_order(roles: Roles, flags: EndFlags) -> Verdict | None:
         return verdict
     sessions = by_sessions(roles, flags)
     return sessions if sessions and (sessions.is_chosen or not verdict.is_chosen) else verdict
+
+
+def _doubt_about_ids(order: Order, flags: EndFlags) -> str:
+    last = order.ids[-1]
+    if last.is_named((*names.TRAJECTORY, *names.ENVIRONMENT)) or speaks_of_environments(order.roles):
+        return ""
+    if order.cut and not order.shows_episodes:
+        return f"{flags.named} is named like an end flag, and no state is seen to start afresh after it"
+    is_unordered = order.number.path == "_row" and not (order.shows_episodes or order.motion.is_smooth)
+    return f"{last.path} groups the rows, and nothing but their place orders them" if is_unordered else ""
 
 
 def _with_cuts(order: Order, flags: EndFlags) -> Order:

@@ -74,7 +74,7 @@ def _choose_columns(roles: Roles, outcomes: Outcomes, shape: LogShape) -> None:
         if field.members:
             parts = [part for member in field.members for part in usable(member)]
             yield from [field] if parts == field.members else parts
-        elif why := unusable(field) or (None if field in paired else by_name(field) or _orders_rows(field, shape)):
+        elif why := unusable(field) or (None if field in paired else by_name(field) or _not_observed(field, shape)):
             left_out[field] = why
         else:
             why = outcomes.leak(field)
@@ -83,7 +83,8 @@ def _choose_columns(roles: Roles, outcomes: Outcomes, shape: LogShape) -> None:
             yield from [field] * stays
 
     chosen = [part for field in roles.top for part in usable(field)]
-    if "columns.next_state_features" in draft.given or not next_states.are_most_of(chosen):
+    has_steps = shape.order or draft.value("episodes.joined")
+    if "columns.next_state_features" in draft.given or not (has_steps and next_states.are_most_of(chosen)):
         left_out |= {each: f"the next value of {state.path}" for state, each in next_states.pairs.items()}
         shape = replace(shape, next_states=NextStates())
     else:
@@ -119,13 +120,13 @@ def _choose_columns(roles: Roles, outcomes: Outcomes, shape: LogShape) -> None:
             draft.remarks.append(f"CHECK {field.path}: a feature only if the slot is fixed before its item is.")
 
 
-def _orders_rows(field: Field, shape: LogShape) -> str | None:
+def _not_observed(field: Field, shape: LogShape) -> str | None:
+    if shape.order and field.is_named(names.ESTIMATE) and any(map(is_observed, shape.order.roles.top)):
+        return "named like an output of the policy"
     is_counter = field.is_named((*names.STEP, *names.CLOCK, *names.TRAJECTORY, *names.ENVIRONMENT, *names.STARTED))
-    return (
-        "it counts steps, episodes or time"
-        if is_counter and shape.order and shape.order.number.path == "_row"
-        else None
-    )
+    if is_counter and shape.order and shape.order.number.path == "_row":
+        return "it counts steps, episodes or time"
+    return None
 
 
 def _is_state(field: Field, why: str, shape: LogShape) -> bool:

@@ -129,6 +129,10 @@ def words_of(name: str) -> list[str]:
     return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
 
 
+def has_word(name: str, words: Iterable[str]) -> bool:
+    return not {word.removesuffix("s") for word in words_of(name)}.isdisjoint(words)
+
+
 def combined(*codes: Ints) -> Ints:
     """Return one code for each row, equal for rows that agree in all of these codes."""
     return np.unique(np.stack(codes, axis=1), axis=0, return_inverse=True)[1].reshape(-1)

@@ -19,20 +19,25 @@ Pairs = dict[Field, Field]  # from the main log's column to the other table's
 
 def holds_rewards(table: Table, main: Roles) -> bool:
     """Say whether a table's rows are outcomes of the main log's, and not descriptions of its users or items."""
-    shared = _shared_ids(main, table)
-    names_rows = any(field.is_named((*names.DECISION, *names.EPISODE)) for field in shared)
-    has_reward = any(field.is_named(names.REWARD[:-2]) and not field.is_named(("rating",)) for field in _numbers(table))
+    shared, numbers = _shared_ids(main, table), [field for field in table.roles.fields if field.is_number]
+    if not shared or table.is_named_for_rewards:
+        return bool(shared)
     is_timed = _time_of(table) is not None
-    return bool(shared) and (
-        table.is_named_for_rewards or (names_rows and (has_reward or is_timed)) or (has_reward and is_timed)
-    )
+    if not any(map(_names_rows, shared)):
+        return is_timed and any(field.is_named(names.EARNED) for field in numbers)
+    # Beside steps that have their rewards, a table of episodes sums those up.
+    return not main.of("reward") and (is_timed or any(field.is_named(names.REWARD) for field in numbers))
+
+
+def _names_rows(field: Field) -> bool:
+    return field.is_named((*names.DECISION, *names.EPISODE))
 
 
 def reward_section(main: Roles, table: Table) -> dict[str, Entry]:
     """Return the keys that join a reward log, but for its path."""
     shared, columns = _shared_ids(main, table), dict[str, Any]()
     key, time, ids = _reward_key(main, shared), _time_of(table), main.of("mdp_id")
-    section: dict[str, Entry] = {}
+    section = {"filter": Entry(table.filter)} if table.filter else {}
     number = next(
         (table.namesake(field) for field in main.of("sequence_number") if field not in main.of("timestamp")), None
     )
@@ -78,7 +83,10 @@ def guess_lookup(main: Roles, table: Table) -> bool:
         lookup |= {"as_of": time.path} if is_dated and time else {}
         rest = [field for field in table.roles.top if field is not other and not (is_dated and field is time)]
         usable = [field for field in rest if not by_name(field) and not _is_unusable(field)]
-        if own not in main.of("action"):
+        if _names_rows(own):
+            draft.offer(f"lookups.{name}", lookup, "it may have been written after the actions")
+            draft.notices.append(f"{table.path} is not read; the spec shows it as a lookup, by {own.path}")
+        elif own not in main.of("action"):
             draft.guess(
                 f"lookups.{name}", lookup, f"a table with {'a history' if is_dated else 'one row'} for each {own.path}"
             )
@@ -118,10 +126,6 @@ def _is_unusable(field: Field) -> bool:
     )
 
 
-def _numbers(table: Table) -> list[Field]:
-    return [field for field in table.roles.fields if field.is_number]
-
-
 def _time_of(table: Table) -> Field | None:
     named = filter(is_time, table.roles.named((*names.TIME, "updated_at", "valid_from"), ("time", *names.NUMBERS)))
     return next(named, None) or next(
@@ -157,7 +161,7 @@ def _may_be_same(own: Field, other: Field, table: Table) -> bool:
     """Small integers overlap by chance, so for those the names must agree in kind too."""
     if own.kind != "integer" and other.kind == "text":
         return other.distinct > 2
-    alike = (names.DECISION[:-8], names.PERSON, (*names.ACTION, *names.SLATE, "sku"))
+    alike = (names.REQUEST, names.PERSON, (*names.ACTION, *names.SLATE, "sku"))
     is_own_id = other.path.lower() == "id" and table.name.lower().startswith(own.words[0] if own.words else "/")
     return is_own_id or any(own.is_named(kind) and other.is_named(kind) for kind in alike)
 

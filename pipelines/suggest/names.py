@@ -12,7 +12,8 @@ def _ids(text: str) -> tuple[str, ...]:
 
 TRAJECTORY = _ids("mdp episode ep eps trajectory traj rollout")
 EPISODE = TRAJECTORY + _ids("session visit game match trip journey conversation dialog run")
-DECISION = _ids("request req decision impression auction event")
+REQUEST = _ids("request req decision impression auction")
+DECISION = REQUEST + _ids("event")
 PERSON = _ids("user customer visitor player patient account member device")
 ENVIRONMENT = _ids("worker actor env environment")
 PRODUCER = ENVIRONMENT + _ids("run agent") + _names("seed") + PERSON
@@ -26,17 +27,13 @@ CLOCK = _names("sim_time simulation_time elapsed elapsed_time time_s t_s") + TIM
 SLOT = _names("position slot rank pos")
 EVENT_TYPE = _names("event_type event_name event type kind")
 SLATE = _names("slate items item_ids ranking recommendations recs shown shown_items displayed")
-ACTION = (
-    _names("action action_id action_name action_type action_taken chosen_action actions act acts")
-    + ITEM
-    + _names("choice chosen decision recommendation move bid price dose a")
-)
+CALLED_ACTION = _names("action action_id action_name action_type action_taken chosen_action actions act acts")
+ACTION = CALLED_ACTION + ITEM + _names("choice chosen decision recommendation move bid price dose a")
 PAYOFF = _names("reward rewards rew rews r payoff")
-REWARD = PAYOFF + _names(
-    "click clicked is_click clicks conversion converted purchase purchased bought "
-    "revenue profit rating success outcome label score"
-)
+EARNED = PAYOFF + _names("click clicked is_click clicks conversion converted purchase purchased bought revenue profit")
+REWARD = EARNED + _names("rating success outcome label score")
 AMOUNT = _names("revenue profit amount total order_total order_value value spend price")  # in a reward log
+ESTIMATE = _names("value values v vf_pred vf_preds")  # a critic's, in a log of episodes
 COST = _names("cost loss")
 OBSERVED = _names("obs observation observations state states s")  # what an environment shows
 STATE = _names("state_features state features obs observation observations states s")
@@ -55,11 +52,12 @@ LOG_PROBABILITY = _names("log_prob logprob logp log_probability action_log_prob 
 POSSIBLE = _names(
     "possible_actions legal_actions available_actions valid_actions allowed_actions candidates action_mask mask"
 )
-TERMINATED = _names("terminated terminal is_terminal terminals termination terminations terminateds is_terminated term")
-DONE = _names("done dones is_done episode_end is_last d")  # these may be set at a time limit too
+TERMINATED = _names("terminated terminal is_terminal terminals termination terminations terminateds is_terminated")
+DONE = _names("done dones is_done episode_end is_last")  # these may be set at a time limit too
 TRUNCATED = _names(
     "truncated timeout timeouts timed_out is_truncated truncation truncations truncateds trunc time_limit_truncated"
 )
+SHORT_FLAGS = {"d": "r", "term": "trunc"}  # each is an end flag only beside a column of the other name
 STARTED = _names("episode_start episode_starts is_first")
 JOINED = {
     "next_action": _names("next_action"),
@@ -82,8 +80,8 @@ POLICY_WORDS = frozenset(
     _names("action propensity pscore logprob logprobs logp prob probs probability logits q qvalue")
 )
 HISTORY_WORDS = frozenset(_names("prev previous prior past last history historical lifetime since before recent lag"))
-# Of a file's or folder's name.
-MAIN_LOG_WORDS = frozenset(_names("views impressions decisions steps requests actions served"))
+# Of the name of a file, a folder or a kind of event, without a plural s.
+MAIN_LOG_WORDS = frozenset(_names("view impression decision step request action served shown"))
 REWARD_LOG_WORDS = frozenset(
     _names("reward click order purchase conversion outcome feedback rating sale payment transaction label like")
 )

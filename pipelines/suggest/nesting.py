@@ -23,13 +23,11 @@ def guess_unnest(roles: Roles) -> list[str]:
     lists = [field for field in roles.fields if field.kind == "list" and field.items]
     given = listed(roles.draft.given.get("columns.action"))
     actions = roles.of("action") if given else find_action(roles)
-    if not actions or actions[0].is_named(names.ACTION[9:]):
-        sought = {"_".join(words_of(name.rpartition(".")[2])) for name in given} or set(
-            names.ACTION[: 9 if actions else None]
-        )
-        return [field.path for field in lists if _holds(field.items[0], sought) and not field.is_named(names.POSSIBLE)][
-            :1
-        ]
+    if not actions or not (given or actions[0].is_named(names.CALLED_ACTION) or actions[0].kind == "list"):
+        usual = names.CALLED_ACTION if actions else names.ACTION
+        sought = {"_".join(words_of(name.rpartition(".")[2])) for name in given} or set(usual)
+        nested = (field for field in lists if not field.is_named(names.POSSIBLE))
+        return [field.path for field in nested if _holds(field.items[0], sought)][:1]
     action = actions[0]
     if action.kind != "list" or roles.draft.value("actions.slate"):
         return []

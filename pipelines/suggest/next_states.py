@@ -40,14 +40,14 @@ class NextStates:
         return is_named or 2 * len(covered.intersection(states)) > len(set(states) - self.fields)
 
 
-def find_next_states(roles: Roles, steps: Steps | None) -> NextStates:
+def find_next_states(roles: Roles, steps: Steps) -> NextStates:
     taken = roles.taken - {
         each for role in ("state_features", "next_state_features") for own in roles.of(role) for each in own.walk()
     }
     fields = [each for each in roles.fields if each not in taken and each.kind not in ("empty", "time")]
-    proved = _by_data(fields, steps) if steps else {}
+    proved = {state: each for state, each in _by_data(fields, steps).items() if not _is_lag(state, each, roles)}
     pairs = dict(proved)
-    for state, following in (*_by_names(fields), *(_by_place(fields, proved, steps) if steps else ())):
+    for state, following in (*_by_names(fields), *_by_place(fields, proved, steps)):
         _add(pairs, state, following)
     return NextStates(pairs, proved)
 
@@ -92,10 +92,16 @@ def _by_data(fields: list[Field], steps: Steps) -> dict[Field, Field]:
     pairs: dict[Field, Field] = {}
     for *_, place, other in sorted(found):
         _add(pairs, fields[place], fields[other])
-    # Beside other features, `prev_price` and `price` are both known before the action.
-    lagged = {state for state in pairs if names.HISTORY_WORDS.intersection(re.findall("[a-z]+", "_".join(state.words)))}
-    observed = {state for state in lagged if set(re.findall("[a-z]+", state.stem)).intersection(names.OBSERVED)}
-    return {state: following for state, following in pairs.items() if state not in lagged - observed}
+    return pairs
+
+
+def _is_lag(state: Field, following: Field, roles: Roles) -> bool:
+    """Say whether both were known before the action, as `prev_price` and `price` are if they come before its column."""
+    words = set(re.findall("[a-z]+", "_".join(state.words)))
+    if not words & names.HISTORY_WORDS or words.intersection(names.OBSERVED) or "after" in following.words:
+        return False
+    places = [roles.fields.index(each) for each in (state, *roles.of("action")[:1], following)]
+    return len(places) < 3 or places != sorted(places)
 
 
 def _is_counter(state: Field, moves: np.ndarray) -> bool:

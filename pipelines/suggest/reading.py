@@ -2,18 +2,21 @@
 
 from dataclasses import dataclass
 
-from rlprep.errors import listing
+from rlprep.errors import InputError, listing
 from rlprep.pipelines.planning.specs import load_spec
-from rlprep.pipelines.sources.array_files import EnvAxisError
+from rlprep.pipelines.sources.array_files import ARRAY_READERS, EnvAxisError
 from rlprep.pipelines.sources.base import Source
 from rlprep.pipelines.sources.header import NoHeaderError
 from rlprep.pipelines.sources.logs import Logs
+from rlprep.pipelines.suggest import names
 from rlprep.pipelines.suggest.decisions import guess_decision, guess_filter
 from rlprep.pipelines.suggest.draft import Draft
+from rlprep.pipelines.suggest.fields import Field, has_word
 from rlprep.pipelines.suggest.header import guess_header, placeholders
 from rlprep.pipelines.suggest.nesting import guess_unnest, with_entries
 from rlprep.pipelines.suggest.roles import Roles
 from rlprep.pipelines.suggest.rows import sample_rows
+from rlprep.pipelines.suggest.suspects import is_observed
 from rlprep.schemas.spec import Spec, listed
 
 _DEEPEST = 3  # lists within lists
@@ -23,6 +26,7 @@ _DEEPEST = 3  # lists within lists
 class Reading:
     source: Source
     roles: Roles | None  # None: the format says what each column is
+    rewarding: tuple[tuple[Field, str], ...] = ()  # the other kinds of event that are outcomes, each with its column
 
 
 def read_log(draft: Draft, has_reward_log: bool) -> Reading:
@@ -80,6 +84,12 @@ def _read(draft: Draft, has_reward_log: bool) -> Reading:
         return Roles(with_entries(rows, spec.input.unnest) if spec.input.unnest else rows, draft, has_reward_log)
 
     roles = sampled()
+    if source.format in ARRAY_READERS and "input.env_axis" not in draft.entries and _has_one_env(roles):
+        draft.guess("input.env_axis", True, "the arrays are [steps, 1 environment, ...]")
+        try:
+            roles = sampled()
+        except InputError:  # only the states have that axis, as an image's one channel
+            del draft.entries["input.env_axis"]
     for _ in range(_DEEPEST if "input.unnest" not in draft.given else 0):
         earlier = draft.value("input.unnest") or []
         if not (lists := [path for path in guess_unnest(roles) if path not in earlier]):
@@ -89,8 +99,18 @@ def _read(draft: Draft, has_reward_log: bool) -> Reading:
         roles = sampled()
     before = dict(draft.entries), list(draft.remarks)
     guess_decision(roles)
-    if not spec.input.where and (where := guess_filter(roles)):
-        draft.entries, draft.remarks = before
-        draft.guess("input.where", where, "the other events have no action; if they hold rewards, see rewards.path")
-        guess_decision(roles := sampled())
-    return Reading(opened(draft)[0], roles)
+    if spec.input.where or not (found := guess_filter(roles)):
+        return Reading(opened(draft)[0], roles)
+    field, kept, others = found
+    draft.entries, draft.remarks = before
+    draft.guess("input.where", {field.path: kept}, "the other events are no decisions")
+    rewarding = [kind for kind in others if has_word(str(kind), names.REWARD_LOG_WORDS)]
+    has_reward_log = has_reward_log or bool(rewarding)
+    guess_decision(roles := sampled())
+    return Reading(opened(draft)[0], roles, tuple((field, kind) for kind in rewarding))
+
+
+def _has_one_env(roles: Roles) -> bool:
+    """Say whether the states are [steps, 1, ...], as a vector of one environment gives them."""
+    states = (field for field in roles.top if field.kind == "list" and is_observed(field) and field.items)
+    return any(field.lengths.max() == 1 and isinstance(field.items[0], list) for field in states)

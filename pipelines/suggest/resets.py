@@ -25,6 +25,8 @@ def has_false_steps(order: Order) -> tuple[bool, str]:
         return False, ""
     if order.next_states.proved and order.next_states.continues(steps, ends).mean() < 0.9:
         return False, ""
+    if not order.cut and (steps.next[after] < 0).all():  # each episode's id has one more row
+        return True, ""
     # The zeros count for as much as the rows after them are paid. Where rewards come only at the end, that is nothing.
     later = steps.next[after][steps.next[after] >= 0]
     later = np.concatenate([later, np.setdiff1d(steps.inner, after)[: max(20 - len(later), 0)]])

@@ -114,7 +114,7 @@ def _near_ends(
 ) -> Iterator[_Part]:
     """Yield the rows around further end flags. The first rows of many long episodes would show none."""
     given = [*listed(spec.columns.terminated), *listed(spec.columns.truncated)]
-    wanted = (*names.TERMINATED, *names.DONE, *names.TRUNCATED)
+    wanted = (*names.TERMINATED, *names.DONE, *names.TRUNCATED, *names.SHORT_FLAGS)
     flags = [each.path for each in glimpse if (each.is_named(wanted) or each.path in given) and each.flags is not None]
     envs = [each.path for each in glimpse if each.is_named(names.ENVIRONMENT) and each.kind in names.IDS]
     missing = min(_ENOUGH_ENDS, max(most_rows // (2 * _AROUND + 1), 2))

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from rlprep.pipelines.kernels.segments import Floats
 from rlprep.pipelines.suggest import names
 from rlprep.pipelines.suggest.endings import EndFlags
 from rlprep.pipelines.suggest.fields import Field
@@ -19,23 +20,32 @@ _APART = 30  # a pause between sessions is at least this many times as long as o
 def by_sessions(roles: Roles, flags: EndFlags) -> Verdict | None:
     """Take a user's bursts of rows for episodes, unless the log is made for judging single decisions."""
     for time in roles.of("timestamp"):
-        for user in repeated_ids(roles, time):
-            if (user.is_named(names.PRODUCER) or names.ID_WORDS.intersection(user.words)) and is_key(
-                roles, [user, time]
-            ):
-                gap = gap_between_bursts(user, time)
-                why = f"the rows of one {user.path} are a stream of sessions"
-                order = Order(roles, [user], time, flags.rows, why, {"gap": gap or _USUAL_GAP})
-                sign = f"the rows of one {user.path} {'come in bursts' if gap else f'can be ordered by {time.path}'}"
-                doubt = f"{sign}, and they are episodes only if an action affects the later ones"
-                return Verdict(order, bool(gap) and not names_decisions(roles), doubt)
+        ids = (each for each in repeated_ids(roles, time) if each.is_named(names.PRODUCER) or "id" in each.words)
+        if user := next((each for each in ids if is_key(roles, [each, time])), None):
+            gap = gap_between_bursts(user, time)
+            cut = {"flags": True} if flags.fields else {}
+            why = f"the rows of one {user.path} are a stream of sessions"
+            order = Order(roles, [user], time, flags.rows, why, cut | {"gap": gap or _USUAL_GAP})
+            sign = f"the rows of one {user.path} {'come in bursts' if gap else f'can be ordered by {time.path}'}"
+            doubt = f"{sign}, and they are episodes only if an action affects the later ones"
+            return Verdict(order, bool(gap and _ends_bursts(order, gap)) and not names_decisions(roles), doubt)
     return None
+
+
+def _ends_bursts(order: Order, gap: str) -> bool:
+    """Say whether a long pause follows most of the flags, if there are any."""
+    ends, seconds = order.steps.ends, _seconds(order.number)
+    return bool(((seconds[order.steps.next[ends]] - seconds[ends]) * 1e6 > microseconds(gap)).sum() >= 0.9 * len(ends))
+
+
+def _seconds(time: Field) -> Floats:
+    """A number's size tells its unit, from seconds to nanoseconds."""
+    return time.numbers / 1000 ** np.searchsorted([1e11, 1e14, 1e17], np.nan_to_num(np.abs(time.numbers)).max())
 
 
 def gap_between_bursts(user: Field, time: Field) -> str | None:
     """Return a duration that parts the short pauses between a user's rows from the long ones, if both occur."""
-    size = np.nan_to_num(np.abs(time.numbers)).max()
-    seconds = time.numbers / 1000 ** np.searchsorted([1e11, 1e14, 1e17], size)
+    seconds = _seconds(time)
     order = np.lexsort((seconds, user.codes))
     pauses = np.diff(seconds[order])[(np.diff(user.codes[order]) == 0) & user.present[order][1:]]
     logs = np.sort(np.log(pauses[pauses > 0]))

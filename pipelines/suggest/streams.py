@@ -14,6 +14,7 @@ from rlprep.pipelines.suggest.orders import Order, is_key, repeats, speaks_of_ba
 from rlprep.pipelines.suggest.roles import Roles
 from rlprep.pipelines.suggest.suspects import state_fields
 
+_TOO_FEW_ROWS = 40  # for the state to show anything, so that names decide
 _MOST_ENVS = 256  # that take turns with no column to tell them apart
 
 
@@ -37,7 +38,9 @@ def by_flags(roles: Roles, flags: EndFlags) -> Verdict:
         return Verdict(order, False)
     if not is_product and ((is_agent and order.motion.is_smooth) or _are_spaced(order)):
         return Verdict(order, True)
-    is_likely = is_agent or (not is_product and (len(flags.fields) > 1 or len(order.ids) > 1 or _closes_files(order)))
+    is_plausible = len(flags.fields) > 1 or len(roles.rows) < _TOO_FEW_ROWS
+    has_envs = len(order.ids) > 1 and order.ids[-1].is_named(names.ENVIRONMENT) and order.ids[-1].kind == "integer"
+    is_likely = is_agent or (not is_product and (is_plausible or has_envs or _closes_files(order)))
     if not flags.rows.any():
         return Verdict(order, is_likely, f"{name} is named like an end flag, and is never set in the sample")
     return Verdict(order, is_likely, f"{name} is named like an end flag, and no state is seen to start afresh after it")
@@ -81,7 +84,7 @@ def streams(roles: Roles, flags: EndFlags) -> Iterator[Order]:
     if cut and file.distinct > 1 and plain.number is not row and is_key(roles, [*envs, plain.number]):
         one = Field.of_integers(roles.new_name("stream"), np.zeros(len(roles.rows), int), "0")
         plain = order(envs or [one], f"{plain.number.path} counts on from file to file")
-    if not envs and (count := _turns(roles)):
+    if not envs and _sees_every_row(roles) and (count := _turns(roles)):
         env = Field.of_integers(roles.new_name("env"), row.numbers.astype(int) % count, f"_row % {count}")
         taking_turns = order([file, env], f"the rows of {count} environments take turns")
         yield from [taking_turns] if taking_turns.shows_episodes else []
@@ -95,7 +98,7 @@ def streams(roles: Roles, flags: EndFlags) -> Iterator[Order]:
 def by_counter(roles: Roles, flags: EndFlags) -> Order | None:
     """Return the episodes of a log in which a step's number goes up by one with each row, or starts again."""
     file, row = roles.rows.order["_file"], roles.rows.order["_row"]
-    for number in counters(roles)[:1] if not environments(roles) else ():
+    for number in counters(roles)[:1] if _sees_every_row(roles) and not environments(roles) else ():
         values, is_next = number.numbers, np.diff(row.numbers) == 1
         goes_on, restarts = (np.diff(values) == 1) & is_next, (values[1:] == np.min(values)) & is_next
         if restarts.any() and goes_on.any() and np.array_equal(goes_on | restarts, is_next):
@@ -103,6 +106,11 @@ def by_counter(roles: Roles, flags: EndFlags) -> Order | None:
             episode = Field.of_integers(roles.new_name("episode"), start, f"_row - {number.as_sql}")
             return Order(roles, [file, episode], number, flags.rows, f"an episode begins where {number.path} does")
     return None
+
+
+def _sees_every_row(roles: Roles) -> bool:
+    """Say whether the sampled rows are as far apart as their `_row` is."""
+    return not (roles.draft.value("input.where") or roles.draft.value("input.filter"))
 
 
 def _turns(roles: Roles) -> int | None:

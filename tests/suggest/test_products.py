@@ -1,14 +1,20 @@
 """init on the logs of a product: bandits, sessions, reward logs, catalogues, slates and ids."""
 
+import contextlib
 import shlex
 
 import numpy as np
 import pandas as pd
 import pytest
+import yaml
 from typer.testing import CliRunner
 
+import rlprep
+from rlprep.errors import InputError
 from rlprep.jobs.cli import app
-from rlprep.pipelines.planning.specs import parse_override
+from rlprep.pipelines.planning.specs import load_spec, parse_override
+from rlprep.pipelines.suggest import suggest_spec
+from tests.logs import refused
 
 START = pd.Timestamp("2026-03-01", tz="UTC")
 
@@ -74,9 +80,12 @@ def test_a_doubt_is_said_twice_and_both_choices_build(init, save):
 
 def test_lags_and_counters_are_no_next_states(init, save):
     log = decisions().assign(n=range(600), m=range(1, 601), is_day=np.arange(600) % 2, is_night=1 - np.arange(600) % 2)
-    found = init(save(log.assign(prev_score=log["score_7d"].shift(), prev_age=log["age"].shift())))
+    log = log.assign(prev_score=log["score_7d"].shift(), prev_age=log["age"].shift(), peek=log["score_7d"].shift(-1))
+    found = init(save(log.drop(columns="peek")))
     assert found.built.features == ["age", "score_7d", "is_day", "is_night", "prev_score", "prev_age"]
     assert found.columns["mdp_id"] is None
+    found = init(save(log.drop(columns="prev_score")))
+    assert (found.columns["mdp_id"], "peek" in found.built.features) == (None, False)
 
 
 def visits(pause="20s"):
@@ -246,3 +255,66 @@ def test_given_lookups_and_expressions_are_kept(init, save):
     given = {"lookups.who": lookup, "input.derive": {"reward": "item_id % 2"}}
     found = init(save(tables["views"]), **given)
     assert ("who.age" in found.built.features, sum(found.returns)) == (True, (tables["views"]["item_id"] % 2).sum())
+
+
+def test_clicks_and_orders_among_the_views(init, save):
+    tables = shop()
+    tables["clicks"] = tables["clicks"].assign(item_id=tables["views"]["item_id"])
+    events = pd.concat(tables[name].assign(event_type=name[:-1]) for name in ("views", "clicks", "orders"))
+    found = init(save(events.sort_values("ts", kind="stable")))
+    assert (len(found.returns), sum(found.returns)) == (600, 150 + 31 * 2.5)
+
+
+def test_a_summary_of_episodes_is_not_paid_again(init, save, tmp_path):
+    steps = decisions().assign(episode_id=np.arange(600) // 6, step=np.arange(600) % 6)
+    (
+        save(steps, "steps.csv"),
+        save(steps.groupby("episode_id")[["reward"]].sum().reset_index().assign(n=6), "summary.csv"),
+    )
+    found = init(tmp_path)
+    assert (sum(found.returns), found.built.features) == (steps["reward"].sum(), ["age", "score_7d"])
+    assert "summary.csv is not read" in found.notices
+
+
+def test_a_flag_within_sessions_does_not_end_them(init, save):
+    found = init(path := save(visits().assign(done=np.random.default_rng(7).random(600) < 0.3)))
+    assert found.columns["mdp_id"] is None
+    assert max(init(path, **other_choice(found)).lengths) == 5
+
+
+def test_a_feature_named_d_ends_nothing(init, save):
+    log = decisions().assign(episode=np.arange(600) // 6, t=np.arange(600) % 6, d=np.arange(600) % 4 == 0)
+    found = init(save(log))
+    assert (found.lengths, "d" in found.built.features) == ([6] * 100, True)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("seed", range(4))
+def test_any_table_gets_a_spec_or_a_clear_error(save, seed):
+    rng = np.random.default_rng(seed)
+    names = (
+        "obs obs_0 next_obs s0 ns0 actions reward done truncated episode step ts user_id env_id request_id type items"
+    )
+    makers = [
+        lambda row: row, lambda row: row // 3, lambda row: row % 3, lambda row: rng.normal(), lambda row: row % 4 == 3,
+        lambda row: f"k{row % 5}", lambda row: None, lambda row: 0, lambda row: 1.7e9 + row**3, lambda row: "click",
+        lambda row: [row, row + 1][: row % 3], lambda row: {"a": row % 2}, lambda row: [{"action": 1}] * (row % 3),
+        lambda row: [[0.5]], lambda row: row if row % 2 else None, lambda row: 1e300 * (row % 3 - 1),
+    ]  # fmt: skip
+    for number in range(15):
+        chosen = ["action"][: rng.integers(4)] + list(rng.choice(names.split(), rng.integers(1, 8), replace=False))
+        count, columns = rng.choice([1, 2, 7, 60]), {name: makers[rng.integers(len(makers))] for name in chosen}
+        table = pd.DataFrame({name: [make(row) for row in range(count)] for name, make in columns.items()})
+        path = save(table, f"{number // 2}/{['views', 'clicks'][number % 2]}.{rng.choice(['csv', 'jsonl'])}")
+        with contextlib.suppress(InputError):
+            assert "input" in yaml.safe_load(suggest_spec([str(path.parent)]).text)
+
+
+def test_a_build_with_no_spec_names_the_keys_that_cut_a_log(save, tmp_path):
+    log = decisions().assign(done=np.arange(600) % 10 == 9, state_features=1)
+    spec = {"input": {"path": save(log)}, "output": {"path": tmp_path / "out"}, "checks": {"enabled": False}}
+    with refused("rlprep init") as error:
+        rlprep.build(spec)
+    keys = yaml.safe_load("{" + str(error.value).partition("in order, set ")[2].partition("\n")[0].rstrip(".") + "}")
+    assert rlprep.build(load_spec(spec, keys.items())).ledger["published"] == 600
+    assert sum(batch.terminated.sum() for batch in rlprep.load(tmp_path / "out").batches(600)) == 60

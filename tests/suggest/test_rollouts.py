@@ -254,3 +254,28 @@ def test_a_file_with_no_header(init, tmp_path, name, layout, as_floats):
     assert_episodes(found, rollout)
     assert len(found.built.features) == rollout.arrays["obs"][0].size
     assert "input.header" in found.notices
+
+
+def test_ids_of_episodes_do_not_hide_the_reset_mode(init, tmp_path):
+    rollout = vector("Pendulum-v1", "same")
+    found = init(save(rollout, tmp_path / "log.csv", episode="episode", **PLAIN, next_obs="next_obs", **FLAGS))
+    assert (found.columns["mdp_id"], found.columns["next_state_features"]) == (["env_id", "episode"], None)
+
+    rollout = vector("FrozenLake-v1", "next")
+    counted_later = np.vstack([rollout.arrays["episode"][:1], rollout.arrays["episode"][:-1]])
+    np.savez(tmp_path / "log.npz", episode=counted_later, **rollout.pick(**PLAIN, **FLAGS))
+    assert_episodes(init(tmp_path / "log.npz"), rollout)
+
+
+def test_a_logged_final_state_replaces_the_next_episodes_first(init, tmp_path):
+    rollout = vector("Pendulum-v1", "same")
+    final = np.where(rollout.arrays["done"][..., None], 7.0, np.nan) + rollout.arrays["obs"] * 0
+    np.savez(tmp_path / "log.npz", **rollout.pick(**PLAIN, next_obs="next_obs", **FLAGS), final_obs=final)
+    assert init(tmp_path / "log.npz").built["next_state_features"].count([7, 7, 7]) == len(rollout.episodes)
+
+
+def test_a_vector_of_one_environment(init, tmp_path):
+    rollout = vector("CartPole-v1", "next", envs=1)
+    found = init(save(rollout, tmp_path / "log.npz", **PLAIN, done="done"))
+    assert_episodes(found, rollout)
+    assert len(found.built.features) == 4
