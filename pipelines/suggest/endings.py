@@ -6,7 +6,7 @@ import numpy as np
 
 from rlprep.pipelines.kernels.segments import Flags
 from rlprep.pipelines.suggest import names
-from rlprep.pipelines.suggest.fields import Field
+from rlprep.pipelines.suggest.fields import Field, flagged_by
 from rlprep.pipelines.suggest.roles import Roles
 from rlprep.pipelines.suggest.steps import Steps
 
@@ -42,8 +42,7 @@ def find_end_flags(roles: Roles) -> EndFlags:
         # Beside `terminated`, `done` adds the time-outs, since a row with both flags is terminated.
         timed_out += [field for field in ended[1:] if field.is_named(names.DONE)]
     first = [next(iter(found), None) for found in (ended, timed_out)]
-    rows = np.any([np.zeros(len(roles.rows), bool), *(field.flags for field in first if field)], axis=0)
-    return EndFlags(first[0], first[1], rows)
+    return EndFlags(first[0], first[1], flagged_by(first, len(roles.rows)))
 
 
 def guess_endings(roles: Roles, flags: EndFlags, steps: Steps | None) -> None:

@@ -25,7 +25,7 @@ _FEWEST_FOR_GLOB = 4
 
 
 def guess_features(roles: Roles, shape: LogShape) -> None:
-    outcomes, pairs = Outcomes(roles, shape.order and shape.order.steps), shape.next_states.pairs
+    outcomes, pairs = Outcomes(roles, shape.order.steps if shape.order else None), shape.next_states.pairs
 
     def is_whole_state(field: Field) -> bool:
         return not unusable(field) and (not pairs or set(pairs) == {field}) and not is_list_of_text(field)

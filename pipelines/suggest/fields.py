@@ -138,6 +138,12 @@ def combined(*codes: Ints) -> Ints:
     return np.unique(np.stack(codes, axis=1), axis=0, return_inverse=True)[1].reshape(-1)
 
 
+def flagged_by(fields: Iterable[Field | None], rows: int) -> Flags:
+    """Return the rows in which any of these flags is set."""
+    flags = (field.flags for field in fields if field and field.flags is not None)
+    return np.any([np.zeros(rows, bool), *flags], axis=0)
+
+
 def fields_of(parts: list[Columns], spec: Spec) -> list[Field]:
     fields = _fields_of(parts, "", spec, 0)
     for found in fields:
@@ -145,7 +151,7 @@ def fields_of(parts: list[Columns], spec: Spec) -> list[Field]:
     return fields
 
 
-def _rounded(numbers: Floats) -> Floats:
+def _rounded(numbers: Floats) -> np.ndarray:
     with np.errstate(over="ignore"):
         return numbers.astype(np.float32) + np.float32(0)  # adding 0 takes the sign from -0
 

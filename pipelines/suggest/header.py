@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from rlprep.pipelines.suggest.fields import Field
+from rlprep.pipelines.suggest.fields import Field, flagged_by
 from rlprep.pipelines.suggest.orders import Order
 from rlprep.pipelines.suggest.roles import Roles
 
@@ -27,13 +27,12 @@ def guess_header(roles: Roles) -> list[str]:
     flags = _end_flags(stream, [field for field in columns if field not in named], has_ids="episode" in named.values())
     named |= dict(zip(flags, ["done"] if len(flags) == 1 else ["terminated", "truncated"], strict=False))
     roles.spent |= set(flags)
-    is_flagged = np.any([stream.is_flagged, *(field.flags for field in flags)], axis=0)
-    pairs = replace(stream, is_flagged=is_flagged).next_states.pairs
+    pairs = replace(stream, is_flagged=flagged_by(flags, len(roles.rows))).next_states.pairs
     rest = [field for field in columns if field not in named and field not in pairs and field not in pairs.values()]
     # With next states to show where the state ends, all between it and the reward is the action.
-    *actions, reward = (rest if pairs and len(rest) > 1 else rest[-2:]) or [None]
+    actions = rest[:-1] if pairs else rest[-2:-1]
     named |= {field: "action" if len(actions) == 1 else f"action_{place}" for place, field in enumerate(actions)}
-    named |= {reward: "reward"} if reward else {}
+    named |= dict.fromkeys(rest[-1:], "reward")
     states = [field for field in columns if field not in named and field not in pairs.values()]
     for place, field in enumerate(states):
         named[field] = f"{'obs' if flags or pairs else 'x'}_{place}"
@@ -88,7 +87,7 @@ def _end_flags(stream: Order, columns: list[Field], has_ids: bool) -> list[Field
         flags = pair if is_apart and _has_reward_before(pair[0], columns) else pair[-1:]
         roles = stream.roles
         roles.spent |= set(flags)
-        order = replace(stream, is_flagged=np.any([field.flags for field in flags], axis=0))
+        order = replace(stream, is_flagged=flagged_by(flags, len(roles.rows)))
         is_shown = any(map(order.motion.resets, (0, 1))) or bool(order.next_states.proved)
         roles.spent -= set(flags)
         if is_shown or (
@@ -104,4 +103,4 @@ def _has_reward_before(flag: Field, columns: list[Field], *kinds: str) -> bool:
     before = columns[columns.index(flag) - 1]
     if kinds:
         return before.kind in kinds and columns[columns.index(flag) - 2].kind != "float"
-    return flag.kind == "flag" or before.kind == "float" or before.distinct <= 2 or np.nanmin(before.numbers) < 0
+    return flag.kind == "flag" or before.kind == "float" or before.distinct <= 2 or bool(np.nanmin(before.numbers) < 0)

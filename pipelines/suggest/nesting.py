@@ -52,7 +52,7 @@ def _holds(item: object, sought: set[str], depth: int = 0) -> bool:
 
 def _are_states(field: Field, action: Field) -> bool:
     """Say whether a list holds a state for each action, and is not one vector that happens to be as long."""
-    is_per_step = isinstance(field.items[0], list | Mapping) or np.ptp(action.lengths[action.present]) > 0
+    is_per_step = isinstance(field.items[0], list | Mapping) or len(set(action.lengths[action.present])) > 1
     return field is not action and field.is_named((*names.OBSERVED, *names.NEXT_STATE)) and is_per_step
 
 
