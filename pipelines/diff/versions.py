@@ -7,11 +7,13 @@ from functools import cached_property
 
 import pyarrow as pa
 
+from rlprep.errors import InputError
 from rlprep.loader.shards import open_shard
 from rlprep.pipelines.diff.episode_steps import transitions_of
 from rlprep.pipelines.diff.names import Names
 from rlprep.pipelines.kernels.rows import Arrays, arrays_of
 from rlprep.pipelines.kernels.segments import plain
+from rlprep.schemas.images import clip_columns, has_encoded_images
 from rlprep.schemas.manifest import Manifest, Shard, list_versions, read_manifest
 from rlprep.schemas.tables import TABLES, decode_schema
 from rlprep.storage import Folder
@@ -74,11 +76,20 @@ class Version:
         return self._as_transitions({name: plain(rows[name]) for name in rows.column_names})
 
     def _as_transitions(self, columns: Arrays) -> Arrays:
-        return columns if self.table == "transitions" else transitions_of(columns, self.names.states)
+        if self.table == "transitions":
+            return columns
+        clips = clip_columns(self.manifest)  # an image's key changes with it, so the keys are enough
+        return transitions_of({name: each for name, each in columns.items() if name not in clips}, self.names.states)
 
 
 def comparable(old: Version, new: Version) -> tuple[Version, Version, list[str]]:
     """Choose a table that both have. If there is none, keep the columns that mean the same in either."""
+    if has_encoded_images(old.manifest) != has_encoded_images(new.manifest):
+        encoded = old if has_encoded_images(old.manifest) else new
+        raise InputError(
+            f"only {encoded.folder}@{encoded.manifest.version} has output.images: encoded, and encoded images cannot "
+            "be compared with pixels.\nBuild a copy of it with --set output.images=pixels, and compare that."
+        )
     if table := next((each for each in _whole_tables(old.manifest) if each in _whole_tables(new.manifest)), None):
         notices = ["the episodes tables are compared, which hold no discounted values"] * (table == "episodes")
         return replace(old, table=table), replace(new, table=table), notices

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator
 from functools import cache
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +12,7 @@ import pyarrow.parquet as pq
 from rlprep import thrift
 from rlprep.pipelines.codecs.parquet.pages import LEVELS, Pages, Part, Tensors, tensor_pages, tensors_in
 from rlprep.pipelines.kernels.segments import is_list
+from rlprep.schemas.images import CLIP_DATA, CLIPS, ImageKind
 from rlprep.schemas.tables import encode_schema
 from rlprep.thrift import I32, I64, LIST, STRUCT, Struct
 
@@ -126,13 +128,19 @@ def _draft(table: pa.Table, schema: pa.Schema | None, compression: str) -> tuple
 
 
 def _open_writer(sink: pa.NativeFile, draft: pa.Schema, schema: pa.Schema | None, compression: str) -> pq.ParquetWriter:
+    leaves = {path: kind for each in draft for path, kind in _leaves(each.name, each.type)}
+    codecs: Any = compression
+    levels: Any = LEVELS.get(compression)
+    if CLIP_DATA in leaves:  # the loader reads single clips out of these pages
+        codecs = dict.fromkeys(leaves, compression) | {CLIP_DATA: "none"}
+        levels = levels and dict.fromkeys(leaves.keys() - {CLIP_DATA}, levels)
     writer = pq.ParquetWriter(
         sink,
         draft,
-        compression=compression,
-        compression_level=LEVELS.get(compression),
+        compression=codecs,
+        compression_level=levels,
         write_statistics=False,  # of no use on shuffled rows
-        use_dictionary=[path for each in draft if each.name != "mdp_id" for path in _repetitive(each.name, each.type)],
+        use_dictionary=[path for path, kind in leaves.items() if path != "mdp_id" and _is_repetitive(path, kind)],
         write_page_index=False,
         write_page_checksum=True,
         store_schema=False,
@@ -142,13 +150,19 @@ def _open_writer(sink: pa.NativeFile, draft: pa.Schema, schema: pa.Schema | None
     return writer
 
 
-def _repetitive(path: str, kind: pa.DataType) -> list[str]:
-    """Return the paths of the integers and strings in a column, which a dictionary makes smaller and quicker."""
+def _leaves(path: str, kind: pa.DataType) -> list[tuple[str, pa.DataType]]:
+    """Return the Parquet path and the type of each leaf of a column."""
     if is_list(kind):
-        return _repetitive(f"{path}.list.element", kind.value_type)
+        return _leaves(f"{path}.list.element", kind.value_type)
     if pa.types.is_struct(kind):
-        return [leaf for field in kind for leaf in _repetitive(f"{path}.{field.name}", field.type)]
-    return [path] if pa.types.is_integer(kind) or pa.types.is_string(kind) else []
+        return [leaf for field in kind for leaf in _leaves(f"{path}.{field.name}", field.type)]
+    return [(path, kind)]
+
+
+def _is_repetitive(path: str, kind: pa.DataType) -> bool:
+    """A dictionary makes integers and strings smaller and quicker, except for the keys of images, which all differ."""
+    is_key = path == f"{CLIPS}.list.element.key" or ImageKind.named(path.rpartition(".")[2])
+    return bool(pa.types.is_integer(kind) or pa.types.is_string(kind)) and not is_key
 
 
 def _spliced(

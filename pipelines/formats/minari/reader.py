@@ -5,7 +5,7 @@ import math
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeAlias
@@ -20,6 +20,7 @@ from rlprep.pipelines.codecs.damage import DamageError, entry, library_decoding,
 from rlprep.pipelines.codecs.images import decode_images
 from rlprep.pipelines.sources.base import File, Source
 from rlprep.pipelines.sources.episodic.episode import Episode, episode_metadata, step_metadata
+from rlprep.pipelines.sources.episodic.images import Stills
 from rlprep.pipelines.sources.episodic.source import (
     EpisodeSplit,
     about,
@@ -235,7 +236,7 @@ def _arrow_fields(paths: list[str], dataset: _Dataset) -> dict[str, Tree]:
 
 def _observed(parts: list[_Part], rows: int, kind: pa.DataType, space: _Space, path: Path) -> Tree:
     if not isinstance(kind, pa.StructType):
-        return Deferred(rows, lambda: decoded(_from_arrow(_read_leaf(parts, path), space)))
+        return Deferred(rows, lambda: _from_arrow(_read_leaf(parts, path), space))
     with library_decoding():  # a name may not be UTF-8
         kinds = {field.name: field.type for field in kind}
     return {name: _observed(parts, rows, inner, space.part(name), (*path, name)) for name, inner in kinds.items()}
@@ -298,7 +299,11 @@ def _shaped_info(array: pa.Array, shape: str) -> Tree:
     return as_leaf(reshaped(to_numpy(array), len(array), *sizes))
 
 
-def _images(blobs: list[Any], shape: tuple[int, ...]) -> np.ndarray:
+def _images(blobs: list[Any], shape: tuple[int, ...]) -> Stills:
+    return Stills(blobs, partial(_pixels, shape))
+
+
+def _pixels(shape: tuple[int, ...], blobs: Sequence[Any]) -> np.ndarray:
     frames = decode_images(blobs, math.prod(shape[2:]), "minari")
     if blobs and frames.shape[1:3] != shape[:2]:
         raise DamageError(f"its images are {list(frames.shape[1:3])}, in a space of {list(shape)}")

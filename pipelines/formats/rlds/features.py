@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from rlprep.pipelines.codecs.damage import DamageError, check_size, entry, library_decoding, whole_number
 from rlprep.pipelines.codecs.images import decode_images
+from rlprep.pipelines.sources.episodic.images import Stills
 from rlprep.pipelines.sources.episodic.trees import Leaf, Path, nest, reshaped, to_arrow
 from rlprep.schemas.limits import MAX_EPISODE_BYTES
 
@@ -52,7 +53,9 @@ class Feature:
 
     def _items(self, values: Sequence[Any]) -> Leaf:
         if self.encoding == "image":
-            return self._images(values)
+            # Only a step's own image can stay encoded, and not one of a sequence within the step.
+            is_alone = len(self.sequences) == (self.path[0] == "steps") and self.path[:2] != ("steps", "action")
+            return Stills(values, self._images) if is_alone and values else self._images(values)
         if self.encoding != "none":
             return self._unpacked(values, [self.shape] * len(values))
         flat = _text(values) if self.dtype in _TEXT_DTYPES else self._numbers(values)

@@ -33,12 +33,16 @@ class Deferred:
             self._value = self._decode(*self._arguments)
         return self._value
 
+    def encoded(self) -> Tree:
+        """Return what `decode` does, except that images keep their encoding, in the form of `codecs.clips`."""
+        return self.decode()
+
 
 def decoded(tree: Tree) -> Tree:
     """Return a tree with all of its deferred leaves decoded."""
     if isinstance(tree, dict):
         return {name: decoded(branch) for name, branch in tree.items()}
-    return tree.decode() if isinstance(tree, Deferred) else tree
+    return decoded(tree.decode()) if isinstance(tree, Deferred) else tree
 
 
 def leaves(tree: Tree, path: Path = ()) -> Iterator[tuple[Path, Leaf]]:

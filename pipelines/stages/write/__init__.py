@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import date
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from rlprep.arrays import take
 from rlprep.errors import InputError, excerpt
 from rlprep.pipelines.codecs.parquet.file import to_parquet
 from rlprep.pipelines.codecs.parquet.pages import Part
+from rlprep.pipelines.decode.layout import Tokens
 from rlprep.pipelines.kernels.references import gathered, without_references
 from rlprep.pipelines.kernels.rows import Arrays, arrays_of
 from rlprep.pipelines.kernels.segments import Ints, Segments, to_numpy
@@ -43,6 +45,19 @@ class WriteRules:
     directory: str  # this build's own, below `folder`
     day: date | None
     compression: str
+    images: str = "pixels"
+
+    def check(self) -> list[str]:
+        """Raise `InputError` if the columns cannot be written as asked, and else return any notices."""
+        return _encoded_images().check_images(self.columns.layout) if self.images == "encoded" else []
+
+    def densifier(self, fit: Fit, tokens: Tokens) -> Densifier:
+        kind = _encoded_images().ImageDensifier if self.images == "encoded" else Densifier
+        return kind(self.columns, fit, tokens)
+
+
+def _encoded_images() -> Any:
+    return import_module("rlprep.pipelines.stages.write.images")
 
 
 @dataclass(frozen=True)
@@ -66,7 +81,7 @@ def write(
         table = origins.resolve(table) if "piece" in table.column_names else table
         data = blocks.dump_alone(rules.packing, kind, table, merged.tokens)
         return Written(file.write_block(data, len(table)))
-    densifier, watch = Densifier(rules.columns, fit, merged.tokens), observer.watch_shard(fit, target.table)
+    densifier, watch = rules.densifier(fit, merged.tokens), observer.watch_shard(fit, target.table)
     groups = _transition_groups if target.table == "transitions" else _episode_groups
     shard = file.write_parquet(watch.through(groups(densifier, arrays_of(table))))
     if target.table != rules.first_table:
@@ -109,7 +124,7 @@ class _File:
 
 
 def dense_schema(rules: WriteRules, fit: Fit, table: str, no_rows: pa.Table) -> pa.Schema:
-    densifier, rows = Densifier(rules.columns, fit, rules.packing.tokens), arrays_of(no_rows)
+    densifier, rows = rules.densifier(fit, rules.packing.tokens), arrays_of(no_rows)
     return (densifier.transitions(rows) if table == "transitions" else densifier.episodes(rows)).schema
 
 
