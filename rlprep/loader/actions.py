@@ -10,7 +10,7 @@ from rlprep.errors import InputError
 from rlprep.loader.batch import Batch
 from rlprep.loader.columns import Columns, Ragged, as_lists, finish, length_mask, pad
 from rlprep.loader.order import whole_number
-from rlprep.loader.slates import FILLERS, SLATE_KINDS, longest_slate, padded_slates
+from rlprep.loader.slates import FILLERS_BY_KIND, longest_slate, padded_slates
 from rlprep.schemas.manifest import Manifest
 
 _CANDIDATES = ("possible_actions", "possible_next_actions")
@@ -42,7 +42,7 @@ class ActionForm:
     candidates: str
     width: int | None
     next_pairs: bool
-    has_slates: bool = False
+    fillers: dict[str, int] | None = None  # for slates, what pads each of their columns
     slate_size: int | None = None  # None: the longest in the batch
 
     @classmethod
@@ -77,15 +77,17 @@ class ActionForm:
                 "Include those columns, or leave it out."
             )
         width = None if width is None else whole_number("width", width, 1)
-        has_slates = manifest.action_kind in SLATE_KINDS
-        if slate_size is not None and not has_slates:
+        fillers = FILLERS_BY_KIND.get(manifest.action_kind)
+        if slate_size is not None and not fillers:
             raise InputError("slate_size needs slates, and these actions are none.\nLeave it out.")
         slate_size = None if slate_size is None else whole_number("slate_size", slate_size, 1)
-        return cls(len(manifest.actions) if one_hot_action else 0, form, width, next_pairs, has_slates, slate_size)
+        return cls(len(manifest.actions) if one_hot_action else 0, form, width, next_pairs, fillers, slate_size)
 
     def sized_for(self, columns: Columns) -> "ActionForm":
         """Return a form that pads all of these columns' slates alike."""
-        return replace(self, slate_size=longest_slate(columns)) if self.has_slates and not self.slate_size else self
+        if not self.fillers or self.slate_size:
+            return self
+        return replace(self, slate_size=longest_slate(columns, self.fillers))
 
     def __call__(self, columns: Columns) -> Batch:
         shaped: dict[str, Any] = {}
@@ -93,8 +95,8 @@ class ActionForm:
         for name, column in columns.items():
             if name.removesuffix("_presence") in _CANDIDATES:
                 shaped.update(self._shape(name, column))
-            elif slate_size and name in FILLERS:
-                shaped.update(padded_slates(name, column, slate_size))
+            elif slate_size and self.fillers and name in self.fillers:
+                shaped.update(padded_slates(name, column, slate_size, self.fillers[name]))
             else:
                 shaped[name] = finish(column)
             if self.one_hot and name in ("action", "next_action"):
