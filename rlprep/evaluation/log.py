@@ -1,0 +1,175 @@
+"""This module finds the table that holds every logged step and its own reward, or refuses a dataset that has none."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from rlprep.errors import InputError, counted, excerpt, listing
+from rlprep.evaluation.flatten import EpisodeSteps
+from rlprep.loader.actions import ActionForm
+from rlprep.loader.batch import Batch
+from rlprep.loader.batches import Batches, TableRows
+from rlprep.loader.dataset import Dataset
+from rlprep.loader.order import Order
+from rlprep.schemas.tables import decode_schema
+
+Steps = dict[str, np.ndarray]  # one number for each step, by name
+
+_BATCH_BYTES, _MOST_BATCH_ROWS = 8 * 2**20, 16_384
+_GAP_NOTICE = "took rows from the middle of"  # a manifest records this only among the build's notices
+_OWN_COLUMNS = (
+    "mdp_id", "sequence_number", "step_index", "action_probability", "reward", "discount", "time_diff", "terminated",
+    "truncated",
+)  # fmt: skip
+
+
+class Log:
+    """A log is the steps of one split, with the rules by which the build discounted them."""
+
+    def __init__(self, data: Dataset, ignore_gaps: bool) -> None:
+        self._data, self.manifest, self.title = data, data._manifest, str(data._folder)
+        self._runs = [run for run in self.manifest.runs if run.day in data._days]
+        self._returns, episodes = self.manifest.spec["returns"], self.manifest.spec["episodes"]
+        self.is_joined: bool = episodes["joined"]
+        self.has_one_step = self.manifest.inferred["number"] is None  # each row is an episode
+        self.columns = {name for schema in self.manifest.schemas.values() for name in decode_schema(schema).names}
+        if "reward" not in self.columns:
+            raise InputError(f"{self.title} holds demonstrations, which have no reward.\nSet columns.reward.")
+        if episodes["continuing"] and not self.has_one_step:
+            self._refuse_pieces()
+        if not ignore_gaps:
+            self._refuse_gaps()
+        self._table = self._choose_table()
+        self._tables = {run.day: data._table(self._table, run.day) for run in self._runs}
+        if not any(map(len, self._tables.values())):
+            raise InputError(f"the split {data._split!r} of {self.title} has no steps.\nChoose another split.")
+
+    def __len__(self) -> int:
+        """Return about how many steps there are: those that make no transition are left out."""
+        return len(self._data)
+
+    def batches(self, columns: Sequence[str] | None, size: int | None) -> Iterator[tuple[str | None, Batch]]:
+        """Yield each step once, with its day. A batch has these columns and the log's own, or else all."""
+        for day in list(self._tables):
+            table = self._tables.pop(day)  # a small table holds its rows once they are read
+            if not len(table):
+                continue
+            names = [name for name in table.schema.names if columns is None or name in (*columns, *_OWN_COLUMNS)]
+            if columns is not None and self.has_one_step:
+                names.remove("mdp_id")
+            shape = "padded" if "possible_actions" in names else None
+            form = ActionForm.choose(table.schema, self.manifest, names, candidates=shape)
+            rows = EpisodeSteps.of(table, names, form) if self._table == "episodes" else TableRows(table, names, form)
+            step_bytes = sum(group.bytes for group in table.groups) / rows.counts.sum()
+            fitting = int(np.clip(_BATCH_BYTES / step_bytes, 1, _MOST_BATCH_ROWS))
+            for batch in Batches(rows, Order(fitting if size is None else size, shuffle=False)):
+                yield day, batch
+
+    def outcomes(self, batch: Batch) -> Steps:
+        """Return each step's reward, and the logarithm of the factor that discounts the next one."""
+        self._refuse_unknown_propensities(batch)
+        steps = {"reward": batch.reward.copy()}
+        if self.has_one_step:
+            if not batch.terminated.all():
+                raise InputError(
+                    f"{self.title} is a joined log whose rows do not chain into episodes.\n"
+                    "Set columns.mdp_id and columns.sequence_number, and build it again."
+                )
+            return steps
+        gamma, logs_discount = self._returns["gamma"], "discount" in self.manifest.inferred["roles"]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            by_clock = np.log(gamma) * (batch.time_diff / self.tick if self.tick else np.ones(len(batch.reward)))
+            if not logs_discount:
+                steps["log_factor"] = by_clock  # the stored discount is rounded to float32
+            else:
+                logged = np.log(batch.discount, dtype=np.float64)
+                steps["log_factor"] = logged + by_clock if self._table == "episodes" else logged
+        return steps | {"truncated": batch.truncated.copy()}
+
+    @property
+    def horizon(self) -> int | None:
+        horizon: int | None = self._returns["horizon"]
+        return horizon
+
+    @cached_property
+    def tick(self) -> int | None:
+        """Return a tick's length in `sequence_number`, or None if each step is one tick."""
+        tick = self._returns["tick"] or 1
+        if self._returns["clock"] == "steps":
+            return None
+        if isinstance(tick, str):
+            from rlprep.schemas.spec import microseconds
+
+            return microseconds(tick)
+        return int(tick)
+
+    def notices(self, cut_short: int) -> Iterator[str]:
+        """Say how the published episodes may differ from those that the policy would meet."""
+        if cut_short:
+            yield f"truncation cut {counted(cut_short, 'episode')} short, and what would have followed counts as 0"
+        spec, rewards = self.manifest.spec, self.manifest.spec["rewards"]
+        sections = rewards if isinstance(rewards, list) else [rewards]
+        keys = [f"episodes.{key}" for key in ("filter", "max_steps") if spec["episodes"].get(key)]
+        keys += ["rewards.required"] * any(section.get("required") for section in sections)
+        keys += [f"input.{key}" for key in ("where", "filter") if spec["input"].get(key)]
+        if keys and (filtered := self._total("filtered")):
+            yield (
+                f"the build filtered {counted(filtered, 'row')}; the estimates are biased if {listing(keys)} chose "
+                "them by their actions or rewards"
+            )
+        if lost := self._total("quarantined"):
+            yield f"the build quarantined {counted(lost, 'row')}, which the estimates leave out"
+        if self._runs[-1].ledger["carried_out"] and not self.has_one_step:
+            yield "the episodes still open on the last day are left out, and tend to be the longer ones"
+
+    def _total(self, outcome: str) -> int:
+        return sum(run.ledger[outcome] for run in self._runs)
+
+    def _choose_table(self) -> str:
+        def has(table: str) -> bool:
+            lacking = set(self.manifest.days_without(table)) & {run.day for run in self._runs}
+            return table in self.manifest.schemas and not lacking
+
+        if self._returns["n_step"] > 1 and not self.has_one_step:
+            flaw = f"has returns.n_step: {self._returns['n_step']}, so a transition's reward is not one step's"
+        elif lost := self._total("no_next_state"):
+            flaw = (
+                f"is missing {counted(lost, 'step')} in its transitions (no_next_state): the last step of a truncated "
+                "episode with no final state makes none"
+            )
+        else:
+            return "transitions" if has("transitions") else "episodes"
+        if has("episodes"):
+            return "episodes"
+        raise InputError(
+            f"{self.title} {flaw}.\n"
+            'Build it again with --set "output.tables=[transitions, episodes]", since episodes keep every step.'
+        )
+
+    def _refuse_pieces(self) -> None:
+        if self._runs[0].day or self.manifest.spec["splits"].get("time"):
+            raise InputError(
+                f"{self.title} has episodes.continuing, and {'--date' if self._runs[0].day else 'splits.time'} cuts "
+                "those episodes into pieces, which have no start to evaluate from.\n"
+                "Build it in one go and split it by id, or cut the ids into sessions with episodes.cut."
+            )
+
+    def _refuse_gaps(self) -> None:
+        if notice := next((each for run in self._runs for each in run.notices if _GAP_NOTICE in each), None):
+            raise InputError(
+                f"{self.title} is missing steps: {notice.partition(';')[0]}.\n"
+                "Drop whole episodes with episodes.filter. If those rows held no decision and no reward, pass "
+                "--ignore-gaps (ignore_gaps=True)."
+            )
+
+    def _refuse_unknown_propensities(self, batch: Batch) -> None:
+        if not (is_null := np.isnan(batch.action_probability)).any():
+            return
+        where = f" in the episode {excerpt(batch.mdp_id[is_null.argmax()])}" if "mdp_id" in batch else ""
+        remedy = "Set columns.action_probability, or drop the episodes that lack one with episodes.filter."
+        if "slate_probabilities" in self.columns:
+            remedy = "A slate needs one propensity for the whole of it, and these are logged by position."
+        raise InputError(
+            f"{self.title} has a null action_probability{where}, and each step needs its propensity.\n{remedy}"
+        )
