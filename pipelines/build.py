@@ -130,6 +130,8 @@ def _build_one(
         run = run_of(publication, job, result.stats, [*plan.notices, *notices_of(kind, job, result)])
         run = kind.recorded(replace(run, basis=basis_of(logs, job)), result.stats)
         run = reviewer.review(job, result, erasures.recorded(run, job, result))
+        work = replace(plan.work, job=job)
+        kind, run = kind.widened(work, result.fitted.fit, run, lambda each: engine.run(each, lambda *_: None))
         manifest = erasures.stored(next_manifest(publication, kind, job, result, run), result)
         publication.folder.write(manifest.transform, result.fitted.fit.to_json())
         publication.commit(manifest, spec.output.keep_versions)

@@ -10,7 +10,7 @@ from rlprep.errors import InputError, listing
 from rlprep.storage import Folder
 
 FORMAT_VERSION = 2  # the newest that is read. A dataset that needs nothing of it stays at 1.
-FORMAT_WITH_ERASURES = 2
+FORMAT_WITH_ERASURES = FORMAT_WITH_LAUNCHES = 2
 VERSIONS = "_versions"
 LEDGER_IN = ("read", "carried_in")
 LEDGER_OUT = ("published", "closing", "duplicate", "no_next_state", "quarantined", "filtered", "carried_out")
@@ -52,6 +52,7 @@ class Run:
     state_in: str | None = None  # digests of what a day took over and handed on
     state_out: str | None = None
     inputs: str | None = None  # a digest of the day's spec and files, by which a backfill skips what is done
+    launched: list[int] = field(default_factory=list)  # the ids of the actions that were not possible before this day
     basis: dict[str, Any] = field(default_factory=dict)  # digests of its logs, and what was fixed before it began
     spec: dict[str, Any] = field(default_factory=dict)  # the sections in which its spec differs from the manifest's
 

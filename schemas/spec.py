@@ -232,6 +232,9 @@ class Actions(Section):
     )
     lookup: Name | None = _key(None, "A lookup keyed by the action, whose rows give actions and candidates features.")
     slate: bool = _key(False, "The action is an ordered list of items.")
+    on_new: Annotated[Literal["quarantine", "extend"], AnyCase] = _key(
+        "quarantine", "For an action that has no id yet. `extend` gives it the next one."
+    )
 
 
 class Cut(Section):
@@ -361,6 +364,9 @@ class Features(Section):
     )
     ids: dict[Name, Annotated[Ids, BeforeValidator(lambda given: given or {})]] = _key(
         {}, "`column: {length: 1, min_count: 1}`. Its ids are stored as integers, for an embedding."
+    )
+    on_new: Annotated[Literal["ignore", "extend"], AnyCase] = _key(
+        "ignore", "For a feature, value or id of `train` that a fixed transform lacks. `extend` appends it."
     )
 
 

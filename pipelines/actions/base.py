@@ -42,6 +42,7 @@ class FittedActions:
     features: DenseFeatures
     ids: Ints  # for each key of the vocabulary, its place in `Fit.actions`, or -1
     count: int  # of `Fit.actions`
+    unlaunched: tuple[int, ...] = ()  # the ids that are not possible yet, even where a row lists no possible actions
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,7 @@ class ActionSpace(ABC):
     options: Actions
     layout: Layout
     names: list[str] | None  # the actions in id order, if the spec or an earlier build has fixed them
+    shortest_mask: int | None = None  # a logged mask from before a launch may be this short
 
     @classmethod
     def feature_roles(cls) -> tuple[str, ...]:

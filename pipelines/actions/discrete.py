@@ -53,7 +53,7 @@ class DiscreteActions(ActionSpace):
         return pack(counts, entries_of(self._mask_keys(counts, name, features.vocabulary), allowed), valid)
 
     def check_size(self, tokens: list[Token]) -> None:
-        if len(tokens) > MAX_ACTIONS and not self.names:
+        if len(tokens) > max(MAX_ACTIONS, len(self.names or ())) and not self._is_closed:
             raise InputError(
                 f"the log has over {MAX_ACTIONS:,} distinct actions, and each would be a column of the masks.\n"
                 "For a catalogue or free text, set actions.open: true."
@@ -92,10 +92,17 @@ class DiscreteActions(ActionSpace):
         return bool(self.options.names or given.actions)
 
     def fit(self, tokens: list[Token], fit_features: Callable[[], list[Feature]]) -> Fit:
-        self.check_size(tokens)
-        names = ranked(name for name, _ in tokens)
-        are_ids = all(re.fullmatch(r"0|[1-9][0-9]{0,3}", name) and int(name) <= _LARGEST_OWN_ID for name in names)
-        return Fit(actions=self.names or (list(map(str, range(int(names[-1]) + 1))) if names and are_ids else names))
+        if self._is_closed:
+            return Fit(actions=self.names)
+        known = self.names or []
+        new = {name for name, _ in tokens}.difference(known)
+        own_ids = {name for name in new if re.fullmatch(r"0|[1-9][0-9]{0,3}", name) and int(name) <= _LARGEST_OWN_ID}
+        are_own = all(name == self._name_of_id.get(str(at), str(at)) for at, name in enumerate(known))
+        if own_ids and are_own and (known or own_ids == new):
+            known, new = [*known, *map(str, range(len(known), max(map(int, own_ids)) + 1))], new - own_ids
+        names = [*known, *ranked(new)]
+        self.check_size([(name, None) for name in names])
+        return Fit(actions=names)
 
     def columns(self, choices: Choices, fitted: FittedActions) -> Arrays:
         counts, entries = unpack(choices.action)
@@ -115,6 +122,11 @@ class DiscreteActions(ActionSpace):
     def show(names: list[str], row: dict[str, Any]) -> str:
         return names[row["action"]]
 
+    @property
+    def _is_closed(self) -> bool:
+        """Tell whether the actions are fixed beforehand, and no other gets an id."""
+        return bool(self.names) and self.options.on_new != "extend"
+
     @cached_property
     def _name_of_id(self) -> dict[str, str]:
         """Map logged integers to names, if `actions.names` lists words and the integers are thus ids."""
@@ -129,6 +141,7 @@ class DiscreteActions(ActionSpace):
     def _masks(self, choices: Choices, fitted: FittedActions) -> Arrays:
         masks = np.zeros((len(choices.action), fitted.count), bool)
         masks[~choices.has_ended & (choices.possible is None or ~is_valid(choices.possible))] = True
+        masks[:, list(fitted.unlaunched)] = False
         if choices.possible is not None:
             counts, entries = unpack(choices.possible)
             cells = (np.arange(len(counts)) * fitted.count).repeat(counts) + fitted.ids.take(entries["key"])
@@ -137,7 +150,8 @@ class DiscreteActions(ActionSpace):
 
     def _mask_keys(self, counts: Ints, name: str, vocabulary: Vocabulary) -> np.ndarray:
         names = self.options.names or list(map(str, range(counts.max(initial=0))))
-        if (wrong := (counts != len(names)) & (counts > 0)).any():
+        shortest = min(self.shortest_mask or len(names), len(names))
+        if (wrong := ((counts < shortest) | (counts > len(names))) & (counts > 0)).any():
             raise CellError(
                 row := int(wrong.argmax()),
                 f'"{name}" is a mask of {counts[row]}, and there are {len(names)} actions.\n'
@@ -157,8 +171,8 @@ class DiscreteActions(ActionSpace):
             )
 
     def _are_unknown(self, tokens: list[Token]) -> Flags:
-        known = set(self.names or ())
-        return np.array([self.names is not None and name not in known for name, _ in tokens], bool)
+        known, is_fixed = set(self.names or ()), self.names is not None and self.options.on_new != "extend"
+        return np.array([is_fixed and name not in known for name, _ in tokens], bool)
 
     def _unknown(self, rows: EpisodeRows, tokens: list[Token]) -> Flags:
         unknown, is_unknown = np.zeros(len(rows), bool), self._are_unknown(tokens)

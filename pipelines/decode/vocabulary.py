@@ -8,6 +8,7 @@ from rlprep.schemas.limits import MAX_CATEGORIES, MAX_FEATURES
 from rlprep.transform.values import LISTED
 
 Token = tuple[str, str | None]  # a feature and perhaps one of its categories, or a discrete action and None
+HASHED = " (as a hash)"  # ends the name of a string feature in a carried row that was read while it was left out
 
 
 class Vocabulary:

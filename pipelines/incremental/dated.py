@@ -2,6 +2,7 @@
 
 import json
 import uuid
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import date
 from typing import Any
@@ -20,13 +21,14 @@ from rlprep.pipelines.sources.base import File
 from rlprep.pipelines.stages.assemble.bucket import SEEN_TABLE
 from rlprep.pipelines.stages.assemble.increment import Increment
 from rlprep.pipelines.stages.assemble.logs.base import LogKind
+from rlprep.pipelines.stages.job import JobResult, Work
 from rlprep.pipelines.stages.marks import MARKS_TABLE
 from rlprep.pipelines.stages.stats import Stats
-from rlprep.schemas.manifest import Manifest, Run, Shard, day_span
+from rlprep.schemas.manifest import FORMAT_WITH_LAUNCHES, Manifest, Run, Shard, day_span
 from rlprep.schemas.spec import Spec, stored_keys
 from rlprep.schemas.tables import TABLES
 from rlprep.storage import Folder
-from rlprep.transform.stored import parse_fit
+from rlprep.transform.stored import Fit, parse_fit
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,8 @@ class DatedBuild(FullBuild):
         if not previous or not (others := first.other_runs()):
             return first
         check_no_gap(day, date.fromisoformat(others[0].day or ""), date.fromisoformat(others[-1].day or ""))
-        check_same_shape(spec, previous)
+        fit = parse_fit(folder.read(previous.transform), previous.transform)
+        check_same_shape(spec, previous, fit)
 
         def days_ahead(shard: Shard) -> int:
             return (date.fromisoformat(shard.day or "") - day).days
@@ -65,7 +68,7 @@ class DatedBuild(FullBuild):
         return replace(
             first,
             layout=Layout.from_json(previous.inferred) if is_known else None,
-            fit=parse_fit(folder.read(previous.transform), previous.transform) if is_fixed else None,
+            fit=fit if is_fixed else None,
             stored=stored,
             marks=marks,
             has_published=any(ahead < 0 for ahead in published),
@@ -122,22 +125,35 @@ class DatedBuild(FullBuild):
             inputs=self._input_digest(),
         )
 
+    def widened(self, work: Work, fit: Fit, run: Run, execute: Callable[[Work], JobResult]) -> tuple[FullBuild, Run]:
+        if not (self.previous and self.fit):
+            return self, run
+        run = replace(run, launched=list(fit.news.launched))
+        if not fit.news.newcomers:
+            return self, run
+        from rlprep.pipelines.incremental.growth.rewrite import widen_days
+
+        previous, notices = widen_days(self.previous, str(self.day), self.fit, fit, work, execute)
+        return replace(self, previous=previous), replace(run, notices=[*run.notices, *notices])
+
     def other_runs(self) -> list[Run]:
         return [run for run in self.previous.runs if run.day != str(self.day)] if self.previous else []
 
     def merged(self, manifest: Manifest) -> Manifest:
         previous, others = self.previous, self.other_runs()
         if previous and self.fit:
-            check_same_columns(manifest, previous)
+            check_same_columns(manifest.schemas, previous.schemas)
         shards = [
             *(each for each in (previous.shards if previous else ()) if each.day != str(self.day)),
             *manifest.shards,
         ]
         others = [replace(run, spec=_differing(previous.spec_of(run), manifest.spec)) for run in others if previous]
         has_seen_rows = manifest.latest.ledger["read"] or (others and previous and previous.inferred)
+        has_launches = any(run.launched for run in (*others, manifest.latest))
         return self._with_notices(
             replace(
                 manifest,
+                format_version=FORMAT_WITH_LAUNCHES if has_launches else manifest.format_version,
                 inferred=manifest.inferred if has_seen_rows else {},
                 shards=sorted(shards, key=lambda shard: (shard.table, shard.split, shard.day or "")),  # stable
                 runs=sorted([*others, manifest.latest], key=lambda run: run.day or ""),

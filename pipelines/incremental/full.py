@@ -1,5 +1,6 @@
 """This module defines what the driver asks about a dataset's other days, and answers it for a full build."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import date
 
@@ -9,6 +10,7 @@ from rlprep.errors import InputError
 from rlprep.pipelines.decode.layout import Layout
 from rlprep.pipelines.stages.assemble.increment import Increment
 from rlprep.pipelines.stages.assemble.logs.base import LogKind
+from rlprep.pipelines.stages.job import JobResult, Work
 from rlprep.pipelines.stages.stats import Stats
 from rlprep.schemas.manifest import Manifest, Run, Shard
 from rlprep.schemas.spec import Spec
@@ -66,6 +68,10 @@ class FullBuild:
             notice = f"this full build replaced a dataset of {len(self.previous.runs):,} days"
             return replace(run, notices=[*run.notices, notice])
         return run
+
+    def widened(self, work: Work, fit: Fit, run: Run, execute: Callable[[Work], JobResult]) -> tuple["FullBuild", Run]:
+        """Bring the other days to the width of `fit`. Return the build that takes them over, and its run."""
+        return self, run
 
     def other_runs(self) -> list[Run]:
         """Return the runs of earlier builds that stay part of the dataset."""

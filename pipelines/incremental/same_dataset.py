@@ -5,11 +5,12 @@ from functools import reduce
 from operator import getitem
 from typing import Any
 
-from rlprep.errors import InputError, excerpt
+from rlprep.errors import InputError, excerpt, listing
 from rlprep.pipelines.incremental.days import DAY
 from rlprep.schemas.manifest import Manifest
 from rlprep.schemas.spec import Spec
 from rlprep.schemas.tables import decode_schema
+from rlprep.transform.stored import Fit
 from rlprep.transform.values import fold
 
 # Days that differed in one of these would not be one dataset.
@@ -55,10 +56,10 @@ def check_no_gap(day: date, first: date, last: date) -> None:
         )
 
 
-def check_same_shape(spec: Spec, manifest: Manifest) -> None:
+def check_same_shape(spec: Spec, manifest: Manifest, fit: Fit) -> None:
     """Raise `InputError` if the spec differs from that of the other days in a key that shapes the rows."""
     earlier = Spec.model_validate(manifest.spec | {"input": {}})  # the first release stored filters now refused
-    before, now = _shape(earlier), _shape(spec)
+    before, now = _shape(_with_additions(earlier, spec, fit)), _shape(spec)
     if not set(earlier.output.tables) <= set(spec.output.tables):  # a table may be added
         before["output.tables"], now["output.tables"] = earlier.output.tables, spec.output.tables
     if isinstance(earlier.columns.reward, dict) and isinstance(spec.columns.reward, dict):
@@ -69,6 +70,33 @@ def check_same_shape(spec: Spec, manifest: Manifest) -> None:
         raise InputError(
             f"{difference}, so the days would not be one dataset.\nSet it back, or build into a new folder."
         )
+
+
+def _with_additions(earlier: Spec, spec: Spec, fit: Fit) -> Spec:
+    """Return the earlier spec with those of today's changes that move nothing which is known."""
+    actions: dict[str, Any] = {"on_new": spec.actions.on_new}
+    names, known = spec.actions.names, fit.actions or []
+    if names and names != earlier.actions.names and _begins_with(names, earlier.actions.names or []):
+        if not (_begins_with(names, known) or _begins_with(known, names)):
+            raise InputError(
+                f"actions.names would change the ids that other days use, which are for: {listing(known, 20)}.\n"
+                "List those first and in that order, or build into a new folder."
+            )
+        actions["names"] = names
+    features: dict[str, Any] = {}
+    if spec.features.on_new == "extend":
+        if earlier.features.names and _begins_with(spec.features.names or [], earlier.features.names):
+            features["names"] = spec.features.names
+        fitted = {each.name for own in fit.by_space.values() for each in own}
+        fitted |= {f"action.{each.name}" for each in fit.action_features or ()}
+        features["types"] = {name: kind for name, kind in earlier.features.types.items() if name in fitted}
+        features["types"] |= {name: kind for name, kind in spec.features.types.items() if name not in fitted}
+    changes = {"actions": actions, "features": features}
+    return earlier.model_copy(update={key: getattr(earlier, key).model_copy(update=changes[key]) for key in changes})
+
+
+def _begins_with(names: list[str], start: list[str]) -> bool:
+    return names[: len(start)] == start
 
 
 def _shape(spec: Spec) -> dict[str, Any]:
@@ -94,10 +122,10 @@ def _difference(key: str, before: Any, now: Any) -> str | None:
     return None if before == now else f"{key} is {excerpt(now)}, and other days were built with {excerpt(before)}"
 
 
-def check_same_columns(manifest: Manifest, previous: Manifest) -> None:
-    for table, schema in manifest.schemas.items():
+def check_same_columns(schemas: dict[str, str], earlier: dict[str, str]) -> None:
+    for table, schema in schemas.items():
         if changed := sorted(
-            {each.name for each in set(decode_schema(schema)) ^ set(decode_schema(previous.schemas.get(table, schema)))}
+            {each.name for each in set(decode_schema(schema)) ^ set(decode_schema(earlier.get(table, schema)))}
         ):
             raise InputError(
                 f"this day's {table} would differ from the other days' in: {', '.join(changed)}.\n"

@@ -30,6 +30,11 @@ class IdCounts:
         sizes = [len(ids) for ids, _ in both.parts]
         return IdCounts((both._joined(),)) if sum(sizes) > 2 * max(sizes) else both
 
+    def without(self, known: "IndexedIds") -> "IdCounts":
+        ids, counts = self._joined()
+        is_new = known.numbers(ids) == UNSEEN
+        return IdCounts(((keep(ids, is_new), counts[is_new]),))
+
     def vocabulary(self, length: int, min_count: int) -> IdVocabulary:
         """Return the ids that occur often enough, in the order of `transform.values.ranked`."""
         ids, counts = self._joined()

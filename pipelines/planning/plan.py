@@ -116,6 +116,7 @@ def plan_build(build: FullBuild, source: Source, reward_logs: list[Source], into
         partitions=partitions,
         origins=origins,
     )
+    job = steps.growth.applied(job)
     tasks = [] if source.frame is not None else read_tasks("steps", source.input_splits, 0, workers, partitions.growth)
     first = len(source.input_splits)
     for name, own in zip(list(logs)[1:], reward_logs, strict=True):

@@ -12,6 +12,7 @@ from rlprep.pipelines.decode.layout import FeatureKinds, Layout, Tokens, passed
 from rlprep.pipelines.decode.steps import StepDecoder
 from rlprep.pipelines.decode.vocabulary import Token
 from rlprep.pipelines.incremental.full import FullBuild
+from rlprep.pipelines.incremental.growth import Growth, plan_growth
 from rlprep.pipelines.planning.infer import missing_column, named_columns
 from rlprep.pipelines.planning.sample import Sample
 from rlprep.pipelines.stages.episode_filter import EpisodeFilter
@@ -30,6 +31,7 @@ class PlannedSteps:
     needs_time: bool  # a step without a timestamp cannot be placed
     rows: float  # in the whole input, roughly
     row_bytes: float  # once decoded
+    growth: Growth
 
     @property
     def open_ids(self) -> tuple[str, ...]:
@@ -59,9 +61,13 @@ def plan_steps(
     spec = build.spec
     reads_time, needs_time = _use_of_time(build, layout, sample, joins_by_time)
     fixed = build.fit or (read_fit(spec.features.from_) if spec.features.from_ else Fit())
-    layout = replace(layout, kinds=_kinds_in(fixed, layout))
-    actions = action_space(layout.action_kind)(spec.actions, layout, spec.actions.names or fixed.actions)
-    decoder = StepDecoder(spec, layout, actions, {"state": [], "action": []}, _known(spec, fixed), reads_time)
+    growth = plan_growth(build)
+    layout = replace(layout, kinds=growth.kinds(_kinds_in(fixed, layout), layout.kinds))
+    actions = growth.actions(
+        action_space(layout.action_kind)(spec.actions, layout, spec.actions.names or fixed.actions)
+    )
+    kept = _known(spec, growth.closed(fixed))
+    decoder = StepDecoder(spec, layout, actions, {"state": [], "action": []}, kept, reads_time)
     rows, size = _decode(decoder, sample, layout.roles.get("timestamp") if needs_time else None)
 
     layout, tokens = replace(layout, kinds=decoder.kinds()), decoder.tokens
@@ -73,13 +79,13 @@ def plan_steps(
     extra = {"piece": pa.int32(), "position": pa.int64()} | ({"split": pa.int16()} if splits else {})
     extra |= {name: column.type for name, column in episode_filter.decode(Columns([])).items()}
     schema = pa.schema([*decoder.decode(Columns([])).schema, *(extra | build.step_columns()).items()])
-    actions, packing = replace(actions, layout=layout), _packing(spec, layout, actions, tokens, fixed)
+    actions, packing = replace(actions, layout=layout), _packing(spec, layout, actions, tokens, growth.closed(fixed))
     actions.check_size(tokens["action"])
     for space, own in tokens.items():
         packing.check_size(space, own)
     named = [*named_columns(spec), *episode_filter.reads()]
     log = StepLog(spec, layout, named, sample.preparation, schema, actions, packing, reads_time, splits, episode_filter)
-    return PlannedSteps(log, fixed, needs_time, rows * sample.scale, size / rows if rows else 200)
+    return PlannedSteps(log, fixed, needs_time, rows * sample.scale, size / rows if rows else 200, growth)
 
 
 def _in_column_order(tokens: list[Token]) -> list[Token]:

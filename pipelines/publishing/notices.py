@@ -9,6 +9,7 @@ from rlprep.pipelines.incremental.full import FullBuild
 from rlprep.pipelines.publishing.value_notices import value_notices
 from rlprep.pipelines.stages.gates import reward_log_names
 from rlprep.pipelines.stages.job import Job, JobResult
+from rlprep.pipelines.stages.packing import Packing
 from rlprep.pipelines.stages.profiles import normalized_spaces
 from rlprep.pipelines.stages.stats import Stats
 from rlprep.schemas.spec import Spec
@@ -21,9 +22,9 @@ def notices_of(build: FullBuild, job: Job, result: JobResult) -> list[str]:
     spec, stats, fit = build.spec, result.stats, result.fitted.fit
     steps = [*(step for log in job.reading.logs.values() for step in log.preparation.steps), job.episodes.filter]
     prepared = [notice for step in steps for notice in step.notices(stats.prepared, is_dated=bool(build.day))]
-    notices, never_present = [*sorted(stats.notices), *prepared], []
+    notices, never_present = [*sorted(stats.notices), *prepared, *fit.news.notices], []
     for space, features in fit.by_space.items():
-        notices += _feature_notices(spec, stats.met(space), space, features, bool(job.fitting.packing.known[space]))
+        notices += _feature_notices(spec, stats.met(space), space, features, job.fitting.packing)
         present = {name for name, _ in stats.met(space)}
         if present and (never := [each.name for each in features if each.name not in present]):
             never_present.append(f"{len(never):,} {space} features are never present: {listing(never, 8)}")
@@ -52,7 +53,10 @@ def _remarks(spec: Spec, stats: Stats) -> Iterator[str]:
             "gap are linked as if they were neighbours, and the rewards between them are lost"
         )
     if stats.unknown_actions:
-        yield f"unknown actions, which actions.names or the transform lacks: {stats.name_unknown_actions()}"
+        yield (
+            f"unknown actions, which actions.names or the transform lacks: {stats.name_unknown_actions()}; "
+            "to give them ids, set actions.on_new: extend"
+        )
     if count := remarks.null_like_ids:
         yield (
             f"{counted(count, 'row')} with an id such as NULL or None were read as episodes of that name; "
@@ -109,7 +113,7 @@ def _reward_remarks(spec: Spec, stats: Stats, place: int, name: str) -> Iterator
 
 
 def _feature_notices(
-    spec: Spec, counts: Counter[Token], space: str, features: list[Feature], is_fixed: bool
+    spec: Spec, counts: Counter[Token], space: str, features: list[Feature], packing: Packing
 ) -> list[str]:
     categories = {feature.name: set(feature.categories or ()) for feature in features}
     left_out: Counter[str] = Counter()
@@ -119,13 +123,14 @@ def _feature_notices(
             left_out[name] += count
         elif category and category not in categories[name]:
             unseen[name] += count
-    notices = []
+    notices, remedy = [], "; to add those of train, set features.on_new: extend" * (space in packing.fitted)
     if left_out:
-        why = "new, or not in the transform" if is_fixed else "not in train"
+        why = "new, or not in the transform" if packing.known[space] else "not in train"
+        own_remedy = "" if space == "state" and spec.features.names else remedy
         values = f"{left_out.total():,} values: {listing(left_out, 8)}"
-        notices.append(f"{len(left_out):,} {space} features are left out ({why}), with {values}")
+        notices.append(f"{len(left_out):,} {space} features are left out ({why}), with {values}{own_remedy}")
     if unseen:
-        notices.append(f"{unseen.total():,} values that train lacked give zeros, in: {listing(unseen, 8)}")
+        notices.append(f"{unseen.total():,} values that train lacked give zeros, in: {listing(unseen, 8)}{remedy}")
     mixed = [name for name, own in categories.items() if len(own) > 2 and sum(map(_is_number, own)) * 2 > len(own)]
     if mixed := [name for name in mixed if name not in spec.columns.types and name not in spec.features.types]:
         notices.append(f"read as categories, though they look like numbers (see columns.types): {listing(mixed, 8)}")

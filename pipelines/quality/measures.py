@@ -106,6 +106,7 @@ class Measures:
     verdicts: list[Verdict] = field(default_factory=list)
     positions: list[Position] = field(default_factory=list)
     ids: dict[str, tuple[int, int, int]] = field(default_factory=dict)  # by column: length, known ids, unseen entries
+    newcomers: list[str] = field(default_factory=list)  # the actions, features and values that this build appended
 
     def to_json(self) -> bytes:
         return orjson.dumps(self)

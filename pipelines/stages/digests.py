@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from rlprep.pipelines.decode.layout import Tokens
-from rlprep.pipelines.decode.vocabulary import Token
+from rlprep.pipelines.decode.vocabulary import HASHED, Token
 from rlprep.pipelines.kernels.hashing import combine, hash_values, left_out_codes, mix, salt
 from rlprep.pipelines.kernels.packed import unpack
 from rlprep.pipelines.kernels.references import gathered
@@ -37,7 +37,9 @@ def digests(
         if is_unmapped or (name in ("time", packing.logged_time) and not with_time):
             continue
         if space := packing.spaces.get(name):
-            names = np.array([salt(seed, name, *token) for token in tokens[space]], np.uint64)
+            names = np.array(
+                [salt(seed, name, own.removesuffix(HASHED), text) for own, text in tokens[space]], np.uint64
+            )
             _as_if_left_out(names, tokens[space], set() if lasting else packing.known[space], seed, name)
             total += _hash_packed(gathered(rows[name]), names, salt(seed, name))
         else:
@@ -48,8 +50,11 @@ def digests(
 
 def _as_if_left_out(names: Hashes, tokens: list[Token], kept: set[str] | None, seed: int, column: str) -> None:
     """A string feature outside the transform is decoded as a number, but earlier days hashed its category."""
+    hashed = {name.removesuffix(HASHED) for name, _ in tokens if name.endswith(HASHED)}
     keys = [
-        key for key, (name, text) in enumerate(tokens) if text is not None and kept is not None and name not in kept
+        key
+        for key, (name, text) in enumerate(tokens)
+        if text is not None and (name in hashed or (kept is not None and name not in kept))
     ]
     if keys:
         codes = left_out_codes(pa.array([tokens[key][1] for key in keys], pa.string())).view(np.uint32)

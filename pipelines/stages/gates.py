@@ -69,10 +69,9 @@ class Gates:
     def _unknown_actions(self, stats: Stats) -> str:
         if not stats.unknown_actions:
             return ""
-        where = ", and build all days into a new folder" if self.day else ""
         return (
-            f"The unknown actions are: {stats.name_unknown_actions()}. If they are real, list every action in "
-            f"actions.names, or set actions.open: true in its place{where}. "
+            f"The unknown actions are: {stats.name_unknown_actions()}. If they are real, set actions.on_new: extend, "
+            "or add them at the end of actions.names. "
         )
 
     def _unmatched(self, stats: Stats) -> Iterator[Verdict]:

@@ -30,6 +30,7 @@ class Surveyed:
     sums: dict[FeatureKey, Sums] = field(default_factory=dict)  # only where `features.method` needs them
     sample: StepSample = field(default_factory=StepSample)
     ids: dict[str, "IdCounts"] = field(default_factory=dict)
+    levels: frozenset[tuple[str, str, float]] = frozenset()  # the values that a fixed ENUM lacks, by space and name
 
     def merged(self, other: "Surveyed") -> "Surveyed":
         return Surveyed(
@@ -37,6 +38,7 @@ class Surveyed:
             _merged(self.sums, other.sums),
             self.sample.merged(other.sample, SAMPLED_STEPS),
             _merged(self.ids, other.ids),
+            self.levels | other.levels,
         )
 
 

@@ -37,6 +37,9 @@ class Feature:
     min_value: float | None = None
     max_value: float | None = None
     is_list: bool | None = None  # a string feature that is logged as a list of its categories
+    # A transform that has grown has a value's column at the end of the matrix, apart from those of its siblings.
+    later_columns: list[int] | None = None  # the columns of its last categories or possible values, which came later
+    first_column: int | None = None  # where it begins, if it came after such a column
     statistics: dict[str, Any] | None = None  # of a numeric feature in `train`; the output does not depend on them
 
 

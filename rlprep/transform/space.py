@@ -30,9 +30,15 @@ class FeatureSpace:
         self.features = list(features)
         self.index = {feature.name: number for number, feature in enumerate(features)}
         names = [_columns(feature) for feature in features]
-        self.columns = [name for own in names for name in own]
         self._widths = np.array([len(own) for own in names], np.intp)
         self._starts = np.cumsum(self._widths) - self._widths
+        # Columns are worked out feature by feature. These map between that order and the matrix's.
+        order = _matrix_order(features, self._starts, self._widths)
+        self._column_at = np.append(np.argsort(order), LEFT_OUT)
+        self._is_in_order = bool((order == np.arange(len(order))).all())
+        by_feature = [name for own in names for name in own]
+        self.columns = [by_feature[at] for at in order.tolist()]
+        self.column_features = np.arange(len(features)).repeat(self._widths)[order]  # the feature of each column
 
         owners = list(range(len(features)))
         targets = [LEFT_OUT if each.categories is not None else self._starts[at] for at, each in enumerate(features)]
@@ -52,7 +58,9 @@ class FeatureSpace:
 
         self._is_enum = np.array([bool(feature.possible_values) for feature in features], bool)
         self._enums = Grid([feature.possible_values or () for feature in features])
+        self._enum_places = np.array([at for each in features for at in _places_by_size(each)], np.intp)
         self._expands = any(each.categories is not None or each.possible_values for each in features)
+        self._expands |= not self._is_in_order
         self._normalize = Normalizer(features) if any(feature.type for feature in features) else None
 
     def slot(self, name: str, category: str | None = None) -> int:
@@ -85,7 +93,7 @@ class FeatureSpace:
             columns, outputs = self._expand(feature, slots, values, outputs)
             kept = columns != LEFT_OUT
             cells, outputs = ((rows * len(self.columns)).repeat(counts) + columns)[kept], outputs[kept]
-            present = present.repeat(self._widths, axis=1)
+            present = present.take(self.column_features, axis=1)
         matrix = np.zeros(present.shape, np.float32)
         matrix.reshape(-1)[cells] = outputs
         return matrix, present
@@ -93,7 +101,7 @@ class FeatureSpace:
     def inverse(self, matrix: NDArray[np.floating]) -> Floats32:
         """Undo the normalization of a matrix's last axis. The columns of categories stay as they are."""
         logged = matrix.astype(np.float64)
-        for feature, column in zip(self.features, self._starts.tolist(), strict=True):
+        for feature, column in zip(self.features, self._column_at[self._starts].tolist(), strict=True):
             if feature.type not in (None, "ENUM") and feature.categories is None:
                 logged[..., column] = undone(feature, logged[..., column])
         return logged.astype(np.float32)
@@ -136,16 +144,42 @@ class FeatureSpace:
         if len(chosen):
             feature, values = feature[chosen], values[chosen]
             found = self._enums.floor(feature, values)
-            place = columns[chosen] + found - self._enums.starts[feature]
+            place = columns[chosen] + self._enum_places[found]
             columns[chosen] = np.where(self._enums.points[found] == values, place, LEFT_OUT)
             outputs = outputs.copy()
             outputs[chosen] = 1
-        return columns, outputs
+        return columns if self._is_in_order else self._column_at[columns], outputs
 
 
 def _columns(feature: Feature) -> list[str]:
     if feature.categories is not None:
         return [f"{feature.name}={category}" for category in feature.categories]
     if feature.possible_values:
-        return [f"{feature.name}={text_of(value)}" for value in sorted(feature.possible_values)]
+        return [f"{feature.name}={text_of(value)}" for value in _enum_values(feature)]
     return [feature.name]
+
+
+def _enum_values(feature: Feature) -> list[float]:
+    """Return an ENUM's values in column order: those that it began with by size, and then the later ones."""
+    values = feature.possible_values or []
+    first = len(values) - len(feature.later_columns or ())
+    return sorted(values[:first]) + values[first:]
+
+
+def _places_by_size(feature: Feature) -> list[int]:
+    values = _enum_values(feature)
+    return sorted(range(len(values)), key=values.__getitem__)
+
+
+def _matrix_order(features: Sequence[Feature], starts: Ints, widths: Ints) -> Ints:
+    """For each column of the matrix, return its place among all columns laid feature by feature.
+
+    The stored columns serve only as ranks, so the order also holds where each ENUM is one raw column.
+    """
+    ranks = np.full(widths.sum(), -1)
+    for feature, start, end in zip(features, starts.tolist(), (starts + widths).tolist(), strict=True):
+        if feature.first_column is not None:
+            ranks[start:end] = feature.first_column
+        if feature.later_columns and (feature.categories or feature.possible_values):
+            ranks[end - len(feature.later_columns) : end] = feature.later_columns
+    return np.argsort(ranks, kind="stable")

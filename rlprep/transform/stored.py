@@ -24,6 +24,16 @@ _NEEDS = {
 
 
 @dataclass(frozen=True)
+class News:
+    """This says what one build has added to a transform that was fixed before it. It is not stored in the transform."""
+
+    newcomers: tuple[str, ...] = ()  # such as "action up" or "feature device=tv"
+    notices: tuple[str, ...] = ()
+    launched: tuple[int, ...] = ()  # the ids of the actions that become possible on this day
+    unlaunched: tuple[int, ...] = ()  # and of those that become possible only on a later one
+
+
+@dataclass(frozen=True)
 class Fit:
     """This holds all that a build learns from the data. A part that does not apply, or is not known yet, is None."""
 
@@ -33,6 +43,7 @@ class Fit:
     vector_widths: dict[str, int] = field(default_factory=dict)  # of state_features and action, if logged as vectors
     from_columns: bool = False  # the state features were logged as columns of their own
     ids: dict[str, IdVocabulary] = field(default_factory=dict)  # by column
+    news: News = field(default=News(), compare=False)
 
     @property
     def by_space(self) -> dict[str, list[Feature]]:
@@ -46,7 +57,8 @@ class Fit:
                 return None
             return [{key: value for key, value in vars(each).items() if value is not None} for each in features]
 
-        is_new = any(each.is_list or each.type in SCALINGS for own in self.by_space.values() for each in own)
+        features = (each for own in self.by_space.values() for each in own)
+        is_new = any(each.is_list or each.later_columns or each.type in SCALINGS for each in features)
         stored = {
             "format_version": FORMAT_VERSION if is_new or self.ids else 1,
             "state_features": described(self.state_features),
@@ -103,4 +115,10 @@ def _feature(stored: dict[str, Any]) -> Feature:
         value = stored.get(key)
         if value in (None, []) or not all(map(math.isfinite, value if isinstance(value, list) else [value])):
             raise ValueError(f"feature {feature.name} lacks a finite {key}")
+    later = feature.later_columns or []
+    is_too_long = len(later) > len(feature.categories or feature.possible_values or ())
+    if is_too_long or not all(
+        type(column) is int and 0 <= column < 2**31 for column in [*later, feature.first_column or 0]
+    ):
+        raise ValueError(f"the columns of feature {feature.name} do not match its values")
     return feature

@@ -145,6 +145,19 @@ def _empty_split(evidence: Evidence) -> str | None:
 
 
 def _drift(evidence: Evidence) -> str | None:
+    return " ".join(filter(None, (_newcomers(evidence), _shifts(evidence)))) or None
+
+
+def _newcomers(evidence: Evidence) -> str | None:
+    if not evidence.measures.newcomers or len(evidence.runs) < 2:
+        return None
+    return (
+        f"new on this day: {listing(evidence.measures.newcomers, 12)}. A model that was trained before has no weights "
+        "for them. Retrain it, and serve the new model with the new features.json."
+    )
+
+
+def _shifts(evidence: Evidence) -> str | None:
     far = [each for each in evidence.measures.drift if each.distance > each.limit]
     if not far:
         return None

@@ -34,7 +34,7 @@ _POINTS, _BINS = 64, 30
 def summarize(stats: Stats, fitted: Fitted, written: Sequence[Written] = ()) -> Measures:
     tallies, fit = tallies_of(stats), fitted.fit
     features = _features(stats, fit)
-    leaks = leaking_features(tallies)
+    leaks, unlaunched = leaking_features(tallies), set(fit.news.unlaunched)
     return Measures(
         steps=stats.steps.total(),
         episodes=tallies.spreads["length"].count,
@@ -45,15 +45,16 @@ def summarize(stats: Stats, fitted: Fitted, written: Sequence[Written] = ()) -> 
             if tallies.spreads[name].count
         },
         actions={
-            name: (tallies.taken[name], tallies.possible[name] + tallies.counts["unlisted"])
-            for name in fit.actions or ()
+            name: (tallies.taken[name], tallies.possible[name] + tallies.counts["unlisted"] * (at not in unlaunched))
+            for at, name in enumerate(fit.actions or ())
         },
-        weights=_weights(tallies, len(fit.actions or ())),
+        weights=_weights(tallies, len(fit.actions or ()) - len(unlaunched)),
         features=features,
         leaks=[each.title for each in features if (each.space, each.name) in leaks],
         reward_delays=[stats.reward_delays[bits] for bits in range(max(stats.reward_delays, default=-1) + 1)],
         quarantined=locate_examples(stats, fitted.origins),
         positions=_positions(tallies.positions),
+        newcomers=list(fit.news.newcomers),
         ids={
             name: (own.length, own.count, sum(each.unseen[name] for each in written)) for name, own in fit.ids.items()
         },

@@ -81,7 +81,7 @@ class Survey:
             return
         counts, low, high = (each.tolist() for each in extremes(entries, len(tokens)))
         stats.train[space].update({token: count for token, count in zip(tokens, counts, strict=True) if count})
-        names = {key: (space, each) for key, each in _numeric(bucket, space).items() if counts[key]}
+        names = {key: (space, each) for key, each in self._numeric(bucket, space).items() if counts[key]}
         sums = exact_sums(entries) if self._is_scaled(space) and names else {}
         extents = {feature: Extent(counts[key], low[key], high[key]) for key, feature in names.items()}
         stats.surveyed = stats.surveyed.merged(
@@ -107,13 +107,12 @@ class Survey:
         if is_list(array.type):
             candidates = unlist(array)[0]
             hashes = combine(hashes.repeat(candidates), places(candidates))
-        return profile(*entries_in(array), hashes, _numeric(bucket, space))
+        return profile(*entries_in(array), hashes, self._numeric(bucket, space))
 
-
-def _numeric(bucket: Bucket, space: str) -> dict[int, str]:
-    """Return the name for each key that stands for a numeric feature which is kept."""
-    known, tokens = bucket.packing.known[space], enumerate(bucket.tokens[space])
-    return {key: name for key, (name, text) in tokens if text is None and (known is None or name in known)}
+    def _numeric(self, bucket: Bucket, space: str) -> dict[int, str]:
+        """Return the name for each key that stands for a numeric feature which is to be fitted."""
+        known, tokens = bucket.packing.known[space], enumerate(bucket.tokens[space])
+        return {key: name for key, (name, text) in tokens if text is None and (known is None or name in known)}
 
 
 def _count_ids(rows: EpisodeRows, name: str, is_used: Flags, uses_next: Flags) -> IdCounts:

@@ -1,6 +1,7 @@
 """Between the second and third stages, the merged statistics give the transform and the action ids."""
 
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import partial
@@ -38,23 +39,30 @@ class FitRules:
     packing: Packing
     actions: ActionSpace
     fixed: Fit  # what an earlier day or `features.from` has settled
+    extend: "Callable[[FitRules, Stats, Fit], Fit] | None" = None  # adds to that, if the dataset grows
 
 
 def fit(rules: FitRules, stats: Stats) -> Fit:
     layout, fixed = rules.layout, rules.fixed
 
     def features(space: str, role: str, given: list[Feature] | None) -> list[Feature]:
-        return _features(rules, stats, space, layout.features[role]) if given is None else given
+        if given is not None:
+            return given
+        rules.packing.check_size(space, list(stats.train[space]))
+        seen, listed = {name for name, _ in stats.train[space]}, rules.options.names if space == "state" else None
+        names = listed or ordered(seen, layout.features[role], layout.kinds[space].groups)
+        return with_distinct_columns(fit_features(rules, stats, space, names), space)
 
     of_actions = partial(features, "action", "action", fixed.action_features)
     states = features("state", "state_features", fixed.state_features) if layout.has_state else None
-    return replace(
+    fitted = replace(
         rules.actions.fit(list(stats.met("action")), of_actions),
         state_features=states,
         vector_widths={role: each.width for role, each in layout.features.items() if each.width and "next" not in role},
         from_columns=layout.has_state and layout.features["state_features"].shape == "columns",
         ids={name: _vocabulary(rules, stats, name, length) for name, length in layout.id_lengths.items()},
     )
+    return rules.extend(rules, stats, fitted) if rules.extend else fitted
 
 
 def _vocabulary(rules: FitRules, stats: Stats, name: str, length: int) -> IndexedIds:
@@ -64,24 +72,23 @@ def _vocabulary(rules: FitRules, stats: Stats, name: str, length: int) -> Indexe
     return IndexedIds.index(counts.vocabulary(length, least) if counts else IdVocabulary(length, b""))
 
 
-def _features(rules: FitRules, stats: Stats, space: str, columns: FeatureColumns) -> list[Feature]:
+def fit_features(rules: FitRules, stats: Stats, space: str, names: list[str]) -> list[Feature]:
+    """Fit the features of these names on the steps of `train`."""
     normalize, method, describe = (
         space in normalized_spaces(rules.options),
         rules.options.method,
         Describer(stats, space),
     )
     counts: Counter[Token] = stats.train[space]
-    rules.packing.check_size(space, list(counts))
     categories: dict[str, list[str]] = defaultdict(list)
     for name, category in counts:
         if category is not None:
             categories[name].append(category)
     everywhere = stats.met(space)
     texts = {name for name, category in everywhere if category is not None}
-    given = rules.options.names if space == "state" else None
     types, profiles = rules.options.types, stats.profiles[space]
     features = []
-    for name in given or _ordered({name for name, _ in counts}, columns, rules.layout.kinds[space].groups):
+    for name in names:
         if name in texts and (name, None) in everywhere:
             raise InputError(
                 f'the feature "{name}" is a number in some rows and a string in others.\n'
@@ -104,6 +111,10 @@ def _features(rules: FitRules, stats: Stats, space: str, columns: FeatureColumns
         elif normalize:
             feature = scaled(name, method, statistics)
         features.append(replace(feature, statistics=statistics))
+    return features
+
+
+def with_distinct_columns(features: list[Feature], space: str) -> list[Feature]:
     for column, count in Counter(FeatureSpace(features).columns).most_common(1):
         if count > 1:
             raise InputError(
@@ -113,26 +124,27 @@ def _features(rules: FitRules, stats: Stats, space: str, columns: FeatureColumns
     return features
 
 
-def _ordered(seen: set[str], columns: FeatureColumns, groups: list[str]) -> list[str]:
+def ordered(seen: set[str], columns: FeatureColumns, groups: list[str]) -> list[str]:
+    """Put the names that were seen in column order, along with those that the spec lists as columns."""
     if columns.shape == "map":
         return ranked_features(seen)
     if columns.shape == "vector":
         nested = {name.partition(".")[0] for name in seen}
         names = seen | (set(map(str, range(columns.width or 0))) - nested)
         return sorted(names, key=lambda name: [part.rjust(20) if part.isdigit() else part for part in name.split(".")])
-    ordered: dict[str, None] = {}
+    placed: dict[str, None] = {}
     for pattern in columns.named:
         if is_glob(pattern) and pattern not in seen:
             own = [name for name in seen if fnmatchcase(fold(name), fold(pattern))]
-            ordered |= dict.fromkeys(ranked_by_digits(own))
+            placed |= dict.fromkeys(ranked_by_digits(own))
         elif pattern not in groups or pattern in seen:
-            ordered[pattern] = None
+            placed[pattern] = None
         prefix = f"{pattern}."
         if pattern in groups:
-            ordered |= dict.fromkeys(
+            placed |= dict.fromkeys(
                 prefix + key for key in ranked_features(name[len(prefix) :] for name in seen if name.startswith(prefix))
             )
-    return [*ordered, *ranked_by_digits(seen - ordered.keys())]
+    return [*placed, *ranked_by_digits(seen - placed.keys())]
 
 
 def _normalized(name: str, declared: str | None, profile: Profile | None, size: int) -> Feature:

@@ -36,12 +36,17 @@ _SMALL_BYTES = 2 << 20  # of files
 _USUAL_EXPANSION = 4  # a file that expands further when it is decoded counts as that much larger
 
 
+def _as_stored(block: Block) -> Block:
+    return block
+
+
 @dataclass(frozen=True)
 class ReadRules:
     logs: Mapping[str, Log]  # by name
     packing: Packing
     folder: Folder  # the dataset's
     first_rows: dict[int, int] = field(default_factory=dict)  # by input split, where its file began in an earlier one
+    restore: Callable[[Block], Block] = _as_stored  # brings rows that an earlier day has carried up to date
     screen: Screen = field(default_factory=Screen)
 
     def placed(self, number: int, input_split: InputSplit) -> InputSplit:
@@ -121,7 +126,7 @@ class _Reader:
 
     def stored(self, shard: Shard) -> Iterator[Keyed]:
         schemas = {"filtered": FILTERED} | {name: log.schema for name, log in self._rules.logs.items()}
-        merged = blocks.merge(self._rules.packing, [stored_block(self._rules.folder, shard)])
+        merged = blocks.merge(self._rules.packing, [self._rules.restore(stored_block(self._rules.folder, shard))])
         for kind, referring in merged.tables.items():
             table = without_references(referring)
             table = conformed(table, schemas[kind]) if kind in schemas else table

@@ -46,7 +46,7 @@ class Densifier:
         self.unseen = Counter[str]()  # the ids of states that are stored as 1, by column
         id_of = {name: place for place, name in enumerate(fit.actions or [])}
         ids = np.array([id_of.get(name, -1) for name, _ in tokens["action"]], np.int64)
-        self._fitted = FittedActions(self._action, ids, len(id_of))
+        self._fitted = FittedActions(self._action, ids, len(id_of), fit.news.unlaunched)
 
     def row_bytes(self, rows: Arrays) -> np.ndarray:
         """Estimate how large each row is once it is dense."""
