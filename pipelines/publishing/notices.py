@@ -68,7 +68,7 @@ def _remarks(spec: Spec, stats: Stats) -> Iterator[str]:
         yield f"{count:,} steps have no state features; all of theirs are absent"
     if count := remarks.empty_final_states:
         yield f"{count:,} truncated episodes end in a state with no feature; log null if it is not known"
-    if count := remarks.empty_actions:
+    if (count := remarks.empty_actions) and not spec.actions.lookup:  # a lookup counts its own misses
         yield f"{count:,} steps have an action with no feature; log null if there is none"
     if count := remarks.broken_chains:
         yield f"time_diff skips a row in {count:,} places; episode_value stops there"
@@ -97,8 +97,8 @@ def _reward_remarks(spec: Spec, stats: Stats, place: int, name: str) -> Iterator
         )
     if count := remarks.differing_repeats:
         yield (
-            f"{counted(count, 'duplicate')} in {name} equal another row in id, time and reward, and differ in some "
-            f"other column; if they are events of their own, name their id in {title}.columns.event_id"
+            f"{counted(count, 'duplicate')} in {name}, equal to another row in id, time and reward, "
+            f"differed in some other column; if they are events of their own, name their id in {title}.columns.event_id"
         )
     if count := remarks.shared_keys:
         yield (

@@ -47,7 +47,8 @@ def summarize(stats: Stats, fitted: Fitted, written: Sequence[Written] = ()) -> 
         actions={
             name: (tallies.taken[name], tallies.possible[name] + tallies.counts["unlisted"] * (at not in unlaunched))
             for at, name in enumerate(fit.actions or ())
-        },
+        }
+        or {name: (count, 0) for name, count in sorted(tallies.taken.items())},  # by action_id
         weights=_weights(tallies, len(fit.actions or ()) - len(unlaunched)),
         features=features,
         leaks=[each.title for each in features if (each.space, each.name) in leaks],

@@ -60,7 +60,7 @@ class Densifier:
         sizes = np.full(
             count, 60 + extra + copies * (5 * len(self._state.space.columns) + self._fitted.count + action_bytes)
         )
-        for name in ("possible", "possible_next"):
+        for name in ("action", "next_action", "possible", "possible_next"):
             if name in rows and is_list(rows[name].type):
                 sizes += unlist(rows[name])[0] * (action_bytes or 16)
         return sizes
