@@ -153,7 +153,7 @@ class DatedBuild(FullBuild):
         return self._with_notices(
             replace(
                 manifest,
-                format_version=FORMAT_WITH_LAUNCHES if has_launches else manifest.format_version,
+                format_version=max(manifest.format_version, FORMAT_WITH_LAUNCHES if has_launches else 1),
                 inferred=manifest.inferred if has_seen_rows else {},
                 shards=sorted(shards, key=lambda shard: (shard.table, shard.split, shard.day or "")),  # stable
                 runs=sorted([*others, manifest.latest], key=lambda run: run.day or ""),
