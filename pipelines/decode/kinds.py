@@ -17,7 +17,8 @@ from numpy.typing import NDArray
 
 from rlprep.arrays import keep, take, without_nulls
 from rlprep.pipelines.decode import passthrough, scalars, shapes
-from rlprep.pipelines.decode.columns import CellError, is_text, nested
+from rlprep.pipelines.decode.columns import CellError, Column, is_text, nested
+from rlprep.pipelines.decode.lists import parsed_lists, spelled_items
 from rlprep.pipelines.decode.paths import MAY_BE_NESTED, Cells
 from rlprep.pipelines.decode.stacks import has_comma
 from rlprep.pipelines.decode.times import holds_times, instants
@@ -27,6 +28,7 @@ from rlprep.transform.values import NESTED, NULL_WORDS
 
 Kinds = NDArray[np.int8]
 TIME = pa.timestamp("us", "UTC")
+_LISTED_CELLS = 1000  # of each part of the sample
 _DATE = r"^\d{4}-\d\d-\d\d$"
 
 
@@ -79,12 +81,16 @@ class ColumnType:
     shape: pa.DataType | None = None  # of nested cells that are not Arrow's own
     is_mostly_numbers: bool = False
     is_quoted: bool = False  # its nested cells are strings, in a format that could have held them as they are
+    is_listed: bool = False  # it holds lists in CSV, so that [a, b] is one and {} is an empty one
 
     @classmethod
     def of(cls, name: str, options: Input, sample: Sequence[Cells], declared: str | None = None) -> "ColumnType":
         if declared in _DECLARED:
             return cls(name, options, _DECLARED[declared], options.decimal)
         open_type = cls(name, options, decimal=options.decimal or _decimal_mark(name, sample))
+        texts = (each.values for each in sample if each.untyped and isinstance(each.values, pa.Array))
+        if spelled_items([cell for each in texts if is_text(each.type) for cell in each[:_LISTED_CELLS].to_pylist()]):
+            open_type = replace(open_type, is_listed=True)
         counts = np.zeros(len(Kind), np.int64)
         for cells in sample:
             kinds = open_type.kinds(cells)
@@ -105,7 +111,9 @@ class ColumnType:
         if kind != Kind.NESTED:
             return settled
         is_quoted = not any(each.untyped or shapes.has_nested(each.values) for each in sample)
-        return replace(settled, shape=shapes.shape_of([each.values for each in sample]), is_quoted=is_quoted)
+        return replace(
+            settled, shape=shapes.shape_of([settled._lists(each.values) for each in sample]), is_quoted=is_quoted
+        )
 
     def kinds(self, cells: Cells) -> Kinds:
         """Return the column's kind for each cell that fits it, and for any other cell its own."""
@@ -130,7 +138,7 @@ class ColumnType:
         if kind == Kind.MAP:
             return shapes.as_maps(cells.values, self.name)
         if kind in (Kind.NESTED, Kind.ODD):
-            return shapes.as_nested(cells.values, self.name, self.shape)
+            return shapes.as_nested(self._lists(cells.values), self.name, self.shape)
         if shapes.has_nested(cells.values):
             array = pa.array([shapes.as_text(cell) for cell in shapes.python_cells(cells.values)], pa.string())
         else:
@@ -217,13 +225,18 @@ class ColumnType:
 
     def _nested_kinds(self, cells: list[Any]) -> Kinds:
         """Tell objects and lists that have the sample's shape from those that do not, and from other text."""
-        parsed = nested(cells)
+        parsed = nested(self._lists(cells))
         kinds = np.array([Kind.NESTED if isinstance(cell, NESTED) else Kind.TEXT for cell in parsed], np.int8)
         if self.kind == Kind.TEXT:
             kinds[:] = Kind.TEXT
         elif self.shape is not None and not shapes.fit(parsed, self.shape):
             kinds[[isinstance(cell, NESTED) and not shapes.fit([cell], self.shape) for cell in parsed]] = Kind.ODD
         return kinds
+
+    def _lists(self, values: Column) -> Column:
+        if not self.is_listed or not isinstance(parsed := parsed_lists(values), list):
+            return values
+        return [[] if type(cell) is dict and not cell else cell for cell in parsed]
 
     def _from_typed(self, array: pa.Array, kind: Kind) -> pa.Array:
         if kind == Kind.TIME:

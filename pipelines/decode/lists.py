@@ -17,6 +17,18 @@ def parsed_lists(column: Column) -> Column:
     return [_parsed(cell) if type(cell) is str else cell for cell in column]
 
 
+def spelled_items(cells: list[str | None]) -> list[Any] | None:
+    """Return the items in some cells of CSV if the column holds lists, perhaps as DuckDB's [a, b] or SQL's {a,b}."""
+    filled = [cell for cell in cells if cell and cell.strip().lower() not in BLANK]
+    if not all(cell.lstrip().startswith(("[", "{")) for cell in filled):
+        return None
+    found = [items for cell in filled if (items := as_list(cell)) is not None]
+    # Categories such as [deleted] are no lists. Some list must be empty or have several items.
+    if 2 * len(found) <= len(filled) or all(len(items) == 1 for items in found):
+        return None
+    return [item for items in found for item in items if item is not None]
+
+
 def string_lists(column: Column, untyped: bool) -> Column:
     """Parse the cells of a string feature that spell a list. Other text is a single category."""
     if not isinstance(column, list):

@@ -17,6 +17,7 @@ from rlprep.pipelines.codecs.printed import parse_cell
 from rlprep.pipelines.decode.columns import Column, Columns, as_map, fields_of, is_text, nested
 from rlprep.pipelines.decode.scalars import nulled
 from rlprep.pipelines.kernels.segments import Ints, is_list, matches, offsets_of, pick, to_numpy, unlist
+from rlprep.transform.lists import parse_list
 
 MAY_BE_NESTED = r"^\s*([\[{(<]|[\w.]+\()"
 
@@ -125,6 +126,8 @@ def _item_of(cell: Any, key: str | int) -> Any:
     if type(cell) in (str, int):
         cell = str(cell)
         parsed = parse_cell(cell) if re.match(MAY_BE_NESTED, cell) else None
+        if isinstance(parsed, str) and isinstance(key, int):  # such as DuckDB's [a, b]
+            parsed = parse_list(cell)
         if not isinstance(parsed, dict | list | tuple):
             return None if isinstance(key, str) else cell[key - (key > 0) :][: bool(key) and -key <= len(cell)]
         cell = nested([parsed])[0]

@@ -373,3 +373,13 @@ def test_an_unclear_cell_stops_the_build_only_in_a_row_that_is_kept(tmp_path, cl
         assert found == {"y": [value] * 2, "z": [value + 1] * 2}
     with refused(f"log.csv, line 2: .*input.{remedy}"):
         derived(tmp_path, rows, derive, "csv", timezone=zone, filter="z > 0 and mdp_id <> 'e0001'")
+
+
+@pytest.mark.parametrize(
+    "cells", [("[ab, cd]", "[ef]", "[]"), ("{ab,cd}", "{ef}", "{}"), ("['ab' 'cd']", "['ef']", "[]")]
+)
+def test_lists_as_other_tools_write_them_in_csv(tmp_path, cells):
+    derive = {"n": "len(l)", "first": "l[1]", "has": "contains(l, 'a')", "loud": "[upper(each) for each in l]"}
+    assert list(derived(tmp_path, [{"l": cell} for cell in cells], derive, "csv").values()) == [
+        [2, 1, 0], ["ab", "ef", None], [False] * 3, [["AB", "CD"], ["EF"], []],
+    ]  # fmt: skip
