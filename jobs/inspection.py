@@ -13,10 +13,11 @@ from rlprep.arrays import keep
 from rlprep.errors import InputError, excerpt, listing
 from rlprep.jobs.summary import printable, short, summary
 from rlprep.pipelines.actions import action_space
-from rlprep.pipelines.actions.open import shortened
+from rlprep.pipelines.actions.open import shortened, show_logged
 from rlprep.pipelines.kernels.dense import show_features
 from rlprep.pipelines.stages.quarantine import describe
 from rlprep.schemas.manifest import Manifest, Shard
+from rlprep.schemas.tables import ACTION_ID
 from rlprep.storage import Folder
 from rlprep.transform.ids import FIRST_KNOWN
 from rlprep.transform.stored import parse_fit
@@ -203,7 +204,7 @@ def _table(manifest: Manifest, rows: list[Row], ids: dict[str, dict[str, str]]) 
     number_type = pa.timestamp("us") if manifest.inferred["number_is_time"] else pa.int64()
     columns = {
         "number": [str(pa.scalar(row["sequence_number"], number_type)) for row in rows],
-        "action_id": [str(row.get("action_id", "")) if is_looked_up else "" for row in rows],
+        ACTION_ID: [show_logged(row[ACTION_ID]) if is_looked_up else "" for row in rows],
         "action": [action_space(manifest.action_kind).show(manifest.actions, row) for row in rows],
         "probability": number("action_probability"),
         "probabilities": numbers("slate_probabilities"),

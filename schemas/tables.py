@@ -55,6 +55,7 @@ RESERVED = frozenset(
     }
 )  # fmt: skip
 
+ACTION_ID = "action_id"  # the logged id of an action that `actions.lookup` has turned into features
 SLATE_COLUMNS = ("slate_rewards", "slate_probabilities")  # these are reserved only where the actions are slates
 
 

@@ -11,6 +11,7 @@ ACTION_SPACES = {
     "open": "rlprep.pipelines.actions.open:OpenActions",
     "slate": "rlprep.pipelines.actions.slates:IdSlates",
     "open_slate": "rlprep.pipelines.actions.slates:OpenSlates",
+    "feature_slate": "rlprep.pipelines.actions.feature_slates:FeatureSlates",
 }
 
 

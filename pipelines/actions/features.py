@@ -1,19 +1,24 @@
 """Feature actions are described by numbers, as a continuous control or the properties of an item are."""
 
+from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from rlprep.errors import listing
 from rlprep.pipelines.actions.base import ActionSpace, Choices, FittedActions
 from rlprep.pipelines.decode.columns import Column, Columns
 from rlprep.pipelines.decode.features import FeatureDecoder
+from rlprep.pipelines.decode.layout import passed
 from rlprep.pipelines.decode.vocabulary import Token
 from rlprep.pipelines.kernels.dense import show_features
+from rlprep.pipelines.kernels.packed import count_keys
 from rlprep.pipelines.kernels.rows import Arrays, EpisodeRows
-from rlprep.pipelines.kernels.segments import Flags, unlist
+from rlprep.pipelines.kernels.segments import Flags, is_list, owners, to_numpy, unlist
+from rlprep.schemas.tables import ACTION_ID
 from rlprep.transform.normalization import Feature
 from rlprep.transform.stored import Fit
 
@@ -30,6 +35,16 @@ class FeatureActions(ActionSpace):
 
     def may_log_density(self, rows: EpisodeRows) -> Flags | bool:
         return "possible" not in rows or unlist(rows.columns["possible"])[0].take(rows.index) == 0
+
+    def count_taken(self, steps: EpisodeRows, tokens: list[Token]) -> Counter[str]:
+        """Only actions from a catalogue have ids to count. An item counts once for each slate that shows it."""
+        if ACTION_ID not in self.layout.roles:
+            return Counter()
+        ids = steps[passed(ACTION_ID)]
+        counts, items = unlist(ids) if is_list(ids.type) else (np.ones(len(ids), np.int64), ids)
+        encoded = items.cast(pa.string()).dictionary_encode(null_encoding="encode")
+        shown = np.unique(owners(counts) << 32 | to_numpy(encoded.indices))
+        return count_keys(shown.astype(np.uint32), encoded.dictionary.to_pylist())
 
     def adopt(self, given: Fit, own_features: set[str], normalize: bool | str) -> Fit:
         """Separate the features of actions from those of states, which ReAgent's parameters may list together."""
@@ -50,7 +65,7 @@ class FeatureActions(ActionSpace):
     def columns(self, choices: Choices, fitted: FittedActions) -> Arrays:
         columns = fitted.features.columns(f"{choices.prefix}action", choices.action, choices.mdp_id)
         if choices.possible is not None:
-            columns |= fitted.features.candidates(f"possible_{choices.prefix}actions", choices.possible, choices.mdp_id)
+            columns |= fitted.features.columns(f"possible_{choices.prefix}actions", choices.possible, choices.mdp_id)
         return columns
 
     @staticmethod

@@ -47,7 +47,7 @@ class OpenActions(ActionSpace):
 
     @staticmethod
     def show(names: list[str], row: dict[str, Any]) -> str:
-        return shortened(str(row["action"]))
+        return show_logged(row["action"])
 
     def _items(self, values: Column, name: str, untyped: bool) -> pa.Array:
         names = action_names(with_json(values, name), name, untyped, self.layout.integer_actions)
@@ -89,6 +89,11 @@ def places_among(items: pa.Array, rows: Ints, possible: pa.Array | None) -> Ints
         counts, candidates = unlist(take(possible, own_rows))
         index[unsure] = _exact_places(_respelled(take(items, unsure)), place, lists(_respelled(candidates), counts))
     return index
+
+
+def show_logged(action: Any) -> str:
+    """Show an action, or a slate of them, on one short line."""
+    return shortened(f"[{', '.join(map(str, action))}]" if isinstance(action, list) else str(action))
 
 
 def shortened(text: str) -> str:

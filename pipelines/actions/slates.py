@@ -10,7 +10,7 @@ import pyarrow as pa
 from rlprep.errors import listing
 from rlprep.pipelines.actions.base import ActionSpace, Choices, FittedActions
 from rlprep.pipelines.actions.discrete import DiscreteActions
-from rlprep.pipelines.actions.open import OpenActions, places_among, shortened
+from rlprep.pipelines.actions.open import OpenActions, places_among, show_logged
 from rlprep.pipelines.decode import scalars
 from rlprep.pipelines.decode.columns import Column
 from rlprep.pipelines.decode.features import FeatureDecoder, items_of, list_items
@@ -109,7 +109,7 @@ class IdSlates(Slates, DiscreteActions):
 
     @staticmethod
     def show(names: list[str], row: dict[str, Any]) -> str:
-        return _shown([names[item] for item in row["action"]])
+        return show_logged([names[item] for item in row["action"]])
 
     def _not_possible(self, rows: EpisodeRows) -> Flags:
         counts, options = unpack(rows.columns["possible"])
@@ -141,15 +141,7 @@ class OpenSlates(Slates, OpenActions):
     def describe(names: list[str]) -> str:
         return "slates of open items, as logged"
 
-    @staticmethod
-    def show(names: list[str], row: dict[str, Any]) -> str:
-        return _shown(row["action"])
-
 
 def _with_rows(counts: Ints, entries: np.ndarray) -> Ints:
     """Return each entry's row and key as one number."""
     return owners(counts) << 32 | entries["key"]
-
-
-def _shown(items: list[Any]) -> str:
-    return shortened(f"[{', '.join(map(str, items))}]")

@@ -11,6 +11,7 @@ from rlprep.pipelines.decode import scalars
 from rlprep.pipelines.decode.columns import Columns, is_text
 from rlprep.pipelines.kernels.segments import Flags, Floats, matches, to_numpy
 
+AMOUNT = r"^\s*-?([$€£¥]\s?-?[\d.,]+|[\d.,]+\s?[%$€£¥])\s*$"  # a number with a unit
 CODE = r"^0\d+$"  # such as 007, which is a name rather than a number
 
 

@@ -3,11 +3,15 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 
+from rlprep.pipelines.decode import scalars
 from rlprep.pipelines.decode.columns import Columns
-from rlprep.pipelines.decode.kinds import ColumnType
+from rlprep.pipelines.decode.kinds import ColumnType, Kind
 from rlprep.pipelines.decode.paths import Cells, Path
+from rlprep.pipelines.decode.stacks import AMOUNT
+from rlprep.pipelines.kernels.segments import matches
 from rlprep.schemas.spec import Input
 from rlprep.transform.values import fold
 
@@ -33,6 +37,18 @@ class TableType:
 
     def array(self, name: str, cells: Cells) -> pa.Array:
         return (self.columns.get(name) or ColumnType(name, self.options, decimal=self.options.decimal)).array(cells)
+
+    def holds_numbers(self, name: str, sample: Sequence[Columns]) -> bool:
+        """Tell whether most of a column's values are numbers, perhaps with a unit, and none is a code such as 007."""
+        own, counts = ColumnType(name, self.options, decimal=self.columns[name].decimal), np.zeros(len(Kind), np.int64)
+        for cells in (Path((name,)).cells(each.head(min(len(each), _SAMPLED_ROWS))) for each in sample):
+            kinds = own.kinds(cells)
+            if len(words := np.flatnonzero(kinds == Kind.TEXT)) and cells.untyped:
+                text = scalars.texts(cells.at(words).values, name)
+                kinds[words[scalars.numbers(text, name, own.decimal or ".").null]] = Kind.NULL
+                kinds[words[matches(text, AMOUNT)]] = Kind.FLOAT
+            counts += np.bincount(kinds, minlength=len(Kind))
+        return bool(counts[Kind.INTEGER] + counts[Kind.FLOAT] > counts[Kind.TEXT] and not counts[Kind.CODE])
 
     def _names(self, columns: Columns) -> list[str]:
         known = set(map(fold, self.columns))

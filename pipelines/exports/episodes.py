@@ -71,7 +71,8 @@ class Export:
         self.action_values = self._action_values()
         self._pad: Callable[[dict[str, pa.Array]], dict[str, pa.Array]] = dict
         if action_space(manifest.action_kind).is_slate:
-            self._pad = SlatePadding((each["action"] for each in self._tables(None, ["action"])), self.action_values)
+            slates = (each["action"] for each in self._tables(None, ["action"]))
+            self._pad = SlatePadding(manifest.action_kind, slates, self.action_values)
             self.notices += self._pad.notices
             self.action_values = None  # a slate is a vector, and not one discrete action
         self._action = "raw_action" if "raw_action" in schema.names else "action"
@@ -149,7 +150,8 @@ class Export:
         numbers = {name: table[name].flatten() for name in ("reward", "discount") if name in table}
         numbers = {name: to_numpy(column.fill_null(1)) for name, column in numbers.items()}
         for name in {"state_features_presence", "action_presence"} & table.keys():
-            self.counts[_ABSENT] += int((~to_numpy(table[name].flatten()).all(axis=1)).sum())
+            present = to_numpy(table[name].flatten())
+            self.counts[_ABSENT] += int((~present.all(axis=tuple(range(1, present.ndim)))).sum())
 
         lengths = pc.list_value_length(table[self._action]).to_numpy()
         has_final, terminated = to_numpy(table["has_final_state"]), to_numpy(table["terminated"])

@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 
 from rlprep.errors import InputError, excerpt
-from rlprep.pipelines.kernels.packed import Entries, unpack
+from rlprep.pipelines.kernels.packed import Entries, entries_in, unpack
 from rlprep.pipelines.kernels.rows import Arrays
-from rlprep.pipelines.kernels.segments import Ints, lists, owners, unlist
+from rlprep.pipelines.kernels.segments import Ints, is_list, lists, owners, unlist
 from rlprep.transform.normalization import Feature
 from rlprep.transform.space import FeatureSpace, NameClashError
 
@@ -32,7 +32,13 @@ class DenseFeatures:
         self._keys_are_slots = np.array_equal(self._slots, np.arange(len(tokens)))
 
     def columns(self, name: str, packed: pa.Array, ids: pa.Array, per_row: Ints | None = None) -> Arrays:
-        """Return the column `name` and its presence. An error names the row's episode, from `ids`."""
+        """Return the column `name` and its presence. An error names the row's episode, from `ids`.
+
+        Rows that each hold a list of packed rows, such as candidates, give a list of vectors.
+        """
+        if is_list(packed.type):
+            counts, items = unlist(packed)
+            return {column: lists(values, counts) for column, values in self.columns(name, items, ids, counts).items()}
         if not self.space.columns:
             return {}
         counts, entries = unpack(packed)
@@ -43,15 +49,10 @@ class DenseFeatures:
             raise InputError(f"in the episode {excerpt(ids[row].as_py())}, {error}") from None
         return {name: vectors(values), f"{name}_presence": vectors(present)}
 
-    def candidates(self, name: str, packed: pa.Array, ids: pa.Array) -> Arrays:
-        """Return the same two columns for rows that each hold a list of packed candidates."""
-        counts, items = unlist(packed)
-        return {column: lists(values, counts) for column, values in self.columns(name, items, ids, counts).items()}
-
     def count_clamped(self, packed: pa.Array) -> dict[str, int]:
         if not any(feature.type for feature in self.space.features):
             return {}
-        entries = unpack(packed)[1]
+        entries = entries_in(packed)[1]
         return self.space.out_of_range(self._slots_of(entries), entries["value"])
 
     def _slots_of(self, entries: Entries) -> Ints:

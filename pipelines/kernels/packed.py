@@ -44,6 +44,12 @@ def entries_in(array: pa.Array) -> tuple[Ints, Entries]:
     return unpack(unlist(array)[1] if is_list(array.type) else array)
 
 
+def entries_by_row(array: pa.Array) -> tuple[Ints, Entries]:
+    """Unpack such an array, with the entries of a whole list counted as its row's."""
+    counts, entries = entries_in(array)
+    return sums(counts, unlist(array)[0]) if is_list(array.type) else counts, entries
+
+
 def rows_with(array: pa.Array, marked: Flags) -> Flags:
     """Mark the rows of such an array that hold a marked entry."""
     if not marked.any():

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from rlprep.arrays import take
-from rlprep.pipelines.kernels.packed import unpack
+from rlprep.pipelines.kernels.packed import entries_by_row
 from rlprep.pipelines.kernels.segments import Flags, Ints, Segments, is_valid, to_numpy
 
 Arrays = dict[str, pa.Array]
@@ -45,7 +45,7 @@ class EpisodeRows:
 
     def is_empty(self, name: str) -> Flags:
         """Mark the rows whose packed features were logged, with none present."""
-        return self.has(name) & (name in self and unpack(self.columns[name])[0].take(self.index) == 0)
+        return self.has(name) & (name in self and entries_by_row(self.columns[name])[0].take(self.index) == 0)
 
     def where(self, chosen: Flags | Ints) -> "EpisodeRows":
         if chosen.dtype == bool and chosen.all():

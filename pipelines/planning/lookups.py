@@ -3,14 +3,16 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import pyarrow as pa
 
 from rlprep.errors import InputError, listing
-from rlprep.pipelines.decode.columns import ORDER_COLUMNS, is_glob, wanted_by
+from rlprep.pipelines.decode.columns import ORDER_COLUMNS, holds_nested, is_glob, wanted_by
 from rlprep.pipelines.decode.kinds import ColumnType
 from rlprep.pipelines.decode.paths import Path
+from rlprep.pipelines.decode.positions import holds_lists
 from rlprep.pipelines.decode.times import holds_times
 from rlprep.pipelines.decode.typed_table import TableType
 from rlprep.pipelines.planning.infer import named_columns
@@ -21,12 +23,13 @@ from rlprep.pipelines.sources.lookups import find_lookups, key_columns, open_loo
 from rlprep.pipelines.stages.lookups.exchange import LookupPass
 from rlprep.pipelines.stages.lookups.held import Indexed, Partial, scan
 from rlprep.pipelines.stages.lookups.index import Asked
-from rlprep.pipelines.stages.lookups.steps import ACTION_ID, ActionLookup, Clock, LookupStep, StructLookup
+from rlprep.pipelines.stages.lookups.steps import ActionLookup, Clock, LookupStep, StructLookup, logged_ids
 from rlprep.pipelines.stages.lookups.table import FIELD, OWN_COLUMNS, LookupTable
 from rlprep.pipelines.stages.passes import Pass
 from rlprep.pipelines.stages.read.prepare import Preparation
 from rlprep.pipelines.stages.unsampled import Unsampled
 from rlprep.schemas.spec import Spec, listed
+from rlprep.schemas.tables import ACTION_ID
 from rlprep.transform.values import fold
 
 if TYPE_CHECKING:
@@ -66,6 +69,12 @@ class LookupPlanner:
 
     def struct(self, name: str, preview: Preview) -> StructLookup:
         key, table_key = self._key(name)
+        remedy = "Use a key with one value in each row. Only actions.lookup finds the items of a list, for slates."
+        if name == self._spec.actions.lookup:
+            remedy = (
+                f'Its columns can only be the features of a slate\'s items, so name "{name}" in no role or expression.'
+            )
+        self._refuse_lists(name, key, preview, remedy)
         unsampled, clock = self._check_key(name, key, preview), self._clock(name, preview, is_derived=False)
         step = self._with_table(StructLookup(name, key, clock, unsampled, [], _NO_ROWS), table_key, preview)
         return self._with_fields(step, self._used_fields(name, step.fields))
@@ -75,10 +84,15 @@ class LookupPlanner:
         name, (single, candidates) = spec.actions.lookup or "", _action_columns(spec)
         (key, table_key), as_of = self._key(name), spec.lookups[name].as_of
         unsampled, clock = self._check_key(name, key, preview), self._clock(name, preview, is_derived)
-        ids = [Path((key[0],)).cells(part.columns) for part in preview.parts]
+        ids, is_slate = [], spec.actions.slate
+        if not is_slate:
+            self._refuse_lists(name, key[:1], preview, "If each action is a list of items, set actions.slate: true.")
+        for part in preview.parts:
+            with part.located():
+                ids.append(logged_ids(part.columns, key[0], is_slate))
         declared = spec.columns.types.get(ACTION_ID) or spec.columns.types.get(key[0])
         id_type = ColumnType.of(key[0], spec.input, ids, declared)
-        step = ActionLookup(name, key, clock, unsampled, [], _NO_ROWS, single, candidates, id_type)
+        step = ActionLookup(name, key, clock, unsampled, [], _NO_ROWS, single, candidates, id_type, is_slate)
         step = self._with_table(step, table_key, preview)
         if not (fields := [each for each in step.fields if fold(each) != fold(as_of or "")]):
             raise InputError(f"the table of lookups.{name} has no column beside its key.\nAdd the actions' features.")
@@ -111,6 +125,13 @@ class LookupPlanner:
             if not any(isinstance(part.columns.rows, list) for part in preview.parts):
                 raise _missing(preview, column, f"lookups.{name}.key", "{LOG_COLUMN: TABLE_COLUMN}")
         return Unsampled({Path((each,)): f"lookups.{name}.key" for each in lacking})
+
+    def _refuse_lists(self, name: str, key: list[str], preview: Preview, remedy: str) -> None:
+        """A list that is written as text would otherwise be taken for one key, and match nothing."""
+        for column in (each for each in key if self._spec.columns.types.get(each) != "string"):
+            cells = (part.columns.or_nulls(column) for part in preview.parts)
+            if any(holds_nested(each) and holds_lists(each) for each in cells):
+                raise InputError(f'lookups.{name}.key is "{column}", which holds lists.\n{remedy}')
 
     def _clock(self, name: str, preview: Preview, is_derived: bool) -> Clock | None:
         """Return what reads the steps' times. `is_derived` says that the rows have their derived columns by then."""
@@ -162,7 +183,10 @@ class LookupPlanner:
         declared = {
             each.removeprefix(prefix): kind for each, kind in spec.columns.types.items() if each.startswith(prefix)
         }
-        table_type = TableType.of(spec.input, [part.columns for part in own.parts], declared)
+        table_type = TableType.of(spec.input, sample := [part.columns for part in own.parts], declared)
+        others = {*map(fold, [*key, *listed(as_of), *declared])}
+        features = [each for each in table_type.columns if fold(each) not in others and self._is_feature(step, each)]
+        numeric = tuple(each for each in features if table_type.holds_numbers(each, sample))
 
         def asked_by_sample() -> Asked:
             parts = []
@@ -171,9 +195,19 @@ class LookupPlanner:
                     parts.append(step.asked(rows.columns).distinct())
             return Asked.joined(parts)
 
-        held = scan(LookupTable(name, input_splits, key, as_of, table_type), asked_by_sample)
+        held = scan(LookupTable(name, input_splits, key, as_of, table_type, numeric), asked_by_sample)
         fields = [each.removeprefix(FIELD) for each in held.schema.names if each.startswith(FIELD)]
         return replace(step, held=held, fields=fields)
+
+    def _is_feature(self, step: LookupStep, field: str) -> bool:
+        """Tell whether a column of the table becomes a feature whose type the spec leaves open."""
+        spec, is_action = self._spec, isinstance(step, ActionLookup)
+        name, chosen = field if is_action else f"{step.name}.{field}", spec.features.names
+        if {name, f"action.{name}"} & {*spec.columns.types, *spec.features.types}:
+            return False
+        patterns = [fold(each) for each in listed(spec.columns.state_features)]
+        is_state = any(fnmatchcase(fold(name), each) or fold(step.name) == each for each in patterns)
+        return is_action or (is_state and name not in spec.features.ids and (not chosen or name in chosen))
 
     def _used_fields(self, name: str, fields: list[str]) -> list[str]:
         """Return the fields that the spec may read. The table's time is no feature, so it counts only by its name."""
@@ -216,20 +250,26 @@ def with_action_features(spec: Spec) -> Spec:
         role: made[name] for role in roles for name in listed(getattr(spec.columns, role)) if name in made
     }
     changed["keep"] = list(dict.fromkeys([*spec.columns.keep, ACTION_ID]))
+    if spec.actions.slate:  # a type that is declared for the ids is that of the items, and the lookup has applied it
+        changed["types"] = spec.columns.types | {ACTION_ID: "list"}
     return spec.model_copy(update={"columns": spec.columns.model_copy(update=changed)})
 
 
 def _action_columns(spec: Spec) -> tuple[dict[str, str], dict[str, str]]:
     """Return the columns of single actions and those of candidates, each with the column of features that it makes.
 
-    A column that the user has named may play other roles too, so it stays. One under a role's own name is replaced.
+    A column that the user has named may play other roles too, so it stays. One under a role's own name is replaced,
+    unless a key that reads the prepared rows names it.
     """
+    keys = [section.key for section in spec.rewards.sections]
+    named_later = set(re.findall(r"\w+", fold(repr([spec.episodes.filter, spec.features.ids, spec.splits.by, keys]))))
+    named_later |= set(map(fold, listed(spec.columns.state_features)))
 
     def made(*roles: str) -> dict[str, str]:
         return {
             name: f"{spec.actions.lookup}[{re.sub(r'[.*?]', '_', name)}]" if is_named else name
             for role in (roles[: 1 + spec.episodes.joined] if spec.actions.lookup else ())
-            for is_named in [role == "action" or role in spec.columns.model_fields_set]
+            for is_named in [role == "action" or role in spec.columns.model_fields_set or role in named_later]
             for name in listed(getattr(spec.columns, role))
         }
 
@@ -248,8 +288,8 @@ def _check_spec(spec: Spec) -> None:
             f'actions.lookup is "{actions.lookup}", and lookups has {listing(spec.lookups) or "nothing"}.\n'
             f"Add lookups.{actions.lookup} with the catalogue's path and key."
         )
-    if actions.names or actions.masks or actions.open or actions.slate or actions.kind not in ("auto", "features"):
-        raise InputError("actions.lookup turns actions into features.\nRemove the other keys under actions.")
+    if actions.names or actions.masks or actions.open or actions.kind not in ("auto", "features"):
+        raise InputError("actions.lookup turns actions into features.\nRemove actions.names, masks, open and kind.")
     if ACTION_ID in map(fold, [*listed(spec.columns.mdp_id), *listed(spec.columns.sequence_number)]):
         raise InputError(
             f'actions.lookup makes the column "{ACTION_ID}", and the spec gives that name another role.\n'

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from rlprep.arrays import take
 from rlprep.pipelines.decode.layout import Tokens
-from rlprep.pipelines.kernels.packed import unpack
+from rlprep.pipelines.kernels.packed import entries_by_row
 from rlprep.pipelines.kernels.segments import Floats, Hashes, Ints, owners
 
 Label = tuple[str, str, str | None]  # a space, a feature, and its category if it is a string
@@ -44,7 +44,7 @@ class StepSample:
         labels: list[Label] = []
         parts = [(np.zeros(0, np.int32), np.zeros(0, np.int32), np.zeros(0, np.float32))]
         for space, column in packed.items():
-            counts, entries = unpack(take(column, index[drawn]))
+            counts, entries = entries_by_row(take(column, index[drawn]))
             keys = entries["key"].astype(np.int32) + len(labels)
             parts.append((owners(counts).astype(np.int32), keys, entries["value"]))
             labels += [(space, *token) for token in tokens[space]]

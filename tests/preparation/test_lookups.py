@@ -176,3 +176,20 @@ def test_a_catalogue_with_the_name_of_the_actions_column(tmp_path, derive):
     spec = {"actions": {"lookup": "t"}, "columns": {"action": "t"}, "input": {"derive": derive}}
     result = looked_up(tmp_path, [{"t": 7}], [{"t": 7, "v": 2.5}], key="t", keep=[], **spec)
     assert [result.column(name) for name in ("action", "action_id", "reward")] == [[[2.5]], [7], [2.5 if derive else 1]]
+
+
+@pytest.mark.parametrize(
+    "use", [{"columns": {"state_features": "t.*"}}, {"actions": {"lookup": "t"}, "key": {"action": "k"}}]
+)
+def test_a_table_s_features_are_read_as_a_log_s_are(tmp_path, use):
+    def features(prices, types=None):
+        table = [{"k": key, "v": price, "tags": "[p, q]"} for key, price in zip("abc", prices, strict=True)]
+        spec = use | {"columns": use.get("columns", {}) | {"types": types or {}}}
+        found = looked_up(tmp_path, [{"k": "a"}], table, "csv", [], **spec).manifest
+        return [name.removeprefix("t.") for name in (found.actions if "actions" in use else found.features)]
+
+    assert features([1.5, "N/A", 3]) == ["tags=p", "tags=q", "v"]
+    assert features([1.5, "tbd", 3], {"t.v": "string"})[2:] == ["v=1.5"]
+    for prices, line in (([1.5, "tbd", 3], 3), (["$1", "$2", "$3"], 2)):
+        with refused(f't.csv, line {line}: the feature "v" is .*columns.types: {{t.v: string}}'):
+            features(prices)

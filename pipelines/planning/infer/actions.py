@@ -30,6 +30,10 @@ def action_kind(log: Evidence) -> tuple[str, bool]:
     log.require("columns.action", names, globs=True)
     if log.previous:
         return log.previous.action_kind, log.previous.integer_actions
+    if actions.slate and actions.lookup:
+        return "feature_slate", False
+    if actions.kind == "feature_slate":
+        raise InputError("actions.kind is feature_slate.\nRemove it, and set actions.slate and actions.lookup.")
     if actions.slate or actions.kind in ("slate", "open_slate"):
         return _slate_kind(log, names)
     if actions.kind not in ("auto", "discrete", "features"):  # a registered space makes sense of the column by itself

@@ -6,21 +6,18 @@ from dataclasses import replace
 from itertools import chain
 
 from rlprep.errors import InputError
-from rlprep.pipelines.codecs.printed import BLANK
 from rlprep.pipelines.decode import scalars
 from rlprep.pipelines.decode.columns import CellError, Column, Columns, as_map, holds_nested, is_glob, is_text, nested
 from rlprep.pipelines.decode.features import VECTORS
 from rlprep.pipelines.decode.layout import FeatureColumns, FeatureKinds
-from rlprep.pipelines.decode.stacks import CODE, number_stacks
+from rlprep.pipelines.decode.lists import spelled_items
+from rlprep.pipelines.decode.stacks import AMOUNT, CODE, number_stacks
 from rlprep.pipelines.kernels.segments import is_list, unlist
 from rlprep.pipelines.planning.infer.evidence import Evidence, missing_column
 from rlprep.pipelines.stages.profiles import normalized_spaces
 from rlprep.pipelines.stages.read.logged import LoggedRows
 from rlprep.schemas.limits import MAX_NESTING
 from rlprep.schemas.spec import listed
-from rlprep.transform.lists import as_list
-
-_AMOUNT = r"^\s*-?([$€£¥]\s?-?[\d.,]+|[\d.,]+\s?[%$€£¥])\s*$"
 
 
 def feature_columns(log: Evidence, roles: dict[str, str], of_actions: tuple[str, ...]) -> dict[str, FeatureColumns]:
@@ -80,23 +77,13 @@ def _vectors(log: Evidence, groups: set[str]) -> set[str]:
 def _holds_bare_lists(log: Evidence, name: str) -> bool:
     """Return whether a column of text holds lists of words without quotes, such as DuckDB's [a, b] or SQL's {a,b}."""
 
-    def first_cells(column: Column, part: LoggedRows) -> list[str]:
+    def first_cells(column: Column, part: LoggedRows) -> list[str | None]:
         if isinstance(column, list) or not (part.columns.untyped and is_text(column.type)):
             return []
         return list(column[:1000].to_pylist())
 
-    cells = [
-        cell
-        for part in log.sample.each(name, first_cells)
-        for cell in part
-        if cell and cell.strip().lower() not in BLANK
-    ]
-    if not all(cell.lstrip().startswith(("[", "{")) for cell in cells):
-        return False
-    found = [items for cell in cells if (items := as_list(cell)) is not None]
-    words = Counter(type(item) is str for items in found for item in items if item is not None)
-    # Categories such as [deleted] are no lists. Some list must be empty or have several items.
-    return 2 * len(found) > len(cells) and words[True] > words[False] and any(len(items) != 1 for items in found)
+    items = spelled_items(list(chain.from_iterable(log.sample.each(name, first_cells)))) or []
+    return 2 * sum(type(item) is str for item in items) > len(items)
 
 
 def _count_plain_numbers(log: Evidence, columns: Columns, names: set[str]) -> dict[str, int]:
@@ -143,7 +130,7 @@ def _votes(log: Evidence, name: str, column: Column, untyped: bool, depth: int =
     if scalars.matches(column, CODE).any():
         return {name: -len(column)}
     parsed = scalars.numbers(column, name, log.spec.input.decimal)
-    if parsed.garbage.any() and (amounts := scalars.matches(column, _AMOUNT)).sum() * 2 > (~parsed.null).sum():
+    if parsed.garbage.any() and (amounts := scalars.matches(column, AMOUNT)).sum() * 2 > (~parsed.null).sum():
         row = int(amounts.argmax())
         raise CellError(
             row,
@@ -164,6 +151,8 @@ def _own_columns(log: Evidence, role: str) -> FeatureColumns:
     names = listed(given)
     if log.previous and (known := log.previous.features.get(role)) and known.columns == names:
         return known
+    if role == "action" and log.spec.actions.slate:  # the shape is that of each item
+        return FeatureColumns("map", names, names)
     if not isinstance(given, str) or log.is_glob(given) or (log.has_values(given) and not log.holds_nested(given)):
         return FeatureColumns("columns", names, names)
     if role == "state_features" and "0" not in log.spec.columns.types and holds_string_lists(log, given):

@@ -10,15 +10,17 @@ from rlprep.pipelines.quality.findings import Findings
 from rlprep.pipelines.quality.measuring.samples import Spread
 from rlprep.pipelines.stages.samples import StepSample
 from rlprep.pipelines.stages.stats import Stats
+from rlprep.schemas.limits import MAX_ACTIONS
 
 SAMPLED_STEPS, SAMPLED_REWARDS = 5000, 300
 _MOST_POSITIONS = 50
+_TOO_MANY = "too many actions"
 
 
 @dataclass
 class StepTallies:
     counts: Counter[str] = field(default_factory=Counter)
-    taken: Counter[str] = field(default_factory=Counter)  # steps by discrete action
+    taken: Counter[str] = field(default_factory=Counter)  # steps by discrete action, or by action_id
     possible: Counter[str] = field(default_factory=Counter)  # likewise, of the steps that list their possible actions
     spreads: defaultdict[str, Spread] = field(default_factory=lambda: defaultdict(Spread))
     sample: StepSample = field(default_factory=StepSample)
@@ -32,6 +34,8 @@ class StepTallies:
     def add(self, other: "StepTallies") -> "StepTallies":
         self.counts.update(other.counts)
         self.taken.update(other.taken)
+        if len(self.taken) > MAX_ACTIONS or self.counts[_TOO_MANY]:  # ids from a catalogue have no other limit
+            self.taken, self.counts[_TOO_MANY] = Counter(), 1
         self.possible.update(other.possible)
         for name, spread in other.spreads.items():
             self.spreads[name] = self.spreads[name].merged(spread)

@@ -11,11 +11,12 @@ import pyarrow as pa
 from rlprep.arrays import take
 from rlprep.errors import counted
 from rlprep.pipelines.actions.base import AS_LIST
+from rlprep.pipelines.actions.slates import slate_items
 from rlprep.pipelines.decode import scalars
 from rlprep.pipelines.decode.columns import Columns
 from rlprep.pipelines.decode.features import items_of, list_items
 from rlprep.pipelines.decode.kinds import ColumnType
-from rlprep.pipelines.decode.paths import Path
+from rlprep.pipelines.decode.paths import Cells, Path
 from rlprep.pipelines.decode.times import instants
 from rlprep.pipelines.kernels.segments import Flags, Ints, is_valid, lists, owners, pick, plain
 from rlprep.pipelines.sources.base import InputSplit
@@ -26,11 +27,10 @@ from rlprep.pipelines.stages.read.logged import LoggedRows
 from rlprep.pipelines.stages.read.prepare import RowStep
 from rlprep.pipelines.stages.unsampled import Unsampled
 from rlprep.schemas.spec import Input
+from rlprep.schemas.tables import ACTION_ID
 
 if TYPE_CHECKING:
     from rlprep.pipelines.stages.read.derive import Derive
-
-ACTION_ID = "action_id"
 
 
 @dataclass(frozen=True)
@@ -108,6 +108,7 @@ class ActionLookup(LookupStep):
     single: dict[str, str]  # each column of one action, with the column that it makes
     listed: dict[str, str]  # likewise for the columns of candidates
     id_type: ColumnType
+    is_slate: bool  # each column of `single` holds a list of actions
 
     def reads(self) -> list[str]:
         return [*super().reads(), *self.single, *self.listed]
@@ -123,15 +124,13 @@ class ActionLookup(LookupStep):
     def apply(self, rows: LoggedRows) -> LoggedRows:
         parts = self._ids(rows.columns)
         table, found = self.held.find(Asked.joined([each.asked for each in parts]))
-        added = {ACTION_ID: self.id_type.array(Path((self.key[0],)).cells(rows.columns))}
-        counts = Counter(self.unsampled.met_in(rows.columns, rows.columns))
+        logged, chosen = self.id_type.array(logged_ids(rows.columns, self.key[0], self.is_slate)), parts[0]
+        added = {ACTION_ID: chosen.by_row(logged)}
+        counts, made = Counter(self.unsampled.met_in(rows.columns, rows.columns)), self.single | self.listed
         for ids, own in zip(parts, np.split(found, np.cumsum([len(each.is_id) for each in parts])[:-1]), strict=True):
-            if ids.counts is None:
-                added[self.single[ids.column]] = self._struct(table, own, ~ids.is_id)
-            else:
-                features = self._struct(table, own, np.zeros(len(own), bool))
-                added[self.listed[ids.column]] = lists(features, ids.counts, ids.is_listed)
-            unit = "action" if ids.counts is None else "candidate"
+            is_chosen = ids.column in self.single
+            added[made[ids.column]] = ids.by_row(self._struct(table, own, ~ids.is_id & is_chosen))
+            unit = "action" if is_chosen else "candidate"
             counts[f"actions.lookup {unit}s"] += int(ids.is_id.sum())
             counts[f"actions.lookup {unit} misses"] += int((ids.is_id & (own < 0)).sum())
         return rows.counting(counts).with_columns(added)
@@ -148,12 +147,14 @@ class ActionLookup(LookupStep):
     def _ids(self, columns: Columns) -> list["_Ids"]:
         others, times, parts = key_parts(columns, self.key[1:]), self._times(columns), []
         for name in (*self.single, *self.listed):
-            if (column := columns.get(name)) is None and name != self.key[0]:
+            if columns.get(name) is None and name != self.key[0]:
                 continue
-            if name in self.single:
+            if name in self.single and not self.is_slate:
                 (ids,), rows, counts, is_listed = key_parts(columns, [name]), np.arange(len(columns)), None, None
             else:
-                counts, items, is_listed = list_items(column, name, AS_LIST)
+                column = columns.or_nulls(name)
+                is_chosen = name in self.single
+                counts, items, is_listed = slate_items(column, name) if is_chosen else list_items(column, name, AS_LIST)
                 with items_of(counts):
                     ids, rows = scalars.texts(items, name), owners(counts)
             keys = joined_key([ids, *(take(each, rows) for each in others)])
@@ -169,5 +170,14 @@ class _Ids:
     column: str
     asked: Asked
     is_id: Flags  # as opposed to a null
-    counts: Ints | None  # of each row's candidates
+    counts: Ints | None  # of each row's list
     is_listed: Flags | None
+
+    def by_row(self, values: pa.Array) -> pa.Array:
+        """Return a value for each id as a column of the rows."""
+        return values if self.counts is None else lists(values, self.counts, self.is_listed)
+
+
+def logged_ids(columns: Columns, name: str, is_slate: bool) -> Cells:
+    """Return the id of each action, or of each item of the slates."""
+    return Cells(slate_items(columns.or_nulls(name), name)[1]) if is_slate else Path((name,)).cells(columns)

@@ -9,13 +9,13 @@ import pyarrow as pa
 from rlprep.arrays import keep, take
 from rlprep.errors import InputError, excerpt
 from rlprep.pipelines.decode import passthrough, scalars
-from rlprep.pipelines.decode.columns import CellError, Columns
+from rlprep.pipelines.decode.columns import CellError, Columns, is_text
 from rlprep.pipelines.decode.kinds import cast_to
 from rlprep.pipelines.decode.times import instants
 from rlprep.pipelines.decode.typed_table import TableType
 from rlprep.pipelines.kernels.hashing import hash_values
 from rlprep.pipelines.kernels.rows import arrays_of
-from rlprep.pipelines.kernels.segments import is_valid, plain, to_numpy
+from rlprep.pipelines.kernels.segments import Flags, is_valid, plain, to_numpy
 from rlprep.pipelines.sources.base import InputSplit
 from rlprep.pipelines.stages.lookups.index import Index, joined_key
 from rlprep.pipelines.stages.read.logged import LoggedRows
@@ -37,6 +37,7 @@ class LookupTable:
     key: list[str]
     as_of: str | None
     table_type: TableType
+    numeric: tuple[str, ...] = ()  # its features that are numbers in most rows
 
     def chunks(self, number: int) -> Iterator[pa.Table]:
         """Yield the rows of one input split that have a key, with `OWN_COLUMNS` and then their fields."""
@@ -80,8 +81,19 @@ class LookupTable:
                     "Give each row the time from which it holds, such as 1970-01-01 if it always has.",
                 )
         fields = self.table_type.arrays(columns, leave_out=self.key)
+        for name in (each for each in self.numeric if is_text(fields[each].type)):
+            self._check_numbers(name, fields[name], is_valid(keys))
         own = [keys, times, pa.array(np.full(count, number, np.int32)), pa.array(rows.positions)]
         return pa.table(dict(zip(OWN_COLUMNS, own, strict=True)) | {FIELD + name: fields[name] for name in fields})
+
+    def _check_numbers(self, name: str, text: pa.Array, has_key: Flags) -> None:
+        """Refuse a word among a feature's numbers, which would turn each of them into a category."""
+        if (is_word := scalars.numbers(text, name, self.table_type.columns[name].decimal).garbage & has_key).any():
+            raise CellError(
+                row := int(is_word.argmax()),
+                f'the feature "{name}" is {scalars.cell(text, row)}, and most of its values are numbers.\nGive the '
+                f"number alone, or read the feature as categories with columns.types: {{{self.name}.{name}: string}}.",
+            )
 
     def _conflict(self, pair: pa.Table, column: str) -> InputError:
         rows = sorted(pair.select([*OWN_COLUMNS, column]).to_pylist(), key=lambda row: (row["piece"], row["position"]))
