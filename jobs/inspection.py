@@ -16,6 +16,7 @@ from rlprep.pipelines.actions import action_space
 from rlprep.pipelines.actions.open import shortened, show_logged
 from rlprep.pipelines.kernels.dense import show_features
 from rlprep.pipelines.stages.quarantine import describe
+from rlprep.schemas.images import clip_columns
 from rlprep.schemas.manifest import Manifest, Shard
 from rlprep.schemas.tables import ACTION_ID
 from rlprep.storage import Folder
@@ -165,9 +166,9 @@ def _rows_of(folder: Folder, manifest: Manifest, table: str, mdp_id: str) -> Ite
         for group in range(file.num_row_groups):
             matches = pc.equal(file.read_row_group(group, ["mdp_id"])["mdp_id"], mdp_id)
             if pc.any(matches).as_py():
-                yield from (
-                    row | {"split": shard.split} for row in keep(file.read_row_group(group), matches).to_pylist()
-                )
+                rows = keep(file.read_row_group(group), matches)
+                rows = rows.drop_columns(list(clip_columns(manifest).intersection(rows.column_names)))
+                yield from (row | {"split": shard.split} for row in rows.to_pylist())
 
 
 def _count_carried(folder: Folder, manifest: Manifest, mdp_id: str) -> int:

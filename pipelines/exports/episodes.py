@@ -14,12 +14,14 @@ import pyarrow.parquet as pq
 
 from rlprep.arrays import take
 from rlprep.errors import InputError, listing
+from rlprep.images.index import each_with_pixels
 from rlprep.pipelines.actions import action_space
 from rlprep.pipelines.codecs.damage import library_decoding, reading
 from rlprep.pipelines.exports import values
 from rlprep.pipelines.exports.observations import Observations
 from rlprep.pipelines.exports.slates import SlatePadding
 from rlprep.pipelines.sources.episodic.trees import Path, Tree, cut, grow, to_numpy
+from rlprep.schemas.images import CLIPS, has_encoded_images, with_pixels
 from rlprep.schemas.manifest import read_manifest, require_table
 from rlprep.schemas.tables import decode_schema, id_columns
 from rlprep.storage import Folder
@@ -66,12 +68,15 @@ class Export:
         self._folder, self._holds_bytes = folder, holds_bytes
         self._written: dict[str, Counter[str]] = {"episodes": Counter(), "steps": Counter()}
 
-        schema = decode_schema(manifest.schemas["episodes"])
+        self.schema = schema = decode_schema(manifest.schemas["episodes"])
+        if has_encoded_images(manifest):
+            schema = with_pixels(schema)
+        self._encoded = {each.name for each in schema if each.type != self.schema.field(each.name).type}
         self.observations = Observations(manifest, schema, observation, holds_bytes)
         self.action_values = self._action_values()
         self._pad: Callable[[dict[str, pa.Array]], dict[str, pa.Array]] = dict
         if action_space(manifest.action_kind).is_slate:
-            slates = (each["action"] for each in self._tables(None, ["action"]))
+            slates = (each["action"] for each in self.tables(None, ["action"]))
             self._pad = SlatePadding(manifest.action_kind, slates, self.action_values)
             self.notices += self._pad.notices
             self.action_values = None  # a slate is a vector, and not one discrete action
@@ -79,10 +84,10 @@ class Export:
         self._per_episode = set(manifest.spec["columns"].get("per_episode", ()))
         observed = {*manifest.inferred.get("observations", ()), *id_columns(manifest.inferred.get("id_lengths", ()))}
         stored = [name for name in schema.names if name not in observed]
-        self._metadata, self._as_json = self._survey([name for name in stored if not _NOT_METADATA.fullmatch(name)])
+        self.metadata, self.as_json = self._survey([name for name in stored if not _NOT_METADATA.fullmatch(name)])
         core = ["mdp_id", "terminated", "has_final_state", "reward", "discount", self._action, "action_presence"]
-        self._columns = [name for name in schema.names if name in (*core, *self.observations.columns, *self._metadata)]
-        if as_json := [".".join(path) for path in (*self.observations.as_json, *sorted(self._as_json))]:
+        self._columns = [name for name in schema.names if name in (*core, *self.observations.columns, *self.metadata)]
+        if as_json := [".".join(path) for path in (*self.observations.as_json, *sorted(self.as_json))]:
             self.notices.append(f"These fit no array of a fixed shape, and are written as JSON: {listing(as_json)}.")
 
     def splits(self) -> Iterator[tuple[str, Iterator[Episode]]]:
@@ -99,6 +104,10 @@ class Export:
                 "Log each episode's final state, or set episodes.unflagged: terminated."
             )
 
+    def count_written(self, split: str, steps: int) -> None:
+        self._written["episodes"][split] += 1
+        self._written["steps"][split] += steps
+
     def report(self) -> Report:
         counted = [f"{count:,} {what}." for what, count in self.counts.items() if count]
         return Report(dict(self._written["episodes"]), dict(self._written["steps"]), [*counted, *self.notices])
@@ -114,19 +123,25 @@ class Export:
         self.notices.append(f"Actions are written as ids. From 0, they stand for: {listing(names)}.")
         return np.arange(len(names))
 
-    def _tables(self, split: str | None, columns: list[str]) -> Iterator[dict[str, pa.Array]]:
-        """Yield these columns of the episodes table, a row group at a time."""
+    def tables(self, split: str | None, columns: list[str]) -> Iterator[dict[str, pa.Array]]:
+        """Yield these columns of the episodes table, a row group at a time.
+
+        Encoded images come as pixels, an episode at a time, unless their clips are among the columns.
+        """
+        decodes = not self._encoded.isdisjoint(columns) and CLIPS not in columns
+        columns = [*columns, CLIPS] if decodes else columns
         for shard in self.manifest.shards_of("episodes", split):
             with reading(self._folder.locate(shard.path)), library_decoding(), self._folder.open(shard.path) as file:
                 stored = pq.ParquetFile(file, page_checksum_verification=True)
                 for group in range(stored.num_row_groups):
                     for batch in stored.read_row_group(group, columns).to_batches():
-                        yield self._pad({name: batch[name] for name in columns})
+                        table = {name: batch[name] for name in columns}
+                        yield from map(self._pad, each_with_pixels(table) if decodes else [table])
 
     def _survey(self, names: list[str]) -> tuple[list[str], set[Path]]:
         """Return the metadata columns that hold anything logged, and the paths of their parts that need JSON."""
         informative, shapes, as_json = set(), dict[Path, Any](), set()
-        for table in self._tables(None, names):
+        for table in self.tables(None, names):
             for name, column in table.items():
                 if _is_informative(name, column):
                     informative.add(name)
@@ -137,10 +152,9 @@ class Export:
         return [name for name in names if name in informative], {path for path in as_json if path[0] in informative}
 
     def _episodes(self, split: str) -> Iterator[Episode]:
-        for table in self._tables(split, self._columns):
+        for table in self.tables(split, self._columns):
             for episode in self._decode(table):
-                self._written["episodes"][split] += 1
-                self._written["steps"][split] += len(episode.action)
+                self.count_written(split, len(episode.action))
                 yield episode
 
     def _decode(self, table: dict[str, pa.Array]) -> Iterator[Episode]:
@@ -175,11 +189,11 @@ class Export:
 
     def _decode_metadata(self, table: dict[str, pa.Array]) -> dict[str, Tree]:
         flat = {}
-        for name in self._metadata:
+        for name in self.metadata:
             if name in self._per_episode and _changes(table[name]):
                 raise InputError(f'"{name}" changes within an episode.\nRemove it from columns.per_episode.')
             for path, part in values.parts(self._entries(name, table[name]), (name,)):
-                flat[path] = values.as_json(part) if path in self._as_json else values.as_array(part)
+                flat[path] = values.as_json(part) if path in self.as_json else values.as_array(part)
         return grow(flat)
 
     def _entries(self, name: str, column: pa.Array) -> pa.Array:
