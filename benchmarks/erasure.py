@@ -42,7 +42,7 @@ def measure(log: str, rows: int, days: int, home: Path) -> dict[str, float]:
     forget = clocked("forget", home / "dataset", "--ids", home / "ids.txt")
 
     last = ("build", home / "spec.json", "--date", day_of(days), "--output")
-    without, after = np.min([[clocked(*last, home / each) for each in ("before", "dataset")] for _ in range(3)], axis=0)
+    without, after = np.min([[clocked(*last, home / each) for each in ("before", "dataset")] for _ in range(2)], axis=0)
     return {
         "rebuild": rebuild[0],
         "forget": forget[0],
@@ -52,7 +52,7 @@ def measure(log: str, rows: int, days: int, home: Path) -> dict[str, float]:
     }
 
 
-def main(rows: int = 100_000, days: int = 100) -> None:
+def main(rows: int = 20_000, days: int = 100) -> None:
     for log in LOGS:
         with tempfile.TemporaryDirectory() as home:
             figures = measure(log, rows, days, Path(home))

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 _BEYOND_REACH = (
     "the raw logs, exports and other copies, a bucket's own object versions and backups, trained models, "
-    "and fitted statistics such as means and quantiles"
+    "fitted statistics such as means and quantiles, and mentions in other episodes' kept columns or open actions"
 )
 
 
@@ -63,4 +63,8 @@ def _summary(result: "ForgetResult") -> str:
         for name, text in lines.items()
         if isinstance(text, str)
     )
-    return "\n".join([title if result.is_new else f"{where}: nothing is left to forget", *wrapped])
+    if not result.is_new:
+        title = (
+            f"{where}: {'an earlier run is now finished' if result.dropped_versions else 'nothing is left to forget'}"
+        )
+    return "\n".join([title, *wrapped])

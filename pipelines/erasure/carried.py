@@ -13,9 +13,8 @@ from rlprep.pipelines.actions import action_space
 from rlprep.pipelines.decode.layout import Tokens, passed
 from rlprep.pipelines.erasure.censor import Censor
 from rlprep.pipelines.erasure.files import Erased, read_whole, write_successor
-from rlprep.pipelines.erasure.hashes import ID
 from rlprep.pipelines.erasure.quarantine import edited
-from rlprep.pipelines.erasure.target import Target, among, items_of, rows_with, strings
+from rlprep.pipelines.erasure.target import Found, Target, among, items_of, rows_with, strings
 from rlprep.pipelines.kernels.rows import Arrays, arrays_of
 from rlprep.pipelines.kernels.segments import HIGHEST, LOWEST, Flags, is_valid, latest_before, pick, to_numpy
 from rlprep.pipelines.publishing.commit import Publication
@@ -35,16 +34,21 @@ class CarriedRows:
     column: str
     is_cut: bool
 
-    def search(self, shard: Shard, values: pa.Array) -> tuple[set[str], set[str]]:
-        """Return those of the values that a file of steps has in the column, and the episodes that have them."""
-        rows, name = arrays_of(self._load(shard)), "id" if self.column == ID else passed(self.column)
-        if name not in rows:
-            return set(), set()
-        found = among(items := items_of(rows[name], self.column), values)
-        if not (has_value := rows_with(rows[name], found)).any():
-            return set(), set()
-        episodes = keep(self._episodes(shard, rows), has_value)
-        return set(keep(items, found).to_pylist()), set(without_nulls(episodes).to_pylist())
+    def search(self, values: pa.Array, shard: Shard) -> Found:
+        """Find the episodes of which a carried step has one of the values in the kept column."""
+        rows = arrays_of(self._load(shard)) if shard.split == "steps" else {}
+        if (cells := rows.get(passed(self.column))) is None:
+            return Found()
+        if not (hits := among(items := items_of(cells, self.column), values)).any():
+            return Found()
+        return Found.of(keep(items, hits), keep(self._episodes(shard, rows), rows_with(cells, hits)))
+
+    def episodes_of(self, target: Target, shard: Shard) -> Found:
+        """Find those of a target's episodes that have a carried step."""
+        if shard.split != "steps":
+            return Found()
+        episodes = self._episodes(shard, arrays_of(self._load(shard)))
+        return Found(ids=set(keep(episodes, target.names(episodes)).to_pylist()))
 
     def erase(
         self, target: Target, censor: Censor, values: pa.Array, key_columns: list[str], keys: set[str], shard: Shard

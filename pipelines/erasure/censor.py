@@ -6,7 +6,7 @@ column, or in quotes in a text. Any other value counts wherever it stands.
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -15,7 +15,8 @@ import pyarrow.compute as pc
 
 from rlprep.arrays import take
 from rlprep.pipelines.decode.vocabulary import Token
-from rlprep.pipelines.erasure.hashes import ID, Forgotten
+from rlprep.pipelines.erasure.hashes import ID, Forgotten, HashSet
+from rlprep.pipelines.erasure.target import id_part, place_among
 from rlprep.pipelines.kernels.segments import Flags, is_list, is_valid, lists, matches, offsets_of, unlist
 from rlprep.transform.values import fold
 
@@ -44,6 +45,14 @@ class Censor:
         for column, own in self.forgotten.values.items():
             (hits,) = own.has(values).nonzero()
             found[hits if self.is_own(name, column) else hits[~matches(take(values, hits), _SHORT)]] = True
+        return found
+
+    def logged_ids(self, ids: pa.Array) -> Flags:
+        """Mark the ids that are forgotten, or that a forgotten value of one of their columns is a part of."""
+        found = self.forgotten.of(ID).has(ids)
+        for column in self.columns:
+            if (place := place_among(self.id_columns, column)) is not None:
+                found |= self.forgotten.of(column).has(id_part(ids, place))
         return found
 
     def placeholder(self, value: str) -> str:
@@ -132,6 +141,13 @@ class Censor:
                 for start in starts[self.forgotten.spellings.has(values)].tolist():
                     place = start - int(offsets[text[start]])
                     yield first + int(text[start]), place, place + length
+
+    @cached_property
+    def of_columns(self) -> "Censor":
+        """Return the censor that finds only the values of kept columns in a text, and no episode's id."""
+        hashes = (each for column in self.columns for each in self.forgotten.of(column).hashes)
+        spellings = HashSet(self.forgotten.keys.salt).with_hashes(hashes)
+        return replace(self, forgotten=replace(self.forgotten, spellings=spellings))
 
     @cached_property
     def columns(self) -> list[str]:

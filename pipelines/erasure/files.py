@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
+import pyarrow as pa
 import xxhash
 
 from rlprep.errors import InputError
@@ -38,6 +39,14 @@ def read_whole(folder: Folder, shard: Shard) -> bytes:
         again = f"build again with --date {shard.day}" if shard.day else "build the dataset again"
         raise InputError(f"{folder.locate(shard.path)} is missing or damaged.\nRestore it or {again}, then forget.")
     return data
+
+
+def stored_ids(folder: Folder, shard: Shard) -> pa.ChunkedArray:
+    """Decode only the ids of a file of carried or seen rows."""
+    data = read_whole(folder, shard)
+    place = pa.ipc.open_stream(data).schema.get_field_index("id")
+    options = pa.ipc.IpcReadOptions(included_fields=[place], use_threads=False)
+    return pa.ipc.open_stream(data, options=options).read_all()["id"]
 
 
 def write_successor(into: Publication, old: Shard, rows: int, parts: Iterable[Part]) -> Shard:

@@ -3,16 +3,19 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
 from rlprep.errors import RlprepError, RunError, listing
 from rlprep.pipelines.erasure.censor import Censor
-from rlprep.pipelines.erasure.request import Value, column_named, given_values, values_in_file, without_header
+from rlprep.pipelines.erasure.hashes import ID
+from rlprep.pipelines.erasure.request import Value, column_named, given_values, values_in_file
+from rlprep.pipelines.erasure.unseen import numeric_enums
 from rlprep.pipelines.erasure.version import Draft, Eraser
 from rlprep.pipelines.publishing.clearing import FAILED, STAGING, clear_before, rival_attempts
 from rlprep.pipelines.publishing.commit import LostRaceError, Publication
@@ -20,6 +23,7 @@ from rlprep.pipelines.publishing.mirror import refresh_mirror
 from rlprep.schemas.manifest import VERSIONS, Manifest, list_versions, read_manifest
 from rlprep.schemas.tables import TABLES
 from rlprep.storage import Folder
+from rlprep.transform.stored import parse_fit
 
 _TRIES = 5
 _THREADS = min(pa.cpu_count(), 8)  # each holds one shard
@@ -55,21 +59,24 @@ def forget(
     """
     if isinstance(ids, os.PathLike):
         return forget_listed(path, ids, column)
-    return _forget(Folder(path), given_values(ids), column, False)
+    values = given_values(ids)
+    return _forget(Folder(path), column, lambda *_: (values, False))
 
 
 def forget_listed(path: str | os.PathLike[str], file: str | os.PathLike[str], column: str | None) -> ForgetResult:
     """Do the same for the values in a file, which may be at a URI."""
-    return _forget(Folder(path), values_in_file(file), column, True)
+    return _forget(Folder(path), column, partial(values_in_file, file))
 
 
-def _forget(folder: Folder, values: list[Value], column: str | None, may_have_header: bool) -> ForgetResult:
+def _forget(
+    folder: Folder, column: str | None, read: Callable[[str, Manifest], tuple[list[Value], bool]]
+) -> ForgetResult:
     try:
         manifest = read_manifest(folder)
         column = column_named(column, manifest)
-        own = without_header(values, column, manifest) if may_have_header else values
-        notices = ["the first line names the column, and was passed over"] * (len(own) < len(values))
-        if not own:
+        own, has_header = read(column, manifest)
+        notices = ["the first line names the column, and was passed over"] * has_header
+        if not any(each.written for each in own):
             return ForgetResult(str(folder), manifest.version, False, notices=[*notices, "no value was given"])
         for _ in range(_TRIES):
             try:
@@ -107,6 +114,12 @@ def _attempt(folder: Folder, values: list[Value], column: str, notices: list[str
     manifest = draft.manifest or previous
     _clear(folder, manifest, draft.censor)
 
+    ids = previous.inferred.get("ids", [])
+    if column == ID and len(ids) > 1 and any("|" not in each.tidied for each in draft.unmatched):
+        notices = [
+            *notices,
+            f"an id here is written {'|'.join(ids)}; for the values of one part, name it with --column",
+        ]
     if rivals:
         notices = [
             *notices,
@@ -168,5 +181,10 @@ def _left_alone(folder: Folder, manifest: Manifest, censor: Censor) -> Iterable[
     ]
     if foreign:
         yield f"forget has not looked into what others have put in the folder: {listing(censor.prose(foreign), 5)}"
+    if enums := numeric_enums(censor, parse_fit(folder.read(manifest.transform), manifest.transform)):
+        yield (
+            f"a forgotten number still names a column of {listing(enums)}, which was fitted as a numeric ENUM; "
+            "a build without --date fits it again"
+        )
     if censor.mentioning([str([manifest.spec["columns"], manifest.inferred.get("features")])]):
         yield "the spec keeps a value as a column's name, which later days need; rename it and build into a new folder"

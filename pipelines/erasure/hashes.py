@@ -123,6 +123,8 @@ class Forgotten:
         return self.values.get(column, HashSet(self.keys.salt))
 
     def with_values(self, column: str, values: list[str]) -> "Forgotten":
+        if not values:
+            return self
         return replace(self._spelling(values), values=self.values | {column: self.of(column).with_values(values)})
 
     def with_episodes(self, ids: list[str]) -> "Forgotten":

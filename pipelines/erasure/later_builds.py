@@ -12,7 +12,7 @@ from rlprep.pipelines.erasure.censor import Censor
 from rlprep.pipelines.erasure.hashes import ID, Forgotten, remembering
 from rlprep.pipelines.erasure.records import Records, renamed_keys
 from rlprep.pipelines.erasure.screen import MARK, ForgottenScreen
-from rlprep.pipelines.erasure.target import Target
+from rlprep.pipelines.erasure.target import Target, place_among
 from rlprep.pipelines.erasure.unseen import censored_fit
 from rlprep.pipelines.incremental.history import days_kept
 from rlprep.pipelines.kernels.hashing import combine, hash_values
@@ -45,6 +45,7 @@ class PastErasures(Erasures):
 
     def screened(self, job: Job) -> Job:
         log, day, censor = job.reading.logs["steps"], job.episodes.increment.day, self._censor
+        censor = replace(censor, id_columns=log.layout.ids)
         options, packing = log.spec.episodes, job.writing.packing
         screen = ForgottenScreen(
             censor=censor,
@@ -91,6 +92,7 @@ class PastErasures(Erasures):
 
     def _notices(self, layout: Layout) -> list[str]:
         dropped = [name for name in self._censor.columns if name not in layout.passed.names]
+        dropped = [name for name in dropped if place_among(layout.ids, name) is None]
         notice = f"values of {listing(dropped)} are forgotten, and the spec no longer keeps that; their rows are "
         return [f"{notice}filtered only where the log has a column of that name"] * bool(dropped)
 

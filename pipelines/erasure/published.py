@@ -15,33 +15,27 @@ from rlprep.loader.shards import ShardFile, open_shard
 from rlprep.pipelines.codecs.parquet.file import edited_file
 from rlprep.pipelines.erasure.files import Erased, read_whole, write_successor
 from rlprep.pipelines.erasure.hashes import ID
-from rlprep.pipelines.erasure.target import Target, among, items_of, rows_with, streams_of
+from rlprep.pipelines.erasure.target import Found, Target, among, items_of, rows_with
 from rlprep.pipelines.erasure.unseen import Unseen
 from rlprep.pipelines.kernels.rows import Arrays
 from rlprep.pipelines.kernels.segments import Flags, plain, to_numpy
 from rlprep.pipelines.publishing.commit import Publication
 from rlprep.schemas.manifest import Shard
 
+_NUMBERS_PER_RUN = 1000  # that Arrow filters in the time that one slice takes
 
-def search_shard(into: Publication, shard: Shard, column: str, values: pa.Array) -> tuple[set[str], set[str]]:
-    """Return those of the values that a shard has in a column, and the ids of the episodes that have them."""
-    met, episodes = set[str](), set[str]()
+
+def search_shard(into: Publication, column: str, values: pa.Array, shard: Shard) -> Found:
+    """Find the episodes that have one of the values in a kept column or an observation."""
+    found = Found()
+    is_observed = into.previous and column in into.previous.inferred["observations"]
     with open_shard(into.folder, into.version - 1, shard) as file:
-        names = [name for name in (column, f"next_{column}") if name in file.schema.names]
-        names = names if into.previous and column in into.previous.inferred["observations"] else names[:1]
+        names = [name for name in (column, *[f"next_{column}"] * bool(is_observed)) if name in file.schema.names]
         for group, name in ((group, name) for group in range(file.metadata.num_row_groups) for name in names):
             items = items_of(cells := plain(file.read(group, [name])[0]), name)
-            if (found := among(items, values)).any():
-                met.update(keep(items, found).unique().to_pylist())
-                episodes.update(keep(file.read(group, [ID])[0], rows_with(cells, found)).unique().to_pylist())
-    return met, episodes
-
-
-def logged_ids_in(into: Publication, shard: Shard, values: pa.Array) -> set[str]:
-    """Return those of the values that name a stream of which a shard has an episode."""
-    with open_shard(into.folder, into.version - 1, shard) as file:
-        groups = (streams_of(plain(file.read(group, [ID])[0])) for group in range(file.metadata.num_row_groups))
-        return {each for ids in groups for each in keep(ids, among(ids, values)).unique().to_pylist()}
+            if (hits := among(items, values)).any():
+                found |= Found.of(keep(items, hits), keep(plain(file.read(group, [ID])[0]), rows_with(cells, hits)))
+    return found
 
 
 @dataclass(frozen=True)
@@ -72,7 +66,7 @@ class PublishedTables:
         def rows_of(group: int) -> pa.Table:
             columns = _columns(file, group, file.schema.names)
             if group in changes:
-                columns = {name: keep(column, changes[group]) for name, column in columns.items()}
+                columns = {name: _staying(column, changes[group]) for name, column in columns.items()}
                 columns |= self.unseen.changes(columns)
             return pa.table(list(columns.values()), schema=file.schema)
 
@@ -83,6 +77,15 @@ class PublishedTables:
 def _columns(file: ShardFile, group: int, names: list[str]) -> Arrays:
     table = file.read_lean(group, names)
     return {name: plain(table[name]).cast(file.schema.field(name).type) for name in names}
+
+
+def _staying(column: pa.Array, stays: Flags) -> pa.Array:
+    """Arrow filters vectors one number at a time. Where few rows go, joining the runs between them is far quicker."""
+    (gone,) = (~stays).nonzero()
+    if not pa.types.is_fixed_size_list(column.type) or len(gone) * _NUMBERS_PER_RUN > len(column.values):
+        return keep(column, stays)
+    starts, stops = [0, *(gone + 1).tolist()], [*gone.tolist(), len(column)]
+    return pa.concat_arrays([column.slice(start, stop - start) for start, stop in zip(starts, stops, strict=True)])
 
 
 def _count(file: ShardFile, group: int, goes: Flags, table: str) -> Counter[str]:

@@ -49,10 +49,11 @@ class ForgottenScreen(Screen):
     def decoded(self, log: str, table: pa.Table, is_bad: Flags, parts: list[LoggedRows]) -> tuple[pa.Table, Flags]:
         """Take the rows with a forgotten id, unless rewards must find them by key, and mark those with a value."""
         columns = arrays_of(table)
-        goes = self.censor.forgotten.of(ID).has(columns["id"])
+        goes = self.censor.logged_ids(columns["id"])
         if self.today or is_bad.any():  # a full build sees for itself which of its episodes have a value
             goes |= self.censor.forgotten.episodes.has(columns["id"]) & (is_bad | bool(self.today))
         if log == "rewards":
+            goes |= self._named_after_a_value(columns["id"], is_bad)
             return table, goes | has_forgotten_key(self.censor, columns, self.key_columns)
         has_value = np.zeros(len(table), bool)
         for name in self.censor.columns:
@@ -70,8 +71,9 @@ class ForgottenScreen(Screen):
         forgotten, logged = self.censor.forgotten, bucket.episodes.logged_ids if self.is_cut else bucket.ids
         rows, rewards = bucket.rows, bucket.rewards
         has_value = np.bincount(rows.episode[rows.has(MARK)], minlength=len(bucket.ids)) > 0
-        is_named = forgotten.of(ID).has(logged)
+        is_named = self.censor.logged_ids(logged)
         goes = has_value | is_named | (self.is_cut and forgotten.of(ID).has(bucket.ids))
+        goes |= self._named_after_a_value(logged, np.bincount(rows.episode, minlength=len(goes)) == 0)
         if self.today:
             goes |= forgotten.episodes.has(bucket.ids)
             if forgotten.keys:
@@ -113,6 +115,13 @@ class ForgottenScreen(Screen):
 
         surveyed = replace(stats.surveyed, ids={name: known_ids(own) for name, own in stats.surveyed.ids.items()})
         return replace(stats, train=known(stats.train), elsewhere=known(stats.elsewhere), surveyed=surveyed)
+
+    def _named_after_a_value(self, ids: pa.Array, chosen: Flags) -> Flags:
+        """Mark those of the chosen ids, such as ann-17, that hold a value of a kept column. No step tells whose."""
+        if not (self.censor.columns and chosen.any()):
+            return np.zeros(len(ids), bool)
+        searched = without_nulls(keep(ids, chosen)).unique().to_pylist()
+        return chosen & among(ids, strings(self.censor.of_columns.mentioning(searched)))
 
     def _of_others(self, seen: pa.Table, gone: pa.Array) -> pa.Table:
         """Leave out the later days' entries for forgotten episodes, by which those days would seem stale."""

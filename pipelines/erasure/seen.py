@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 from rlprep.arrays import keep
 from rlprep.pipelines.erasure.censor import Censor
-from rlprep.pipelines.erasure.files import Erased, read_whole, write_successor
+from rlprep.pipelines.erasure.files import Erased, read_whole, stored_ids, write_successor
 from rlprep.pipelines.erasure.target import Target, among, strings
 from rlprep.pipelines.kernels.rows import Arrays, arrays_of
 from rlprep.pipelines.kernels.segments import HIGHEST, Flags, Hashes, lists, plain, to_numpy
@@ -20,12 +20,10 @@ NAMELESS = ""  # the id of an entry that only keeps the place of a forgotten epi
 
 
 def erase_seen(into: Publication, target: Target, censor: Censor, shard: Shard) -> Erased:
-    data = read_whole(into.folder, shard)
-    only_ids = pa.ipc.IpcReadOptions(included_fields=[0], use_threads=False)
-    ids = plain(pa.ipc.open_stream(data, options=only_ids).read_all()["id"])
+    ids = plain(stored_ids(into.folder, shard))
     if not target.is_cut and not target.names(ids).any():
         return Erased(shard, shard)
-    table = blocks.load(data)
+    table = blocks.load(read_whole(into.folder, shard))
     goes = target.names(ids)
     rest = [keep(table, ~goes)]
     if target.is_cut:

@@ -14,7 +14,7 @@ from rlprep.transform.ids import FIRST_KNOWN, UNSEEN, IdVocabulary
 from rlprep.transform.normalization import Feature
 from rlprep.transform.space import FeatureSpace
 from rlprep.transform.stored import Fit
-from rlprep.transform.values import fold
+from rlprep.transform.values import fold, text_of
 
 _VECTORS = {
     "state": ("state_features", "next_state_features"),
@@ -44,6 +44,13 @@ def censored_fit(censor: Censor, fit: Fit) -> Fit:
         actions=fit.actions and censor.values(fit.actions),
         ids={name: vocabulary(name, own) for name, own in fit.ids.items()},
     )
+
+
+def numeric_enums(censor: Censor, fit: Fit) -> list[str]:
+    """Return the features that have a column for a forgotten number. Its place hangs on the number, so it stays."""
+    enums = (each for own in fit.by_space.values() for each in own if each.possible_values)
+    numbers = ((each.name, pa.array(map(text_of, each.possible_values or ()), pa.string())) for each in enums)
+    return [name for name, own in numbers if censor.found(own, name).any()]
 
 
 def renamed_columns(old: Fit, new: Fit, space: str) -> dict[str, str]:

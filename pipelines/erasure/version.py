@@ -8,16 +8,16 @@ from typing import TypeVar
 
 import pyarrow as pa
 
-from rlprep.arrays import keep
 from rlprep.pipelines.erasure.carried import CarriedRows, key_names
 from rlprep.pipelines.erasure.censor import Censor
 from rlprep.pipelines.erasure.files import Erased
 from rlprep.pipelines.erasure.hashes import ID, Forgotten, remembering
 from rlprep.pipelines.erasure.ledgers import recounted
-from rlprep.pipelines.erasure.published import PublishedTables, logged_ids_in, search_shard
-from rlprep.pipelines.erasure.quarantine import erase_quarantined, quarantined_ids
+from rlprep.pipelines.erasure.published import PublishedTables
+from rlprep.pipelines.erasure.quarantine import erase_quarantined
 from rlprep.pipelines.erasure.records import Records, with_reports
 from rlprep.pipelines.erasure.request import Value
+from rlprep.pipelines.erasure.search import Search
 from rlprep.pipelines.erasure.seen import erase_marks, erase_seen, forgotten_routes
 from rlprep.pipelines.erasure.target import Target, streams_of, strings
 from rlprep.pipelines.erasure.unseen import Unseen, censored_fit, renamed_columns
@@ -54,23 +54,26 @@ class Eraser:
 
     def draft(self, given: list[Value]) -> Draft:
         into, previous, before = self._into, self._previous, self._before
-        meant = self._meant(given)
+        search = Search(into, previous, self._column, self._carried, before, self._pool)
+        meant = search.meant(given)
         values = strings(list(meant))
         forgotten = before.with_values(self._column, list(meant))
-        met, target, unpublished = self._target(values)
+        found, target = search.target(values)
         if self._column != ID and previous.inferred.get("ids"):  # a later day may bring rows without the value
-            forgotten = forgotten.with_episodes(target.episodes.to_pylist())
+            forgotten = forgotten.with_episodes(list(found.ids))
         censor = Censor(forgotten, previous.inferred.get("ids", []))
 
         old = parse_fit(into.folder.read(previous.transform), previous.transform)
         new = censored_fit(censor, old)
-        files = self._erase(target, unpublished, censor, values, Unseen(censor, old, new))
-        ids = {each for file in files for each in file.ids}
+        files = self._erase(target, censor, values, Unseen(censor, old, new))
+        met, ids = found.values, {each for file in files for each in file.ids}
         if self._column == ID:
             met = meant.keys() & (ids | set(streams_of(strings(ids)).to_pylist() if self._is_cut else ()))
         forgotten = replace(forgotten, keys=forgotten.keys.with_values(key for file in files for key in file.keys))
 
-        manifest = self._described(files, old, new, Records(censor), unpublished)
+        # The measures quote rows of the quarantine, also those that went without their episodes.
+        quoted = set(target.episodes.to_pylist()).union(*(each.ids for each in files if each.old.table == "quarantine"))
+        manifest = self._described(files, old, new, Records(censor), replace(target, episodes=strings(quoted)))
         changed = None
         if manifest != previous or new != old or len(forgotten) > len(before):
             if new != old:
@@ -82,47 +85,13 @@ class Eraser:
         episodes, lost = self._count_episodes(files), _count_lost(old, new)
         return Draft(changed, censor, files, len(meant), episodes, [meant[text] for text in unmatched], known, lost)
 
-    def _meant(self, given: list[Value]) -> dict[str, Value]:
-        """Return each distinct value. Spaces and quotes around one are part of it if the dataset has it so."""
-        exact = set[str]()
-        if len(doubtful := strings([each.written for each in given if each.written != each.tidied])):
-            exact = self._search(doubtful)[0]
-            exact.update(keep(doubtful, self._before.of(self._column).has(doubtful)).to_pylist())
-            if self._column == ID:
-                exact.update(*self._each(partial(quarantined_ids, self._into), "quarantine"))
-            if self._column == ID and self._is_cut:
-                exact.update(*self._each(lambda shard: logged_ids_in(self._into, shard, doubtful), *TABLES))
-        meant: dict[str, Value] = {}
-        for each in given:
-            meant.setdefault(each.written if each.written in exact else each.tidied, each)
-        return meant
-
-    def _search(self, values: pa.Array) -> tuple[set[str], set[str]]:
-        """Return those of the values that a published or carried row has, and the episodes of those rows."""
-        found = self._each(lambda shard: search_shard(self._into, shard, self._column, values), *TABLES)
-        carried = self._previous.shards_of("carry", "steps")
-        found += self._pool.map(partial(self._carried.search, values=values), carried)
-        return set[str]().union(*(met for met, _ in found)), set[str]().union(*(ids for _, ids in found))
-
-    def _target(self, values: pa.Array) -> tuple[set[str], Target, Target]:
-        """Return the values met so far, the episodes that go, and those that go from the quarantine and seen rows."""
-        if self._column == ID:
-            return set(), Target(self._is_cut, values, values), Target(self._is_cut, values, values)
-        met, episodes = self._search(values)
-        target = Target(self._is_cut, episodes=strings(episodes), remembered=self._before.episodes)
-        # The quarantine has no kept column, but an id there may be made of the value.
-        quarantined = sorted(set[str]().union(*self._each(partial(quarantined_ids, self._into), "quarantine")))
-        censor = Censor(Forgotten.nothing().with_values(self._column, values.to_pylist()), [])
-        return met, target, replace(target, episodes=strings(episodes.union(censor.mentioning(quarantined))))
-
-    def _erase(
-        self, target: Target, unpublished: Target, censor: Censor, values: pa.Array, unseen: Unseen
-    ) -> list[Erased]:
+    def _erase(self, target: Target, censor: Censor, values: pa.Array, unseen: Unseen) -> list[Erased]:
         into, previous, compression = self._into, self._previous, self._spec.output.compression
         carried = partial(self._carried.erase, target, censor, values, key_names(self._spec))
         files = self._each(PublishedTables(into, target, unseen, compression).erase, *TABLES)
-        files += self._each(partial(erase_quarantined, into, unpublished, censor, compression), "quarantine")
-        files += self._each(partial(erase_seen, into, unpublished, censor), SEEN_TABLE)
+        quarantined = partial(erase_quarantined, into, target, censor, self._column, values, compression)
+        files += self._each(quarantined, "quarantine")
+        files += self._each(partial(erase_seen, into, target, censor), SEEN_TABLE)
         files += self._each(partial(erase_marks, into, forgotten_routes(self._spec, censor, values)), MARKS_TABLE)
         rewards = previous.shards_of("carry", "rewards")
         files += self._pool.map(partial(carried, set()), set(previous.shards_of("carry")).difference(rewards))

@@ -11,6 +11,7 @@ from rlprep.arrays import keep, sorted_by, take
 from rlprep.errors import excerpt
 from rlprep.pipelines.kernels.rows import Arrays, conformed
 from rlprep.pipelines.kernels.segments import Flags, Ints, pick, to_numpy
+from rlprep.pipelines.stages.kept_hashes import KEPT_HASHES, kept_hashes
 from rlprep.pipelines.stages.stats import EXAMPLES_PER_REASON, Stats
 from rlprep.schemas.tables import QUARANTINE, REASONS
 
@@ -21,7 +22,7 @@ REJECTED = pa.schema(
         "reason": pa.string(), "at_fault": pa.bool_(), "id": pa.string(), "number": pa.int64(), "text": pa.string(),
         "piece": pa.int32(), "position": pa.int64(), "file": pa.string(), "unit": pa.string(),
     }
-)  # fmt: skip
+).append(KEPT_HASHES)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Origins:
 
     def published(self, rejected: pa.Table) -> pa.Table:
         table = self.resolve(rejected).rename_columns({"id": "mdp_id", "number": "sequence_number"})
-        return sorted_by(table.select(QUARANTINE.names), "file", "position")
+        return sorted_by(table.select([*QUARANTINE.names, KEPT_HASHES.name]), "file", "position")
 
 
 def rejects(
@@ -55,18 +56,20 @@ def rejects(
     at_fault, stats = np.broadcast_to(at_fault, len(index)).copy(), Stats()
     given = {"reason": take(pa.array(REASONS), codes), "at_fault": pa.array(at_fault)}
     given |= {name: take(columns[name], index) for name in REJECTED.names if name in columns}
-    table = conformed(pa.table(given), REJECTED)
+    table = conformed(pa.table(given | {KEPT_HASHES.name: kept_hashes(columns, index)}), REJECTED)
     for code in np.unique(codes):
         if log == "steps":
             stats.quarantine[REASONS[code]] += int((codes == code).sum())
-        culprits = sorted_by(keep(table, (codes == code) & at_fault), "piece", "position")
+        culprits = sorted_by(
+            keep(table, (codes == code) & at_fault).drop_columns(KEPT_HASHES.name), "piece", "position"
+        )
         stats.examples += [row | {"log": log} for row in culprits.slice(0, EXAMPLES_PER_REASON).to_pylist()]
     return table, stats
 
 
 def locate_examples(stats: Stats, origins: Origins) -> list[dict[str, Any]]:
     """Return the first rows at fault for each reason, as rows of the quarantine."""
-    return origins.published(pa.Table.from_pylist(stats.examples, REJECTED)).to_pylist()
+    return origins.published(pa.Table.from_pylist(stats.examples, REJECTED)).select(QUARANTINE.names).to_pylist()
 
 
 def describe(row: dict[str, Any]) -> str:

@@ -83,6 +83,41 @@ def test_a_kill_leaves_one_whole_version_and_running_again_finishes(tmp_path):
     assert seen == {frozenset(NAMES), frozenset(NAMES[1:])}
 
 
+def _forget_in(environment, out):
+    os.environ.clear()
+    os.environ.update(environment)
+    rlprep.forget(out, [SECRET])
+
+
+@pytest.mark.engine
+def test_the_same_on_s3(s3):
+    def killed_at(moment):
+        build(out := f"{s3.uri}/{moment}")
+        process, numbers = processes.Process(target=_forget_in, args=(dict(os.environ), out)), itertools.count()
+
+        def meddle(request, _):  # the store still acts on the request
+            if request.method not in ("GET", "HEAD") and next(numbers) == moment:
+                process.kill()
+
+        s3.meddle = meddle
+        process.start()
+        process.join()
+        s3.meddle = None
+        return out, process.exitcode, next(numbers)
+
+    out, status, steps = killed_at(-1)
+    assert status == 0
+    assert_erased(out)
+    pick, stride, seen = random.Random(0), int(os.environ.get("RLPREP_KILL_STRIDE", steps // 4)), set()
+    for start in range(0, steps - stride, stride):
+        out, status, _ = killed_at(start + pick.randrange(stride))
+        assert status == -signal.SIGKILL
+        seen.add(frozenset(loaded(out)))
+        rlprep.forget(out, [SECRET])
+        assert_erased(out)
+    assert seen == {frozenset(NAMES), frozenset(NAMES[1:])}
+
+
 def test_a_build_that_began_before_publishes_nothing_and_leaves_nothing(out):
     build(out)
     notices = []

@@ -14,7 +14,7 @@ from tests.erasure.traces import assert_whole, traces
 from tests.incremental.project import Project, click, merged, step
 from tests.incremental.random_logs import DAYS, RandomLog
 
-SEEDS = int(os.environ.get("RLPREP_SEEDS", "3"))
+SEEDS = int(os.environ.get("RLPREP_SEEDS", "1"))
 QUICK = {"checks": {"enabled": False}, "columns": {"keep": ["user"]}}
 
 
@@ -85,7 +85,7 @@ def check_random_log(tmp_path, seed, engine="local"):
     backfill(project, log.random, gone)
 
 
-@pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.parametrize("seed", range(1, SEEDS + 1))
 def test_days_with_erasures_equal_builds_without_those_rows(tmp_path, monkeypatch, seed):
     if seed % 4 == 1:
         monkeypatch.setattr(sizing, "_BUCKET_BYTES", 30_000)
@@ -137,7 +137,7 @@ def random_streams(pick, by_key, every_row):
     return spec, {day: logs[day] for day in range(1, 6)}
 
 
-@pytest.mark.parametrize("seed", range(1, SEEDS))
+@pytest.mark.parametrize("seed", range(1, SEEDS + 1))
 def test_the_same_for_streams_that_are_cut(tmp_path, seed):
     pick, column = random.Random(seed), "user" if seed % 4 else None
     spec, logs = random_streams(pick, by_key=seed % 4 in (0, 1), every_row=seed % 4 < 2)

@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -22,45 +23,6 @@ BOTH = {"tables": ["transitions", "episodes"]}
 
 def ids_in(built):
     return {row["mdp_id"] for row in built.table()}
-
-
-@pytest.mark.parametrize(
-    ("data", "left", "unmatched"),
-    [
-        (b"7\n\nann\n7\nnobody", {"8", " ann", "bo b"}, [5]),
-        (b'\xef\xbb\xbfmdp_id\r\n"bo b"\r\n8.0 \r\n', {"7", "ann", " ann"}, []),
-        (" ann\r\n".encode("utf-16"), {"7", "8", "ann", "bo b"}, []),
-        (b"\n", {"7", "8", "ann", " ann", "bo b"}, []),
-    ],
-)
-def test_a_file_as_people_save_it(tmp_path, data, left, unmatched):
-    built = build(tmp_path / "out", [step(name, 0) for name in ("7", "8", "ann", " ann", "bo b")], **QUICK)
-    (tmp_path / "ids").write_bytes(data)
-    assert rlprep.forget(built.path, tmp_path / "ids").unmatched == unmatched
-    assert ids_in(built) == left
-
-
-def test_a_request_that_cannot_be_met_changes_nothing(tmp_path):
-    built = build(tmp_path / "out", [step("A", 0, who={"name": "x"})], columns={"keep": ["who"]}, **QUICK)
-    files = {"rounded": b"1.23457E+18", "json": b'["A", "B"]', "latin": b"zo\xeb"}
-    for name, data in files.items():
-        (tmp_path / name).write_bytes(data)
-    for ids, column, message in [
-        (tmp_path / "absent", None, "No such file"),
-        (tmp_path / "rounded", None, "line 1, is a long number that was rounded"),
-        (tmp_path / "json", None, "holds JSON"),
-        (tmp_path / "latin", None, "not UTF-8"),
-        ("A", None, "one string"),
-        ([2.0**60], None, "item 1 of ids"),
-        (["A"], "user", 'does not keep the column "user". It keeps: who'),
-        (["A"], "who", "has fields"),
-    ]:
-        with pytest.raises(rlprep.InputError, match=message):
-            rlprep.forget(built.path, ids, column)
-    with pytest.raises(rlprep.InputError, match="holds no rlprep dataset"):
-        rlprep.forget(tmp_path / "none", ["A"])
-    assert (built.manifest.version, built.manifest.format_version) == (1, 1)
-    assert not (tmp_path / "none").exists()
 
 
 def test_only_the_files_with_its_rows_are_rewritten_and_the_order_stays(tmp_path, monkeypatch):
@@ -86,6 +48,14 @@ def test_only_the_files_with_its_rows_are_rewritten_and_the_order_stays(tmp_path
     loaded = rlprep.load(tmp_path).to_arrow()["mdp_id"].to_pylist()
     assert loaded == [row["mdp_id"] for row in built.table()]
     assert_whole(tmp_path)
+
+
+def test_wide_vectors_keep_their_rows(tmp_path):
+    state = np.random.default_rng(0).random((50, 100), np.float32)
+    built = build(tmp_path, [step(f"e{at}", 0, state=own.tolist()) for at, own in enumerate(state)], **QUICK)
+    before = built.table()
+    rlprep.forget(tmp_path, [before[at]["mdp_id"] for at in (0, 7, 8, 49)])
+    assert built.table() == before[1:7] + before[9:49]
 
 
 def test_a_forgotten_value_becomes_unseen_in_the_transform_and_in_other_episodes(tmp_path):
@@ -174,7 +144,72 @@ def test_a_value_that_only_resembles_it_stays(tmp_path):
     rows = pq.read_table(built.path / built.manifest.shards_of("quarantine")[0].path).to_pylist()
     assert {row["file"] for row in rows} == {str(log)}
     left = [row["mdp_id"] or row["text"] for row in rows]
-    assert left == ["user-1001/None", "s3/None", "7/None", '{"user": "user-1001"', "(forgotten)"]
+    assert left == ["user-1001/None", '{"user": "user-1001"', "(forgotten)"]
+
+
+def test_a_notice_names_a_numeric_enum_that_keeps_the_value(tmp_path):
+    rows = [step(f"e{at}", 0, robot=at, state={"robot": at}) for at in (11, 12, 13)]
+    spec = {"columns": {"keep": ["robot"]}, "features": {"normalize": True}, **QUICK}
+    build(tmp_path, rows, **spec)
+    assert ["names a column of robot" in each for each in rlprep.forget(tmp_path, [12], "robot").notices] == [True]
+    assert build(tmp_path, rows, **spec).manifest.features == ["robot=11", "robot=13"]
+
+
+@pytest.mark.parametrize(
+    ("columns", "ann", "bob"),
+    [
+        ({"mdp_id": ["visit", "user"]}, 7, 8),
+        ({"mdp_id": ["user", "visit"], "keep": ["user"]}, "an|n\\", "an"),
+        ({"keep": ["user"]}, "ann_secret", "ann_secret-jones"),
+    ],
+)
+def test_an_id_that_is_made_of_the_value(tmp_path, columns, ann, bob):
+    def of(user, visit):
+        return {"mdp_id": f"{user}-{visit}", "user": user, "visit": visit}
+
+    def stored(project):
+        """The ids in each kind of file."""
+        found = {name: [row["mdp_id"] for row in project.table(name)] for name in ("transitions", "quarantine")}
+        for shard in project.manifest.shards_of("memory") + project.manifest.shards_of("carry"):
+            ids = pa.ipc.open_stream((project.dataset / shard.path).read_bytes()).read_all()["id"].to_pylist()
+            found.setdefault(shard.table, []).extend(ids)
+        return {name: sorted(ids) for name, ids in found.items()}
+
+    # Published, quarantined, with no transition, too long and carried; and rewards with no step, of which one is bad.
+    steps = [
+        last(None, 0, 1) | of(ann, 1),
+        last(None, 0, 1, action=None) | of(ann, 2),
+        timed_step(None, 0, 1) | of(ann, 3),
+    ]
+    steps += [timed_step(None, at, 1) | of(ann, 4) for at in range(3)] + [timed_step(None, 0, 23) | of(ann, 5)]
+    rewards = [click(None, 2) | of(ann, 6), click(None, 23.5) | of(ann, 8), click(None, 2, None) | of(ann, 9)]
+    others = [last(None, 0, 1) | of(bob, 7), timed_step(None, 0, 23) | of(bob, 1)], [click(None, 23.5) | of(bob, 1)]
+    spec = {"columns": columns, "rewards": {"window": "2h"}, "episodes": {"max_steps": 2}, **QUICK}
+    project, clean = Project(tmp_path / "erased", **spec), Project(tmp_path / "clean", **spec)
+    project.night(1, steps + others[0], rewards + others[1])
+    clean.night(1, *others)
+
+    assert rlprep.forget(project.dataset, [ann], "user").unmatched == []
+    assert stored(project) == stored(clean)
+    assert_whole(project.dataset)
+    again = project.build(1)
+    assert (again.ledger["filtered"], again.reward_ledger["filtered"]) == (7, 3)
+    assert not any("no longer keeps" in each for each in again.notices)
+    assert stored(project) == stored(clean)
+
+
+@pytest.mark.parametrize("user", [lambda number: f"user-{number}", lambda number: [5, number], float])
+def test_a_column_finds_the_episodes_in_the_quarantine(tmp_path, user):
+    rows = [
+        step("visit_one", 0, user=user(1)),
+        step("visit_one", 1, reward=None, user=None),
+        step("ok", 0, user=user(2)),
+    ]
+    rows += [step("visit_two", None, state={}, user=user(1)), step("other", 0, reward=None, user=user(2))]
+    built = build(tmp_path, rows, columns={"keep": ["user"]}, checks={"enabled": user is float})
+    result = rlprep.forget(tmp_path, ["user-1", 1], "user")
+    assert (len(result.unmatched), result.rows["quarantined"], built.manifest.latest.ledger["quarantined"]) == (1, 3, 1)
+    assert traces(tmp_path, "visit_one", "visit_two") == []
 
 
 def test_a_log_with_no_ids(tmp_path):

@@ -68,15 +68,13 @@ def edited_file(
 
     The other row groups are copied without being decoded, if this writer would have laid them out alike.
     """
-    groups = _items(footer := _footer(data), _ROW_GROUPS)
-    is_movable = all(_can_move(chunk) for group in groups for chunk in _items(group, _COLUMNS))
-    is_alike = _draft(schema.empty_table(), schema, compression)[1][_SCHEMA] == footer[_SCHEMA]
-    if len(changed) == len(groups) or not (is_movable and is_alike and _can_splice(compression)):
-        yield from to_parquet(filter(len, map(rows_of, range(len(groups)))), compression)
+    count = pq.read_metadata(pa.BufferReader(data)).num_row_groups
+    if len(changed) == count or not _can_copy(footer := _footer(data), schema, compression):
+        yield from to_parquet(filter(len, map(rows_of, range(count))), compression)
         return
     yield _MAGIC
     position, described = len(_MAGIC), []
-    for number, group in enumerate(groups):
+    for number, group in enumerate(_items(footer, _ROW_GROUPS)):
         source = data
         if number in changed:
             if not len(table := rows_of(number)):
@@ -86,6 +84,12 @@ def edited_file(
         position = yield from _spliced(source, group, {}, compression, position)
         described.append(group)
     yield _ending(footer, described)
+
+
+def _can_copy(footer: Struct, schema: pa.Schema, compression: str) -> bool:
+    is_movable = all(_can_move(chunk) for group in _items(footer, _ROW_GROUPS) for chunk in _items(group, _COLUMNS))
+    is_alike = _draft(schema.empty_table(), schema, compression)[1][_SCHEMA] == footer[_SCHEMA]
+    return is_movable and is_alike and _can_splice(compression)
 
 
 def _ending(footer: Struct, groups: list[Struct]) -> bytes:
