@@ -8,7 +8,6 @@ import numpy as np
 from rlprep.errors import InputError, listing
 from rlprep.evaluation.log import Log
 from rlprep.loader.batch import Batch
-from rlprep.loader.slates import SLATE_KINDS
 
 _SAMPLED_CANDIDATES = 2**19
 # A candidate may be offered only once, as a generated text is. It counts as never tried only if the policy would have
@@ -39,8 +38,9 @@ class Choices:
         return None
 
     def refuse(self, what: str) -> NoReturn:
-        is_slate = self._log.manifest.action_kind in SLATE_KINDS
-        cause = "does not say which slates were possible" if is_slate else "has steps with no possible_actions"
+        cause = (
+            "does not say which slates were possible" if self._log.has_slates else "has steps with no possible_actions"
+        )
         raise InputError(
             f"{what} needs the actions that each step chose among, and {self._log.title} {cause}.\n"
             "Pass a policy that returns [B]: its own probability, or density, of each logged action."
@@ -48,7 +48,7 @@ class Choices:
 
     def may_have_density(self, offer: Offer | None) -> np.ndarray | bool:
         """Say in which rows a policy may give the logged action more than 1."""
-        return self._log.manifest.action_kind not in ("open", *SLATE_KINDS)
+        return self._log.manifest.action_kind != "open" and not self._log.has_slates
 
     def count(self, offer: Offer, mass: np.ndarray) -> None:
         """Take note of the policy's mass on each possible choice."""
@@ -170,7 +170,7 @@ class FeatureCandidates(Candidates):
 
 def choices_of(log: Log) -> Choices:
     kind, lists_candidates = log.manifest.action_kind, "possible_actions" in log.columns
-    if "possible_actions_mask" in log.columns and kind not in SLATE_KINDS:
+    if "possible_actions_mask" in log.columns and not log.has_slates:
         return ActionIds(log)
     if lists_candidates and kind in ("open", "features"):
         return OpenCandidates(log) if kind == "open" else FeatureCandidates(log)

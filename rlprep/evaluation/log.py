@@ -33,6 +33,7 @@ class Log:
         self._returns, episodes = self.manifest.spec["returns"], self.manifest.spec["episodes"]
         self.is_joined: bool = episodes["joined"]
         self.has_one_step = self.manifest.inferred["number"] is None  # each row is an episode
+        self.has_slates = self.manifest.action_kind.endswith("slate")
         self.columns = {name for schema in self.manifest.schemas.values() for name in decode_schema(schema).names}
         if "reward" not in self.columns:
             raise InputError(f"{self.title} holds demonstrations, which have no reward.\nSet columns.reward.")
