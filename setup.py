@@ -11,7 +11,7 @@ PACKAGES = find_packages(include=["rlprep", "rlprep.*"], exclude=LINKS) + [
 
 EXTRAS = {
     # Without grpcio-status beside pyspark, importing Great Expectations ends the process.
-    "spark": ["pyspark>=4.0", "grpcio-status"],
+    "spark": ["pyspark>=3.5", "grpcio-status"],
     "beam": ["apache-beam>=2.72"],
     "torch": ["torch>=2.2"],
     "hf": ["datasets>=3.6", "huggingface-hub>=1.31"],
@@ -20,7 +20,7 @@ EXTRAS = {
     "minari": ["h5py>=3.11", "pillow>=11"],
     "rllib": ["msgpack>=1.0"],
     "hdf5": ["h5py>=3.11"],
-    "delta": ["deltalake>=1.7"],
+    "delta": ["boto3>=1.35", "deltalake>=1.7"],
     "iceberg": ["pyiceberg>=0.12"],
     "s3": ["boto3>=1.35", "obstore>=0.12"],
 }

@@ -35,8 +35,10 @@ class GoogleStorage(fs.GcsFileSystem):
 
     def __init__(self) -> None:
         scheme, _, host = (emulator() or "").partition("://")
-        endpoint = {"anonymous": True, "scheme": scheme, "endpoint_override": host} if host else {}
-        super().__init__(retry_time_limit=_RETRY_LIMIT, **endpoint)
+        endpoint = {"scheme": scheme, "endpoint_override": host} if host else {}
+        # deltalake and obstore read this variable too.
+        is_public = os.environ.get("GOOGLE_SKIP_SIGNATURE", "").lower() in ("true", "1")
+        super().__init__(retry_time_limit=_RETRY_LIMIT, anonymous=is_public or bool(host), **endpoint)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return GoogleStorage, ()

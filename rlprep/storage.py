@@ -14,11 +14,24 @@ from rlprep.errors import InputError
 from rlprep.writers import Bucket, Disk, GoogleBucket, Hadoop, Writer
 
 _HOSTS = {"s3": r"[\w.-]+", "gs": r"[\w.-]+", "hdfs": r"([\w.-]+(:\d+)?)?"}
+_OTHER_SCHEMES = {
+    "dbfs": "Use a local path such as /Volumes/... or /dbfs/..., which Databricks mounts, or the bucket's own URI.",
+    **dict.fromkeys(("s3a", "s3n"), "Use a local path, or write s3:// for the same bucket."),
+    "gcs": "Use a local path, or write gs:// for the same bucket.",
+}
 
 
 def absolute(location: str | os.PathLike[str], base: str | os.PathLike[str] = ".") -> str:
     """Return a URI as it is, or a local path made absolute."""
-    text = os.fspath(location).removeprefix("file://")
+    text = re.sub(r"^file:(//(localhost)?)?(?=/)|^file://", "", os.fspath(location))
+    text = re.sub(r"^hdfs:/(?!/)", "hdfs:///", text)  # Hadoop prints it so
+    if found := re.match(r"([A-Za-z][\w+]{1,11}):/(?!/)", text):  # one letter is a drive on Windows
+        if found[1] in _HOSTS:
+            raise InputError(
+                f"a location begins with {found[0]}, with one slash.\n"
+                f"Write {found[0]}/BUCKET/PATH. In Python give a string, since Path drops the second slash."
+            )
+        raise _unknown_scheme(found[1], found[0])
     if "://" in text:
         _parts(text)
         return text
@@ -38,6 +51,38 @@ def open_file(location: str) -> pa.NativeFile:
     return filesystem.open_input_file(path)
 
 
+def info_at(filesystem: fs.FileSystem, path: str) -> fs.FileInfo:
+    """Say what lies at a path, also under an S3 policy that allows nothing but the keys below a prefix.
+
+    Such a policy refuses a question about the prefix itself, and Amazon refuses one about a key that is not there.
+    """
+    try:
+        return filesystem.get_file_info(path)
+    except OSError as error:
+        if not _is_denied(error):
+            raise
+        below = _listed_if_allowed(filesystem, path)
+        if below:
+            return fs.FileInfo(path, fs.FileType.Directory)
+        beside = below is not None and "/" in path and _listed_if_allowed(filesystem, path.rpartition("/")[0])
+        if below is None or any(entry.path == path and entry.is_file for entry in beside or ()):
+            raise PermissionError(f"{error} Either no AWS keys are set, or their policy does not reach it.") from None
+        return fs.FileInfo(path, fs.FileType.NotFound)
+
+
+def _listed_if_allowed(filesystem: fs.FileSystem, path: str) -> list[fs.FileInfo] | None:
+    try:
+        return list(filesystem.get_file_info(fs.FileSelector(path, allow_not_found=True)))
+    except OSError as error:
+        if not _is_denied(error):
+            raise
+        return None
+
+
+def _is_denied(error: OSError) -> bool:
+    return "AWS Error ACCESS_DENIED" in str(error)
+
+
 def is_outage(error: BaseException) -> bool:
     """Say whether the storage failed, rather than the bytes being wrong. Arrow raises OSError for both."""
     return isinstance(error, OSError) and bool(error.errno or re.search("AWS Error|google::cloud::Status", str(error)))
@@ -48,8 +93,7 @@ def _parts(uri: str) -> tuple[str, str, str]:
     scheme, _, rest = uri.partition("://")
     host, _, path = rest.partition("/")
     if scheme not in _HOSTS:
-        named = f"{scheme}://" if re.fullmatch(r"[\w+]{1,12}", scheme) else "such"
-        raise InputError(f"cannot open {named} locations.\nUse a local path, s3://, gs:// or hdfs://.")
+        raise _unknown_scheme(scheme, f"{scheme}://" if re.fullmatch(r"[\w+]{1,12}", scheme) else "such")
     if not re.fullmatch(_HOSTS[scheme], host) or re.search(r"\?[\w-]+=", path):
         raise InputError(
             f"a location must be a plain {scheme}://{'HOST' if scheme == 'hdfs' else 'BUCKET'}/PATH, with no "
@@ -59,6 +103,11 @@ def _parts(uri: str) -> tuple[str, str, str]:
     return scheme, host, path
 
 
+def _unknown_scheme(scheme: str, shown: str) -> InputError:
+    remedy = _OTHER_SCHEMES.get(scheme.lower(), "Use a local path, s3://, gs:// or hdfs://.")
+    return InputError(f"cannot open {shown} locations.\n{remedy}")
+
+
 @cache
 def _filesystem(scheme: str, host: str, process: int) -> fs.FileSystem:
     """Connect once in each process. A forked one, such as a DataLoader's worker, must not share its parent's."""
@@ -66,6 +115,8 @@ def _filesystem(scheme: str, host: str, process: int) -> fs.FileSystem:
         from rlprep.gcs import GoogleStorage
 
         return GoogleStorage()
+    if scheme == "hdfs" and not host:
+        return fs.HadoopFileSystem("default", 0)  # the name node that Hadoop's own configuration names
     return fs.FileSystem.from_uri(f"{scheme}://{host}/")[0]
 
 
@@ -103,7 +154,7 @@ class Folder:
         return f"{self.location}/{name}"
 
     def info(self, name: str = "") -> fs.FileInfo:
-        return self.filesystem.get_file_info(self.path(name))
+        return info_at(self.filesystem, self.path(name))
 
     def entries(self, name: str = "") -> list[str]:
         """Name the files and folders that lie directly in a folder. An absent folder has none."""

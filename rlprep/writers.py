@@ -68,9 +68,9 @@ class Disk:
             except (FileExistsError, FileNotFoundError):
                 raise
             except OSError:  # the disk has no hard links, and a rename alone would replace a rival's file
-                from filelock import FileLock
+                from rlprep.locks import alone
 
-                with FileLock(draft.with_name(".lock")):
+                with alone(draft.with_name(".lock")):
                     if Path(path).exists():
                         raise FileExistsError(path) from None
                     draft.replace(path)

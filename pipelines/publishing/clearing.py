@@ -11,6 +11,7 @@ from pathlib import PurePosixPath
 from filelock import BaseFileLock, FileLock, Timeout
 
 from rlprep.errors import InputError
+from rlprep.locks import has_locks
 from rlprep.schemas.manifest import VERSIONS, list_versions, manifest_path, read_manifest
 from rlprep.storage import Folder
 from rlprep.writers import DRAFT
@@ -18,6 +19,11 @@ from rlprep.writers import DRAFT
 STAGING = "_staging"
 FAILED = "_failed"
 ATTEMPT = r"\d{8}-[0-9a-f]+"
+
+
+def shows_running_builds(folder: Folder) -> bool:
+    """Tell whether a running build can be told from a killed one, which takes a disk with file locks."""
+    return folder.is_local and has_locks(folder.path(STAGING))
 
 
 def attempt_lock(folder: Folder, attempt: str) -> BaseFileLock:
@@ -66,7 +72,7 @@ def clear_before(folder: Folder, version: int) -> None:
 def rival_attempts(folder: Folder, own: str, version: int) -> list[str]:
     """Return the other attempts at this version or an earlier one that may still run. Only a disk can tell for sure."""
     names = {name.removesuffix(".lock") for name in folder.entries(STAGING) if _is_up_to(name, version)} - {own}
-    return [name for name in sorted(names) if not folder.is_local or _is_held(attempt_lock(folder, name))]
+    return [name for name in sorted(names) if not shows_running_builds(folder) or _is_held(attempt_lock(folder, name))]
 
 
 def _is_held(lock: BaseFileLock) -> bool:

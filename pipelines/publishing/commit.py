@@ -15,6 +15,7 @@ from rlprep.pipelines.publishing.clearing import (
     clear_before,
     clear_killed,
     clear_old,
+    shows_running_builds,
 )
 from rlprep.pipelines.publishing.mirror import refresh_mirror
 from rlprep.schemas.manifest import VERSIONS, Manifest, list_versions, manifest_path, read_manifest
@@ -52,7 +53,7 @@ class Publication:
         self._new_folders = [each for each in (root, *root.parents) if folder.is_local and not each.exists()]
 
     def begin(self) -> None:
-        if self.folder.is_local:
+        if shows_running_builds(self.folder):
             clear_killed(self.folder)
             self._lock.enter_context(attempt_lock(self.folder, self.attempt))
         else:

@@ -12,7 +12,7 @@ from pyarrow import fs
 
 from rlprep.errors import InputError
 from rlprep.pipelines.sources.base import File
-from rlprep.storage import resolve
+from rlprep.storage import info_at, resolve
 
 Pattern = tuple[str, ...]  # the parts of a path, each of which may be a glob
 Answer = TypeVar("Answer")
@@ -33,7 +33,7 @@ def list_location(location: str, sought: Iterable[str] = ()) -> Listing:
     """List the files that a location names. Also note any file or folder with a `sought` name, hidden or not."""
     base, pattern = location.rstrip("/"), list[str]()
     filesystem, path = resolve(base)
-    info = filesystem.get_file_info(path)
+    info = info_at(filesystem, path)
     if info.is_file:
         folder = base.rpartition("/")[0]
         return Listing(folder, True, [File(base, info.size, folder, info.mtime_ns or 0)])
@@ -43,7 +43,7 @@ def list_location(location: str, sought: Iterable[str] = ()) -> Listing:
         base, _, last = base.rpartition("/")
         pattern.insert(0, last)
         filesystem, path = resolve(base)
-        info = filesystem.get_file_info(path)
+        info = info_at(filesystem, path)
     if info.type != fs.FileType.Directory:
         return Listing(base)
     walk, files = _Walk(filesystem, frozenset(sought)), []
@@ -87,8 +87,7 @@ def is_match(name: str, pattern: str) -> bool:
 
 
 def info_of(location: str) -> fs.FileInfo:
-    filesystem, path = resolve(location)
-    return filesystem.get_file_info(path)
+    return info_at(*resolve(location))
 
 
 def ask_each(ask: Callable[[str], Answer], locations: Sequence[str]) -> list[Answer]:

@@ -1,5 +1,7 @@
 """Locations that are refused, before any connection is made."""
 
+from pathlib import Path
+
 import pytest
 
 import rlprep
@@ -49,3 +51,40 @@ def test_a_location_with_a_secret_is_refused_and_not_repeated(tmp_path, uri):
 )
 def test_plain_locations_are_kept_as_written(uri):
     assert absolute(uri) == uri
+
+
+@pytest.mark.parametrize(
+    ("location", "remedy"),
+    [
+        ("dbfs:/mnt/data", "/Volumes/"),
+        ("dbfs:///mnt/data", "/Volumes/"),
+        ("s3a://bucket/data", "write s3://"),
+        ("abfss:/data", "Use a local path, s3://"),
+        ("S3://bucket/data", "Use a local path, s3://"),
+        (Path("s3://bucket/data"), "Path drops the second slash"),
+    ],
+)
+def test_an_unknown_scheme_makes_no_local_folder(location, remedy, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for use in (
+        lambda: rlprep.build(spec(location), rows(1)),
+        lambda: rlprep.build(spec("data", input={"path": location})),
+        lambda: rlprep.load(location),
+    ):
+        with pytest.raises(InputError, match=remedy):
+            use()
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        ("file:/a/b", "/a/b"),
+        ("file:///a/b", "/a/b"),
+        ("file://localhost/a/b", "/a/b"),
+        ("hdfs:/a/b", "hdfs:///a/b"),
+        ("/a/at:/b", "/a/at:/b"),
+    ],
+)
+def test_other_spellings_of_a_location(written, meant):
+    assert absolute(written) == meant

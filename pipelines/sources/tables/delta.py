@@ -125,7 +125,9 @@ def _uri(root: str) -> str:
 def _storage_options(root: str) -> dict[str, str]:
     """Point `deltalake` where Arrow goes: to the bucket's region, and without TLS if the endpoint says so."""
     if root.startswith("s3://"):
-        return {"allow_http": "true", "aws_region": resolve(root)[0].region or "us-east-1"}
+        options = {"allow_http": "true", "aws_region": resolve(root)[0].region or "us-east-1"}
+        has_keys = require("boto3", "delta").Session().get_credentials()  # with none, Arrow asks as the public does
+        return options if has_keys else options | {"aws_skip_signature": "true"}
     if root.startswith("gs://") and (url := emulator()):
         return {"allow_http": "true", "google_base_url": url, "google_skip_signature": "true"}
     return {}

@@ -78,7 +78,7 @@ class LookupPass(Pass):
         steps = list(log.preparation.steps)
         steps[self.place] = replace(self._step(work.job), held=held)
         log = replace(log, preparation=replace(log.preparation, steps=tuple(steps)))
-        return replace(work, job=replace(work.job, reading=replace(reading, logs=reading.logs | {"steps": log})))
+        return replace(work, job=replace(work.job, reading=replace(reading, logs={**reading.logs, "steps": log})))
 
     def _step(self, job: Job) -> LookupStep:
         step = job.reading.logs["steps"].preparation.steps[self.place]
