@@ -1,7 +1,7 @@
 """Give this file to spark-submit. It takes the flags of `rlprep build`, and sets no master."""
 
 from contextlib import closing
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -26,7 +26,7 @@ def build(
     ] = None,
 ) -> None:
     """Build a dataset from logs on Spark, and publish it."""
-    from rlprep.pipelines.engines.spark import SparkEngine, explaining_failures
+    from rlprep.pipelines.engines import open_engine
 
     if table and logs:
         raise InputError("both --table and --input are given.\nLeave one out.")
@@ -34,8 +34,9 @@ def build(
         raise InputError("--where filters a table, and there is none.\nGive --table, or set input.where for files.")
     if table and date and not where:
         raise InputError("--date would take the whole table for one day's rows.\nChoose them with --where.")
-    with closing(SparkEngine(workers)) as engine, explaining_failures():
-        engine.context  # noqa: B018  (YARN gives a driver 100 s to start Spark, and listing the logs may take longer)
+    engine: Any = open_engine("spark", workers)
+    with closing(engine), engine.explaining():
+        engine.start()  # YARN gives a driver 100 s to start Spark, and listing the logs may take longer
         frame = engine.table(table, where) if table else None
         build_and_report(spec, logs, output, engine, date, overrides, data=frame)
 

@@ -4,11 +4,13 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from copy import copy
 from typing import Any
 
 from rlprep.errors import InputError, RunError, listing, require
 from rlprep.pipelines.engines.base import Engine, Progress
 from rlprep.pipelines.stages.job import JobResult, Work
+from rlprep.storage import Folder
 
 
 @contextmanager
@@ -52,10 +54,11 @@ class BeamEngine(Engine):
         workers: int | None = None,
     ) -> None:
         self._flags, self._compose, self._asked = [f"--runner={_IN_PROCESS}", *options], compose, workers
-        self._is_in_process = self._options().view_as(StandardOptions).runner == _IN_PROCESS
+        self._has_options = bool(options)
+        self._ended: Any = None  # the pipeline of the caller's PCollection, whose options then stand in for these
         self.result: Any = None
         # Another runner may know options that Beam's Python side does not.
-        if self._is_in_process and options:
+        if options and self._options().view_as(StandardOptions).runner == _IN_PROCESS:
             known = PipelineOptions([]).get_all_options()
             with _quiet(logging.WARNING):
                 given = self._options().get_all_options(retain_unknown_options=True)
@@ -66,17 +69,32 @@ class BeamEngine(Engine):
     def workers(self) -> int:
         return self._asked or self._options().view_as(WorkerOptions).num_workers or 1
 
+    def staged(self, data: Any, folder: Folder, scratch: str) -> Any:
+        if not isinstance(data, beam.PCollection):
+            return data
+        from rlprep.pipelines.engines.beam_input import stage_rows, staged_rows
+
+        mailbox = Mailbox(folder, scratch)
+        stage_rows(data, mailbox)
+        self._ended = None if self._has_options else data.pipeline
+        return staged_rows(self._result_of(data.pipeline, mailbox))
+
     def run(self, work: Work, progress: Progress) -> JobResult:
         if work.frame is not None:
             raise InputError('Beam cannot read a Spark frame.\nUse engine="spark", or write the frame to Parquet.')
         mailbox = Mailbox(work.job.writing.folder, work.scratch)
         try:
-            pipeline = beam.Pipeline(options=self._options())
+            pipeline = beam.Pipeline(copy(self._ended.runner) if self._ended else None, self._options())
         except ValueError as error:
             raise InputError(f"Beam refuses these options: {' '.join(str(error).split())}\nFix them.") from None
         (_alone if work.is_pass else self._compose)(pipeline, Build(work, mailbox))
+        with _following(mailbox, work, progress):
+            return self._result_of(pipeline, mailbox)
+
+    def _result_of(self, pipeline: Any, mailbox: Mailbox) -> Any:
+        """Run a pipeline, and return what it has posted."""
         try:
-            with _following(mailbox, work, progress), _quiet(logging.ERROR if self._is_in_process else 0):
+            with _quiet(logging.ERROR if type(pipeline.runner).__name__ == _IN_PROCESS else 0):
                 self._run(pipeline)
         except Exception as error:
             if own := mailbox.take("error"):
@@ -86,7 +104,7 @@ class BeamEngine(Engine):
                 f"Beam failed: {type(error).__name__}: {cause}\n"
                 "The dataset is as it was. Fix that, then run the build again."
             ) from error
-        result: JobResult | None = mailbox.take("result")
+        result = mailbox.take("result")
         if result is None:
             raise RunError(
                 f"the pipeline ended, and left no result in {mailbox.folder}.\n"
@@ -107,6 +125,10 @@ class BeamEngine(Engine):
 
     def _options(self) -> Any:
         """Return new pipeline options each time, since a runner writes to them."""
+        if self._ended:
+            with _quiet(logging.WARNING):
+                given = self._ended.options.get_all_options(drop_default=True, retain_unknown_options=True)
+            return PipelineOptions.from_dictionary(given)
         return PipelineOptions(self._flags)
 
 

@@ -2,13 +2,12 @@
 
 import math
 import pickle
-import re
 import uuid
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import chain
 from typing import Any
@@ -16,14 +15,14 @@ from typing import Any
 import loky
 import pyarrow as pa
 
-from rlprep.errors import InputError, RlprepError, RunError, require
+from rlprep.errors import RlprepError, require
 from rlprep.pipelines.decode.columns import wanted_by
 from rlprep.pipelines.engines.base import Engine, Progress
+from rlprep.pipelines.engines.spark_shared import Record, Report, explained, raise_any, records_of, table_of
 from rlprep.pipelines.sources.frame import FRAME, PartitionSplit, narrowed, sampled_schema
-from rlprep.pipelines.stages.blocks import Block, Keyed, dump, load
+from rlprep.pipelines.stages.blocks import Block, load
 from rlprep.pipelines.stages.job import Job, JobResult, Origin, Work
 from rlprep.pipelines.stages.read import Task
-from rlprep.pipelines.stages.stats import STATS, Stats
 from rlprep.pipelines.stages.write import Written
 
 require("py4j", "spark")  # pyspark-client, which Airflow's provider brings, is a pyspark without it
@@ -33,7 +32,6 @@ from py4j.protocol import Py4JError  # noqa: E402
 
 from rlprep.pipelines.engines import spark_session  # noqa: E402
 
-Record = tuple[int, tuple[bool, bytes]]  # the partition to go to, whether it is a `_Report`, and the bytes
 News = dict[tuple[str, int], int | RlprepError]  # the rows or the error of each task, by stage and number
 
 _MOST_MERGERS = 32  # of reports; the driver receives one from each
@@ -60,42 +58,23 @@ class SparkEngine(Engine):
         return self._asked or (self.context.defaultParallelism if self._is_given else loky.cpu_count())
 
     def run(self, work: Work, progress: Progress) -> JobResult:
-        with explaining_failures():
+        with self.explaining():
             return _Run(self.context, work, progress).result()
+
+    def explaining(self) -> AbstractContextManager[None]:
+        return explaining_failures()
+
+    def start(self) -> None:
+        self.context  # noqa: B018
 
     def table(self, name: str, where: str | None = None) -> Any:
         """Return a table of Spark's catalog as a frame, with only the rows that meet the SQL condition `where`."""
-        self.context  # noqa: B018  (the session must find it started)
-        try:
-            frame = pyspark.sql.SparkSession.builder.getOrCreate().table(name)
-            return frame.where(where) if where else frame
-        except pyspark.errors.AnalysisException as error:
-            cause = re.split(r"\n| SQLSTATE", str(error).strip())[0]
-            raise InputError(
-                f"cannot read the table {name}: {cause}\nCheck --table and --where. "
-                "For a Hive metastore, pass --conf spark.sql.catalogImplementation=hive to spark-submit."
-            ) from None
+        self.start()  # the session must find it started
+        return table_of(pyspark.sql.SparkSession.builder.getOrCreate(), name, where)
 
     def close(self) -> None:
         vars(self).pop("context", None)
         self._started.close()
-
-
-@dataclass
-class _Report:
-    """A task's report to the driver travels in the shuffle, so it counts once however often the task runs.
-
-    A task's error travels here too. If it were raised, Spark would retry the task and log a stack each time.
-    """
-
-    stats: Stats = field(default_factory=Stats)
-    shards: set[int] = field(default_factory=set)  # those that have rows
-    error: RlprepError | None = None
-
-    def add(self, other: "_Report") -> None:
-        self.stats.add(other.stats)
-        self.shards |= other.shards
-        self.error = self.error or other.error
 
 
 class _Latest(pyspark.AccumulatorParam):  # type: ignore[name-defined]
@@ -124,8 +103,8 @@ class _Stages:
         )
 
     def read(self, numbered: tuple[int, Task]) -> Iterator[Record]:
-        (number, task), job, report = numbered, self.job.value, _Report()
-        yield from _records(job.read(task), report)
+        (number, task), job, report = numbered, self.job.value, Report()
+        yield from records_of(job.read(task), report)
         self.news.add({("read", number): report.error or report.stats.ledger.read})
         yield job.partitions.buckets + number % len(self.mergers), (True, pickle.dumps(report))
 
@@ -138,11 +117,11 @@ class _Stages:
             yield pa.record_batch({"key": [key], "is_report": [is_report], "block": [block]})
 
     def assemble(self, bucket: int, records: Iterable[Record]) -> Iterator[Record]:
-        report = _Report()
+        report = Report()
         if bucket >= self.job.value.partitions.buckets:  # the driver has had the readers' reports
             return
         if blocks := _blocks(records, report):
-            for record in _records(self.job.value.assemble(bucket, blocks), report):
+            for record in records_of(self.job.value.assemble(bucket, blocks), report):
                 report.shards.add(record[0])
                 yield record
         self.news.add({("assemble", bucket): report.error or report.stats.steps.total()})
@@ -161,19 +140,7 @@ class _Stages:
             yield written
 
 
-def _records(keyed: Iterator[Keyed], report: _Report) -> Iterator[Record]:
-    """Yield a stage's blocks as records, and put its statistics or its error into the report."""
-    try:
-        for key, block in keyed:
-            if key == STATS:
-                report.stats.add(block)
-            else:
-                yield key, (False, dump(block).to_pybytes())
-    except RlprepError as error:
-        report.error = error
-
-
-def _blocks(records: Iterable[Record], report: _Report) -> Iterator[Block] | None:
+def _blocks(records: Iterable[Record], report: Report) -> Iterator[Block] | None:
     """Return the blocks among the records, or None if there is none. The reports among them are added to `report`."""
 
     def sifted() -> Iterator[Block]:
@@ -188,8 +155,8 @@ def _blocks(records: Iterable[Record], report: _Report) -> Iterator[Block] | Non
     return None if first is None else chain([first], blocks)
 
 
-def _merge(records: Iterable[Record]) -> list[_Report]:
-    report = _Report()
+def _merge(records: Iterable[Record]) -> list[Report]:
+    report = Report()
     _blocks(records, report)
     return [report]
 
@@ -205,7 +172,7 @@ class _Run:
     def result(self) -> JobResult:
         stages, buckets = self._stages, self._work.job.partitions.buckets
         job, read = self._read()
-        report, readers = _Report(), range(buckets, buckets + len(stages.mergers))
+        report, readers = Report(), range(buckets, buckets + len(stages.mergers))
         by_bucket = read.partitionBy(readers.stop, int)
         self._add_reports(report, by_bucket, readers, {"read": read.getNumPartitions()})
         # Each later job finds the shuffle's files in place, so nothing is read or assembled twice.
@@ -218,10 +185,10 @@ class _Run:
 
         write = partial(stages.write, self._context.broadcast(fitted))
         written = self._results(shuffled, write, sorted(report.shards), {"write": len(report.shards)})
-        _raise_any(written)
+        raise_any(written)
         return JobResult(report.stats, fitted, written)
 
-    def _add_reports(self, total: _Report, shuffled: Any, partitions: range, tasks: dict[str, int]) -> None:
+    def _add_reports(self, total: Report, shuffled: Any, partitions: range, tasks: dict[str, int]) -> None:
         for part in self._results(shuffled, _merge, partitions, tasks):
             total.add(part)
         if total.error:
@@ -268,7 +235,7 @@ class _Run:
 
     def _follow(self, totals: dict[str, int]) -> None:
         news = self._stages.news.value.copy()
-        _raise_any(news.values())
+        raise_any(news.values())
         done = Counter(stage for stage, _ in news)
         for stage, total in totals.items():
             if done[stage] != self._shown.get(stage, 0):
@@ -276,26 +243,9 @@ class _Run:
                 self._progress(stage, done[stage], total, sum(rows for (its, _), rows in news.items() if its == stage))
 
 
-def _raise_any(results: Iterable[object]) -> None:
-    for result in results:
-        if isinstance(result, RlprepError):
-            raise result
-
-
 @contextmanager
 def explaining_failures() -> Iterator[None]:
     try:
         yield
     except (Py4JError, pyspark.errors.PySparkException) as error:
-        raise _explained(error) from error
-
-
-def _explained(error: Exception) -> RlprepError:
-    """Give the cause in one line, which is the last of a task's Python traceback or else the first of the JVM's."""
-    text = str(error)
-    in_task = re.search(r"Traceback \(most recent call last\):\n(?: .*\n)+(.+)", text)
-    in_jvm = re.search(r"^: (.+)", text, re.MULTILINE)
-    cause = (found[1] if (found := in_task or in_jvm) else text.strip().partition("\n")[0])[:600]
-    if cause.startswith("ModuleNotFoundError"):
-        return InputError(f"Spark's executors lack a package: {cause}\ndocs/clusters.md shows how to ship it to them.")
-    return RunError(f"Spark failed: {cause}\nThe dataset is as it was. Fix that, then run the build again.")
+        raise explained(error) from error

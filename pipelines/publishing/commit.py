@@ -47,12 +47,15 @@ class Publication:
         self.attempt = f"{self.version:08d}-{self.build_id}"
         self.directory = f"{VERSIONS}/{self.attempt}"
         self.scratch = f"{STAGING}/{self.attempt}"
-        self._may_be_published = False
+        self._has_begun = self._may_be_published = False
         self._lock = ExitStack()
         root = Path(folder.location)
         self._new_folders = [each for each in (root, *root.parents) if folder.is_local and not each.exists()]
 
     def begin(self) -> None:
+        if self._has_begun:
+            return
+        self._has_begun = True
         if shows_running_builds(self.folder):
             clear_killed(self.folder)
             self._lock.enter_context(attempt_lock(self.folder, self.attempt))
@@ -92,6 +95,8 @@ class Publication:
 
     def abandon(self) -> None:
         """Delete what this attempt wrote, unless it was published. A later build deletes whatever is left."""
+        if not self._has_begun:
+            return
         with suppress(OSError), self._lock:
             self.folder.delete(self.scratch)
             if not self._may_be_published:

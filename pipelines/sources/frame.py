@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from rlprep.transform.values import fold, text_of
 
 FRAME = "the frame"
 _SAMPLE_ROWS = 2_000
+_NUMBER = r"^ *[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)? *$"
 
 
 @dataclass(frozen=True)
@@ -46,21 +48,37 @@ class _SampleSplit(InputSplit):
 
 
 def open_frame(frame: Any, spec: Spec) -> Source:
-    if ".connect." in type(frame).__module__:
-        raise InputError("the frame is of Spark Connect, which has no RDDs.\nRun the build with spark-submit.")
-    if frame.isStreaming:
-        raise InputError("the frame is a stream.\nWrite it to a table or to files, and build from those by the day.")
+    if is_remote(frame):
+        raise InputError("the frame is of Spark Connect, and this engine cannot read it.\nLeave `engine` out.")
+    refuse_stream(frame)
     likely = _likely_kept(frame, _on_logged_columns(spec))
-    sample = likely.limit(_SAMPLE_ROWS).toArrow()
+    sample = _collected(likely.limit(_SAMPLE_ROWS))
     if not len(sample) and likely is not frame:
-        likely, sample = frame, frame.limit(_SAMPLE_ROWS).toArrow()
+        likely, sample = frame, _collected(frame.limit(_SAMPLE_ROWS))
     rows = likely.count() if len(sample) == _SAMPLE_ROWS else len(sample)
     size = sample.nbytes * rows // max(len(sample), 1)
     samples = [sample]
     if (spec.input.filter is not None or _on_logged_columns(spec) != spec.input.where) and rows > len(sample):
         # The first rows may all be filtered, by a test that Spark cannot make.
-        samples.append(likely.sample(_SAMPLE_ROWS / rows, seed=0).toArrow())
+        samples.append(_collected(likely.sample(_SAMPLE_ROWS / rows, seed=0)))
     return Source("Spark frame", [_SampleSplit(FRAME, size // len(samples), each) for each in samples], frame=frame)
+
+
+def is_remote(frame: Any) -> bool:
+    """Tell whether a frame belongs to a session of Spark Connect."""
+    return ".connect." in type(frame).__module__
+
+
+def refuse_stream(frame: Any) -> None:
+    if frame.isStreaming:
+        raise InputError("the frame is a stream.\nWrite it to a table or to files, and build from those by the day.")
+
+
+def _collected(frame: Any) -> pa.Table:
+    if hasattr(type(frame), "toArrow"):
+        return frame.toArrow()
+    schema = sampled_schema(frame)  # Spark 3.5 has only the private method that became toArrow
+    return pa.Table.from_batches([batch.cast(schema) for batch in frame._collect_as_arrow()], schema)
 
 
 def _on_logged_columns(spec: Spec) -> dict[str, list[Any]]:
@@ -73,7 +91,9 @@ def _on_logged_columns(spec: Spec) -> dict[str, list[Any]]:
 
 
 def sampled_schema(frame: Any) -> pa.Schema:
-    return frame.limit(0).toArrow().schema
+    if hasattr(type(frame), "toArrow"):
+        return frame.limit(0).toArrow().schema
+    return import_module("pyspark.sql.pandas.types").to_arrow_schema(frame.schema)
 
 
 def narrowed(frame: Any, wanted: Wanted) -> Any:
@@ -95,7 +115,9 @@ def _likely_kept(frame: Any, where: dict[str, list[Any]]) -> Any:
             column = column[field]
         text, texts = column.cast("string"), [text_of(value) for value in values]
         numbers = [float(value) for value in values if isinstance(value, int | float)]
-        is_kept = text.isin([each for each in texts if each]) | text.try_cast("double").isin(numbers)
+        # Spark 3.5 has no try_cast, and a plain cast of other text fails in ANSI mode.
+        number = import_module("pyspark.sql.functions").when(text.rlike(_NUMBER), text.cast("double"))
+        is_kept = text.isin([each for each in texts if each]) | number.isin(numbers)
         frame = frame.where(is_kept if all(texts) else is_kept | text.isNull() | (text == ""))
     return frame
 

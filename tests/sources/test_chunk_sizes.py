@@ -9,7 +9,7 @@ import pytest
 
 from rlprep.arrays import take
 from rlprep.pipelines.planning import sample
-from rlprep.pipelines.sources import json_lines, lines, memory, open_files, parquet, row_groups
+from rlprep.pipelines.sources import held, json_lines, lines, memory, open_files, parquet, row_groups
 from rlprep.pipelines.sources.chunking import regrouped
 from rlprep.pipelines.sources.files import find_files
 from rlprep.pipelines.stages.read.prepare import Preparation
@@ -38,9 +38,9 @@ IN_MEMORY = GROWING | {
 
 @pytest.fixture(autouse=True)
 def _small_chunks(monkeypatch):
-    for module in (parquet, memory, json_lines):
+    for module in (parquet, held, json_lines):
         monkeypatch.setattr(module, "CHUNK_BYTES", SIZE)
-    monkeypatch.setattr(memory, "_DICT_CHUNK_BYTES", SIZE)
+    monkeypatch.setattr(held, "_DICT_CHUNK_BYTES", SIZE)
     monkeypatch.setattr(lines, "_BLOCK_BYTES", SIZE)
     monkeypatch.setattr(row_groups, "_SAFE_BYTES", 8 * SIZE)
 

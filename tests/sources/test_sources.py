@@ -13,8 +13,8 @@ import pytest
 
 from rlprep.pipelines.sources import READERS, lines, open_files, parquet
 from rlprep.pipelines.sources.files import find_files
+from rlprep.pipelines.sources.held import TableSplit
 from rlprep.pipelines.sources.logs import Logs
-from rlprep.pipelines.sources.memory import TableSplit
 from rlprep.schemas.spec import Spec
 from tests.logs import ROWS, as_csv, as_lines, refused, step
 

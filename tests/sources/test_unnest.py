@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from rlprep.pipelines.sources.memory import DictsSplit, TableSplit
+from rlprep.pipelines.sources.held import DictsSplit, TableSplit
 from rlprep.pipelines.stages.read import unnest
 from tests import support
 from tests.logs import as_csv, as_lines, refused

@@ -16,7 +16,7 @@ def _small_blocks(monkeypatch):
     """A few hundred rows then cross the borders of chunks, blocks, buckets and row groups."""
     for name, size in {
         "pipelines.sources.memory.SPLIT_BYTES": 40_000,
-        "pipelines.sources.memory.CHUNK_BYTES": 15_000,
+        "pipelines.sources.held.CHUNK_BYTES": 15_000,
         "pipelines.stages.blocks._SLICE_BYTES": 9000,
         "pipelines.stages.blocks._LARGE_BLOCK_BYTES": 3000,
         "pipelines.planning.sizing._BUCKET_BYTES": 30_000,
