@@ -40,6 +40,7 @@ EXTRAS["test"] = [
     "pyiceberg[sql-sqlite,pyiceberg-core]",
     "pytest",
     "pytest-xdist",
+    "vw-estimators",
 ]
 EXTRAS["lint"] = ["import-linter", "mypy", "ruff", "types-python-dateutil", "types-PyYAML"]
 EXTRAS["bench"] = [*EXTRAS["spark"], *EXTRAS["hf"], "polars", "psutil"]

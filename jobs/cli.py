@@ -15,6 +15,7 @@ from rlprep.jobs.commands.build import build
 from rlprep.jobs.commands.check import check
 from rlprep.jobs.commands.demo import demo
 from rlprep.jobs.commands.diff import diff
+from rlprep.jobs.commands.evaluate import evaluate
 from rlprep.jobs.commands.export import export
 from rlprep.jobs.commands.forget import forget
 from rlprep.jobs.commands.init import init
@@ -27,7 +28,7 @@ from rlprep.pipelines.quality.expectations.light_import import skip_backends
 from rlprep.text import escape_controls
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (build, init, inspect, why, diff, check, report, export, forget, push, demo):
+for command in (build, init, inspect, why, diff, check, report, evaluate, export, forget, push, demo):
     app.command()(command)
 
 
@@ -45,7 +46,8 @@ def _options(
 ) -> None:
     """Turn raw logs of decisions into training data for offline RL, imitation and bandits.
 
-    Exit status: 0 done, 1 a quality gate failed, 2 bad usage, spec or input, 3 the run broke.
+    Exit status: 0 done, 1 a quality gate failed or the logs cannot judge a policy, 2 bad usage, spec or input,
+    3 the run broke.
     """
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from rlprep.errors import GateError, InputError, RlprepError, RunError
 
 if TYPE_CHECKING:
+    from rlprep.evaluation import evaluate
     from rlprep.loader import Batch, load
     from rlprep.pipelines.build import build
     from rlprep.pipelines.diff import diff
@@ -25,6 +26,7 @@ __all__ = [
     "Spec",
     "build",
     "diff",
+    "evaluate",
     "forget",
     "load",
     "why",
@@ -37,6 +39,7 @@ _HOMES = {
     "Spec": "rlprep.schemas.spec",
     "build": "rlprep.pipelines.build",
     "diff": "rlprep.pipelines.diff",
+    "evaluate": "rlprep.evaluation",
     "forget": "rlprep.pipelines.erasure.forget",
     "load": "rlprep.loader",
     "why": "rlprep.pipelines.why",
