@@ -76,7 +76,7 @@ class Records:
                 for row, line, is_gone in zip(rows, lines, goes, strict=True)
                 if not is_gone
             ],
-            **self.texts({key: stored[key] for key in ("leaks", "drift", "verdicts") if key in stored}),
+            **self.texts({key: stored[key] for key in ("leaks", "drift", "verdicts", "newcomers") if key in stored}),
         }
 
     def _categories(self, feature: dict[str, Any]) -> dict[str, int]:
