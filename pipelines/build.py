@@ -58,7 +58,7 @@ def build(
     """Build the dataset that a spec describes, and publish it.
 
     `spec` is a file, a dict or a `Spec`. `data` stands in for `input.path`: an Arrow table, a pandas or Spark
-    frame, or a list of dicts or of trajectories. `date` is a day, or "FIRST..LAST".
+    frame, a Beam PCollection, or a list of dicts or of trajectories. `date` is a day, or "FIRST..LAST".
     Raises `GateError`, `InputError` or `RunError`, and then has published nothing.
     """
     loaded = load_spec(spec)
@@ -85,13 +85,19 @@ def build_each(
         check_dated(spec)
     if data is not None and len(chosen) > 1:
         raise InputError("data holds the rows of one day, and date is a range.\nCall build for each day.")
-    if hasattr(data, "sparkSession") and engine == "local":
-        engine = "spark"  # the local engine would have to collect the frame
     prepare_checks(spec)
-    runner = open_engine(engine, workers) if isinstance(engine, str) else engine
+    runner = open_engine(engine, workers, data) if isinstance(engine, str) else engine
     try:
         for day in chosen:
-            yield _build_one(spec, data, day, runner, progress, skip_if_done=len(chosen) > 1)
+            publication = Publication(Folder(spec.output.path))
+            try:
+                built = _build_one(spec, data, day, runner, publication, progress, skip_if_done=len(chosen) > 1)
+            except (OSError, RlprepError):
+                publication.check_race()  # the winner of a race clears this build's files
+                raise
+            finally:
+                publication.abandon()
+            yield built
     except OSError as error:
         raise RunError(
             f"the storage failed: {error}\nThe dataset is as it was. Fix that, then run the build again."
@@ -102,13 +108,21 @@ def build_each(
 
 
 def _build_one(
-    spec: Spec, data: Any, day: datetime.date | None, engine: Engine, progress: Progress, skip_if_done: bool
+    spec: Spec,
+    data: Any,
+    day: datetime.date | None,
+    engine: Engine,
+    publication: Publication,
+    progress: Progress,
+    skip_if_done: bool,
 ) -> tuple[Manifest, Run]:
-    publication = Publication(Folder(spec.output.path or ""))
     erasures = _erasures_of(publication)
     spec = erasures.renamed(without_applied_keys(spec) if data is None else spec)
     logs = Logs.find(spec, day, has_data=data is not None)
     watch = Watch(logs.files)
+    if data is not None:
+        publication.begin()
+        data = engine.staged(data, publication.folder, publication.scratch)
     with watch.explaining():
         source = logs.open_steps(spec) if data is None else open_data(data, spec)
         spec = with_defaults(spec, source.defaults)
@@ -122,24 +136,18 @@ def _build_one(
     with watch.explaining():
         plan = plan_build(kind, source, rewards, publication, engine.workers)
     reviewer = open_reviewer(kind, publication)
-    try:
-        publication.begin()
-        with watch.unchanged():
-            job, result = _run(engine, plan, reviewer.watching(erasures.screened(plan.work.job)), progress)
-        result = erasures.censored(result)
-        run = run_of(publication, job, result.stats, [*plan.notices, *notices_of(kind, job, result)])
-        run = kind.recorded(replace(run, basis=basis_of(logs, job)), result.stats)
-        run = reviewer.review(job, result, erasures.recorded(run, job, result))
-        work = replace(plan.work, job=job)
-        kind, run = kind.widened(work, result.fitted.fit, run, lambda each: engine.run(each, lambda *_: None))
-        manifest = erasures.stored(next_manifest(publication, kind, job, result, run), result)
-        publication.folder.write(manifest.transform, result.fitted.fit.to_json())
-        publication.commit(manifest, spec.output.keep_versions)
-    except (OSError, RlprepError):
-        publication.check_race()  # the winner of a race clears this build's files
-        raise
-    finally:
-        publication.abandon()
+    publication.begin()
+    with watch.unchanged():
+        job, result = _run(engine, plan, reviewer.watching(erasures.screened(plan.work.job)), progress)
+    result = erasures.censored(result)
+    run = run_of(publication, job, result.stats, [*plan.notices, *notices_of(kind, job, result)])
+    run = kind.recorded(replace(run, basis=basis_of(logs, job)), result.stats)
+    run = reviewer.review(job, result, erasures.recorded(run, job, result))
+    work = replace(plan.work, job=job)
+    kind, run = kind.widened(work, result.fitted.fit, run, lambda each: engine.run(each, lambda *_: None))
+    manifest = erasures.stored(next_manifest(publication, kind, job, result, run), result)
+    publication.folder.write(manifest.transform, result.fitted.fit.to_json())
+    publication.commit(manifest, spec.output.keep_versions)
     return manifest, manifest.latest
 
 
