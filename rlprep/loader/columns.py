@@ -9,9 +9,9 @@ import pyarrow as pa
 
 from rlprep.arrays import decoded
 from rlprep.loader.batch import Batch, objects
-from rlprep.loader.compressed import Compressed
+from rlprep.loader.compressed import Compressed, Lazy
 
-Column: TypeAlias = "np.ndarray | Compressed | Ragged | Columns"
+Column: TypeAlias = "np.ndarray | Lazy | Ragged | Columns"
 Columns: TypeAlias = dict[str, Any]  # of Column: a table, or a struct
 
 _LONG_RUN = 200  # rows; slicing a longer run is quicker than listing the place of each row in it
@@ -104,7 +104,7 @@ def take(column: Any, rows: np.ndarray) -> Any:
     """Return a copy of these rows, which keeps nothing else of the column alive."""
     if isinstance(column, np.ndarray):
         return column.take(rows, axis=0)
-    if isinstance(column, Compressed):
+    if isinstance(column, Lazy):
         return column.ranges(rows, np.ones_like(rows))
     if isinstance(column, dict):
         return {name: take(child, rows) for name, child in column.items()}
@@ -115,7 +115,7 @@ def take(column: Any, rows: np.ndarray) -> Any:
 
 def _ranges(column: Any, starts: np.ndarray, lengths: np.ndarray) -> Any:
     """Return a copy of these runs of rows, end to end."""
-    if isinstance(column, Compressed):
+    if isinstance(column, Lazy):
         return column.ranges(starts, lengths)
     if isinstance(column, dict):
         return {name: _ranges(child, starts, lengths) for name, child in column.items()}

@@ -1,5 +1,6 @@
 """This module holds an array compressed in memory, for data that is far larger decoded than it is in Parquet."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -23,8 +24,16 @@ class _Block:
     shift: int = 0  # is added to each number
 
 
+class Lazy(ABC):
+    """This is an array whose rows are decoded only when they are taken."""
+
+    @abstractmethod
+    def ranges(self, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        """Return these runs of rows, end to end."""
+
+
 @dataclass(frozen=True, eq=False)
-class Compressed:
+class Compressed(Lazy):
     """This array is held in compressed blocks. Block i has the rows from edges[i] up to edges[i + 1]."""
 
     blocks: list[_Block]

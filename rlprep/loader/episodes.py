@@ -56,7 +56,8 @@ class Episodes(Sequence[Trajectory]):
         if isinstance(index, slice):
             return Episodes(self._table.sliced(index), self._manifest, self._trust)
         if np.ndim(index):
-            return Episodes(choose(self._table, row_numbers(index, len(self))), self._manifest, self._trust)
+            rows = row_numbers(index, len(self))
+            return Episodes(self._table.with_rows(lambda stored: choose(stored, rows)), self._manifest, self._trust)
         if not -len(self) <= index < len(self):
             raise IndexError(f"there is no episode {index} among {len(self):,}")
         names, form = self._form(None, padded=False, one_hot_action=False)

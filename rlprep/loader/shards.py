@@ -22,14 +22,20 @@ _DTYPES = NUMBERS | {pa.bool_(): np.dtype(bool)}
 @contextmanager
 def open_shard(folder: Folder, version: int, shard: Shard) -> Iterator["ShardFile"]:
     """Open a shard, check it against the manifest, and explain any failure to read it inside the `with` block."""
+    with explaining(folder, version, shard), folder.open(shard.path) as source:
+        if source.size() != shard.bytes:
+            raise pa.ArrowInvalid(f"it has {source.size():,} bytes, and was published with {shard.bytes:,}")
+        file = ShardFile(source, is_remote=not folder.is_local)
+        if file.metadata.num_rows != shard.rows:
+            raise pa.ArrowInvalid(f"it has {file.metadata.num_rows:,} rows, and was published with {shard.rows:,}")
+        yield file
+
+
+@contextmanager
+def explaining(folder: Folder, version: int, shard: Shard) -> Iterator[None]:
+    """Turn a failure to read a shard into a message for the user."""
     try:
-        with folder.open(shard.path) as source:
-            if source.size() != shard.bytes:
-                raise pa.ArrowInvalid(f"it has {source.size():,} bytes, and was published with {shard.bytes:,}")
-            file = ShardFile(source, is_remote=not folder.is_local)
-            if file.metadata.num_rows != shard.rows:
-                raise pa.ArrowInvalid(f"it has {file.metadata.num_rows:,} rows, and was published with {shard.rows:,}")
-            yield file
+        yield
     except FileNotFoundError:
         raise InputError(
             f"the shard {folder.locate(shard.path)} of version {version} is missing.\n"

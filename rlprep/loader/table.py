@@ -91,6 +91,10 @@ class Table:
         layout = [(group.shard.checksum, group.number, group.rows) for group in self.groups]
         return hashlib.sha256(repr(layout).encode()).hexdigest()[:16]
 
+    def with_rows(self, choose: Callable[["Table"], "Table"]) -> "Table":
+        """Return the table of the rows that `choose` picks. It is given them as they are stored."""
+        return choose(self)
+
     def sliced(self, chosen: slice) -> "Table":
         rows, groups = range(len(self))[chosen], self.groups
         if rows == range(len(self)):
