@@ -2,5 +2,6 @@
 
 from rlprep.loader.batch import Batch
 from rlprep.loader.dataset import load
+from rlprep.loader.mixture import mix
 
-__all__ = ["Batch", "load"]
+__all__ = ["Batch", "load", "mix"]

@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from rlprep.errors import InputError, listing, require
+from rlprep.loader.for_torchrl import to_tensordict
 from rlprep.loader.keys import tianshou_keys
 
 
@@ -151,6 +152,10 @@ class Batch(dict[str, Any]):
     def to_tianshou(self) -> "Batch":
         """Return these transitions under tianshou's keys. The columns that it has no key for are in `info`."""
         return Batch(tianshou_keys(self))
+
+    def to_tensordict(self) -> Any:
+        """Return these transitions as a TensorDict in TorchRL's layout, with what followed each step under "next"."""
+        return to_tensordict(self.copy().to_torch(), len(self))
 
     def _convert(self, convert: Callable[[Any], Any]) -> Self:
         for key, value in self.items():

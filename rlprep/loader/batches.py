@@ -1,18 +1,19 @@
 """This module iterates over batches. The iterator reads ahead, and can save its position and resume from it."""
 
-import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from rlprep.errors import InputError, listing
+from rlprep.errors import InputError
 from rlprep.loader.batch import Batch
 from rlprep.loader.columns import Columns, concatenate, take
-from rlprep.loader.order import Order, whole_number
+from rlprep.loader.order import Order
+from rlprep.loader.position import Position, Saved, states_in
+from rlprep.loader.schedule import Schedule
 from rlprep.loader.table import Table
 
 Picker = Callable[[np.ndarray], Columns]
@@ -47,80 +48,76 @@ class Batches(Iterator[Batch]):
     def __init__(self, rows: TableRows, order: Order) -> None:
         self._rows, self._order = rows, order
         total = int(rows.counts.sum())
-        self._edges = order.batch_edges(total)
-        if order.epochs is None and order.workers == 1 and len(self._edges) == 1:
+        self._position = Position(order, total, rows.table.version, rows.identity())
+        if order.epochs is None and order.workers == 1 and not self._position.schedule.batches:
             raise InputError(
                 f"there is no batch to repeat: rank {order.rank} gets none from {total:,} rows.\n"
                 "Use more rows, fewer ranks or, with drop_last, a smaller batch."
             )
-        self._done = 0
-        self._stream: Iterator[Batch] | None = None
+        self._stream: RowStream | None = None
 
     def __len__(self) -> int:
         """Return the number of batches from start to end, including those already given."""
         if self._order.epochs is None:
             raise TypeError("batches that repeat without end have no length")
-        return (len(self._edges) - 1) * self._order.epochs
+        return int(self._position.schedule.batches)
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Batch:
-        # A generator that has raised would seem finished. Dropping it makes the next call try the same batch again.
-        stream, self._stream = self._stream or _stream(self._rows, self._order, self._edges, self._done), None
-        batch = next(stream)
-        self._stream, self._done = stream, self._done + 1
+        schedule, done = self._position.schedule, self._position.done
+        # A stream that has raised cannot go on. Dropping it makes the next call try the same batch again.
+        stream, self._stream = self._stream, None
+        if done >= schedule.batches:
+            self._position.is_finished = True
+            raise StopIteration
+        given = schedule.rows_in(done)
+        stream = stream or RowStream(self._rows, schedule, given)
+        batch = self._rows.present(stream.take(schedule.rows_in(done + 1) - given))
+        self._stream, self._position.done = stream, done + 1
         return batch
 
     def state_dict(self) -> dict[str, Any]:
         """Return the iterator's position, as a few plain values that fit JSON."""
-        return {"batches": self._done, "version": self._rows.table.version, **self._settings}
+        return self._position.state_dict()
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go on from a position saved by an iterator with the same data and arguments."""
-        if changed := [name for name, value in self._settings.items() if state.get(name) != value]:
-            was = listing(f"other {name}" if name == "data" else f"{name}={state.get(name)}" for name in changed)
-            raise InputError(
-                f"this position was saved with {was}.\n"
-                f"Resume with the same arguments, split and days, on rlprep.load(..., version={state.get('version')})."
-            )
-        self._done, self._stream = whole_number("batches", state.get("batches"), 0), None
+    def load_state_dict(self, state: Saved) -> None:
+        """Go on from a position saved with the same data and arguments, but for the number of ranks.
 
-    @cached_property
-    def _settings(self) -> dict[str, Any]:
-        order = {name: value for name, value in asdict(self._order).items() if name != "repeat"}
-        return {**self._rows.identity(), **order}
+        Give a list with the position of each rank, or that of one rank if all had taken as many batches.
+        """
+        self._position.load(states_in(state), self._order.epoch)
+        self._stream = None
 
 
-def _stream(rows: TableRows, order: Order, edges: np.ndarray, done: int) -> Iterator[Batch]:
-    """Yield the batches that follow the first `done`. `edges` says where each batch of an epoch starts and ends."""
-    if len(edges) == 1:
-        return
-    first_epoch, first_batch = divmod(done, len(edges) - 1)
+class RowStream:
+    """This gives the rows of a schedule that follow the first `done`, as many at a time as are asked for."""
 
-    def epochs() -> Iterator[tuple[int, np.ndarray]]:
-        for number in itertools.islice(itertools.count(), first_epoch, order.epochs):
-            yield order.epoch + number, edges[first_batch if number == first_epoch else 0 :]
+    def __init__(self, rows: TableRows, schedule: Schedule, done: int) -> None:
+        pools = _pools(rows, schedule, done)
+        self._ahead = pools if rows.table.is_small else _read_ahead(pools)
+        self._pick: Picker | None = None
+        self._waiting = np.arange(0)
 
-    def pools() -> Iterator[tuple[Picker, np.ndarray]]:
-        for epoch, left in epochs():
-            for groups, chosen in order.stretch(rows.table, rows.counts, epoch, left[0], left[-1]):
-                yield rows.picker(rows.table.read(groups, rows.names)), chosen
+    def take(self, size: int) -> Columns:
+        parts = []
+        while size:
+            if not len(self._waiting):
+                self._pick = None  # frees this pool before the one after the next is begun
+                self._pick, self._waiting = next(self._ahead)
+            assert self._pick
+            chosen, self._waiting = self._waiting[:size], self._waiting[size:]
+            parts.append(self._pick(chosen))
+            size -= len(chosen)
+        return concatenate(parts)
 
-    ahead = pools() if rows.table.is_small else _read_ahead(pools())
-    waiting = np.arange(0)
-    for _, left in epochs():
-        for size in np.diff(left):
-            parts = []
-            while size:
-                if not len(waiting):
-                    pick = None  # frees this pool before the one after the next is begun
-                    pick, waiting = next(ahead)
-                assert pick
-                chosen, waiting = waiting[:size], waiting[size:]
-                parts.append(pick(chosen))
-                size -= len(chosen)
-            yield rows.present(concatenate(parts))
+
+def _pools(rows: TableRows, schedule: Schedule, done: int) -> Iterator[tuple[Picker, np.ndarray]]:
+    order = schedule.order
+    for epoch, start, stop in schedule.stretches(done):
+        for groups, chosen in order.stretch(rows.table, rows.counts, order.epoch + epoch, start, stop):
+            yield rows.picker(rows.table.read(groups, rows.names)), chosen
 
 
 def _read_ahead(items: Iterator[T]) -> Iterator[T]:

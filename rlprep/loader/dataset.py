@@ -15,6 +15,7 @@ from rlprep.loader.days import Days, choose_days
 from rlprep.loader.episodes import Episodes
 from rlprep.loader.order import Order, OrderOptions, draw, whole_number
 from rlprep.loader.table import Table
+from rlprep.schemas.images import has_encoded_images
 from rlprep.schemas.manifest import Manifest, read_manifest, require_table
 from rlprep.schemas.tables import FOR_REBUILDS, decode_schema
 from rlprep.storage import Folder
@@ -116,6 +117,24 @@ class Dataset:
         """Read all transitions into a Hugging Face `Dataset` in memory, in stored order."""
         return self._table("transitions").to_hf(columns)
 
+    def to_pandas(self, columns: Sequence[str] | None = None) -> Any:
+        """Read all transitions into a data frame, in stored order. A cell holds a vector or an image as an array."""
+        from rlprep.loader.for_pandas import to_pandas
+
+        return to_pandas(self.to_arrow(columns))
+
+    def to_d3rlpy(self, observation: Sequence[str] | None = None) -> Any:
+        """Read all transitions into a d3rlpy `ReplayBuffer`. `observation` picks columns, or dotted parts of them."""
+        from rlprep.loader.replay import replay_buffer
+
+        return replay_buffer(self, observation)
+
+    def to_tensordict(self, columns: Sequence[str] | None = None, **form: Unpack[ActionOptions]) -> Any:
+        """Read all transitions into a TensorDict in TorchRL's layout, episode by episode."""
+        from rlprep.loader.replay import tensordict
+
+        return tensordict(self, columns, form)
+
     def _plan(self, batch_size: int, options: dict[str, Any]) -> tuple[TableRows, Order]:
         if unknown := sorted(options.keys() - BatchOptions.__optional_keys__):
             known = listing(sorted(BatchOptions.__optional_keys__))
@@ -136,5 +155,10 @@ class Dataset:
             # Only the latest choice of days is kept, since each may hold its rows in memory.
             self._tables = {key: table for key, table in self._tables.items() if key[0] != name}
             self._tables[name, chosen] = Table.open(self._folder, self.version, schema, shards)
+            if has_encoded_images(self._manifest):
+                from rlprep.loader.images import with_images
+
+                holders = [shard for shard in self._manifest.shards_of("episodes", self._split) if shard.day in chosen]
+                self._tables[name, chosen] = with_images(self._tables[name, chosen], holders)
         table = self._tables[name, chosen]
         return table if limit is None else table.sliced(slice(whole_number("limit", limit, 0)))
