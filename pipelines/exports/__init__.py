@@ -12,15 +12,17 @@ from rlprep.errors import InputError, RunError, listing
 from rlprep.pipelines.exports.episodes import Export, Report
 from rlprep.storage import Folder
 
-TARGETS = ("imitation", "rlds", "minari")  # each has an `exporter` in `formats`, with `write` and `HOLDS_BYTES`
+# Each target has an `exporter` in `formats`, with `write` and `HOLDS_BYTES`.
+TARGETS = ("imitation", "rlds", "minari")  # these take any observation, action and metadata
+NARROW_TARGETS = ("d3rlpy", "rllib")  # these refuse some
 
 
 def export(
     dataset: str | os.PathLike[str], destination: str | os.PathLike[str], to: str, observation: Sequence[str] = ()
 ) -> Report:
     """Export a dataset's episodes and report what was written. A local destination appears whole or not at all."""
-    if to not in TARGETS:
-        raise InputError(f'cannot export to "{to}".\nChoose one of: {listing(TARGETS)}.')
+    if to not in TARGETS + NARROW_TARGETS:
+        raise InputError(f'cannot export to "{to}".\nChoose one of: {listing(TARGETS + NARROW_TARGETS)}.')
     target, folder = import_module(f"rlprep.pipelines.formats.{to}.exporter"), Folder(destination)
     source = Export(Folder(dataset), folder.location.rpartition("/")[2], observation, target.HOLDS_BYTES)
     if folder.info().is_file or folder.entries():

@@ -52,7 +52,7 @@ class _Spaces:
 
 
 def write(export: Export, folder: Path) -> None:
-    spaces, totals = _Spaces(), {}
+    spaces, totals, longest = _Spaces(), {}, 0
     for split, episodes in export.splits():
         data = folder / f"{split}-v0" / "data"
         data.mkdir(parents=True)
@@ -62,12 +62,20 @@ def write(export: Export, folder: Path) -> None:
                 _write_episode(export, file.create_group(f"episode_{count}"), count, episode)
                 spaces.add({"observations": episode.observation, "actions": episode.action})
                 count, steps, has_rewards = count + 1, steps + len(episode.action), episode.reward is not None
+                longest = max(longest, len(episode.action))
         totals[split] = {"total_episodes": count, "total_steps": steps, "has_rewards": has_rewards}
 
     action_space = spaces.of("actions")
     if export.action_values is not None:
         start, end = int(export.action_values.min()), int(export.action_values.max())
         action_space = {"type": "Discrete", "dtype": "int64", "start": start, "n": end - start + 1}
+    both = {"observation_space": json.dumps(spaces.of("observations")), "action_space": json.dumps(action_space)}
+    environment: dict[str, Any] = {
+        "id": "SpacesOnly-v0",
+        "entry_point": "rlprep.spaces_only:SpacesOnly",
+        "kwargs": both,
+    }
+    environment |= {"max_episode_steps": longest, "disable_env_checker": True, "additional_wrappers": []}
     for split, counted in totals.items():
         data = folder / f"{split}-v0" / "data"
         metadata = {
@@ -77,8 +85,8 @@ def write(export: Export, folder: Path) -> None:
             "jpeg_encoding": False,
             "minari_version": "0.5.4",
             "dataset_size": round((data / "main_data.hdf5").stat().st_size / 1e6, 1),
-            "observation_space": json.dumps(spaces.of("observations")),
-            "action_space": json.dumps(action_space),
+            **both,
+            "env_spec": json.dumps(environment),
             "action_names": export.manifest.actions,
         }
         (data / "metadata.json").write_text(json.dumps(metadata | counted | export.about))
