@@ -18,7 +18,7 @@ from rlprep.pipelines.kernels.dense import show_features
 from rlprep.pipelines.stages.quarantine import describe
 from rlprep.schemas.images import clip_columns
 from rlprep.schemas.manifest import Manifest, Shard
-from rlprep.schemas.tables import ACTION_ID
+from rlprep.schemas.tables import ACTION_ID, QUARANTINE
 from rlprep.storage import Folder
 from rlprep.transform.ids import FIRST_KNOWN
 from rlprep.transform.stored import parse_fit
@@ -33,7 +33,7 @@ def dataset_facts(folder: Folder, manifest: Manifest) -> Row:
     shards = [shard for shard in manifest.shards_of("quarantine") if shard.day == run.day]
     examples: list[Row] = []
     for shard in shards[:8]:
-        quarantined = _read(folder, shard).read()
+        quarantined = _read(folder, shard).read(QUARANTINE.names)
         culprits = keep(quarantined, quarantined["at_fault"])
         for reason in pc.unique(culprits["reason"]).to_pylist():
             room = _EXAMPLES_PER_REASON - sum(row["reason"] == reason for row in examples)
@@ -161,12 +161,13 @@ def _read(folder: Folder, shard: Shard) -> pq.ParquetFile:
 
 
 def _rows_of(folder: Folder, manifest: Manifest, table: str, mdp_id: str) -> Iterator[Row]:
+    shown = QUARANTINE.names if table == "quarantine" else None
     for shard in manifest.shards_of(table):
         file = _read(folder, shard)
         for group in range(file.num_row_groups):
             matches = pc.equal(file.read_row_group(group, ["mdp_id"])["mdp_id"], mdp_id)
             if pc.any(matches).as_py():
-                rows = keep(file.read_row_group(group), matches)
+                rows = keep(file.read_row_group(group, shown), matches)
                 rows = rows.drop_columns(list(clip_columns(manifest).intersection(rows.column_names)))
                 yield from (row | {"split": shard.split} for row in rows.to_pylist())
 

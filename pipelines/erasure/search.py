@@ -21,7 +21,7 @@ from rlprep.pipelines.erasure.published import search_shard
 from rlprep.pipelines.erasure.quarantine import read_quarantined, search_quarantined
 from rlprep.pipelines.erasure.request import Value
 from rlprep.pipelines.erasure.target import Found, Target, among, id_part, place_among, streams_of, strings
-from rlprep.pipelines.kernels.segments import plain
+from rlprep.pipelines.kernels.segments import matches, plain
 from rlprep.pipelines.publishing.commit import Publication
 from rlprep.pipelines.stages.assemble.bucket import SEEN_TABLE
 from rlprep.schemas.manifest import Manifest, Shard
@@ -119,7 +119,8 @@ class Search:
         if self.column != ID and self._place is None:
             return bool(Layout.from_json(self.manifest.inferred).passed.field(self.column).type == pa.binary(16))
         first = (ids for shard in self.manifest.shards if shard.table in TABLES for ids in self._ids(shard))
-        return any(r"\x" in each for each in next(first, strings([]))[:20].to_pylist())
+        ids = next(first, strings([]))[:20]
+        return bool(matches(ids if self._place is None else id_part(ids, self._place), r"\\x").any())
 
     def _ids(self, shard: Shard) -> Iterator[pa.Array]:
         if shard.table in TABLES:

@@ -156,14 +156,14 @@ def test_a_notice_names_a_numeric_enum_that_keeps_the_value(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("columns", "ann", "bob"),
+    ("columns", "ann", "bob", "is_cut"),
     [
-        ({"mdp_id": ["visit", "user"]}, 7, 8),
-        ({"mdp_id": ["user", "visit"], "keep": ["user"]}, "an|n\\", "an"),
-        ({"keep": ["user"]}, "ann_secret", "ann_secret-jones"),
+        ({"mdp_id": ["visit", "user"]}, 7, 8, True),
+        ({"mdp_id": ["user", "visit"], "keep": ["user"]}, "an|n\\", "an", False),
+        ({"keep": ["user"]}, "ann_secret", "ann_secret-jones", False),
     ],
 )
-def test_an_id_that_is_made_of_the_value(tmp_path, columns, ann, bob):
+def test_an_id_that_is_made_of_the_value(tmp_path, columns, ann, bob, is_cut):
     def of(user, visit):
         return {"mdp_id": f"{user}-{visit}", "user": user, "visit": visit}
 
@@ -184,7 +184,8 @@ def test_an_id_that_is_made_of_the_value(tmp_path, columns, ann, bob):
     steps += [timed_step(None, at, 1) | of(ann, 4) for at in range(3)] + [timed_step(None, 0, 23) | of(ann, 5)]
     rewards = [click(None, 2) | of(ann, 6), click(None, 23.5) | of(ann, 8), click(None, 2, None) | of(ann, 9)]
     others = [last(None, 0, 1) | of(bob, 7), timed_step(None, 0, 23) | of(bob, 1)], [click(None, 23.5) | of(bob, 1)]
-    spec = {"columns": columns, "rewards": {"window": "2h"}, "episodes": {"max_steps": 2}, **QUICK}
+    episodes = {"max_steps": 2, "cut": {"flags": is_cut}}
+    spec = {"columns": columns, "rewards": {"window": "2h"}, "episodes": episodes, **QUICK}
     project, clean = Project(tmp_path / "erased", **spec), Project(tmp_path / "clean", **spec)
     project.night(1, steps + others[0], rewards + others[1])
     clean.night(1, *others)
