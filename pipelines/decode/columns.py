@@ -22,7 +22,7 @@ from rlprep.transform.values import fold
 Column: TypeAlias = pa.Array | list[Any]
 _STACKED_CELLS = 1 << 17
 _ENCODED_NAMES = pa.list_(pa.dictionary(pa.int32(), pa.string()))
-ORDER_COLUMNS = ("_file", "_row", "_env")  # they say where a row stands in the input, and globs pass over them
+ORDER_COLUMNS = ("_file", "_row", "_env", "_group")  # where a row stands in the input; globs pass over them
 SQL_NULL = "\\N"  # as PostgreSQL, MySQL and Hive write a null into text
 
 

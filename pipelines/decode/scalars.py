@@ -80,7 +80,17 @@ def texts(column: Column, name: str, untyped: bool = False) -> pa.Array:
         # pandas writes a column of integers that has gaps as 1.0, 2.0.
         if pc.any(pc.ends_with(array, ".0")).as_py():
             array = pc.replace_substring_regex(array, r"^(-?(?:0|[1-9]\d*))\.0$", r"\1")
+        array = _without_printed_floats(array)
     return nulled(array, to_numpy(pc.equal(array, ""), False))
+
+
+def _without_printed_floats(array: pa.Array) -> pa.Array:
+    """Spell whole numbers plainly where `np.savetxt` has written them, in its default format or as %f or %.4f."""
+    if not pc.any(pc.match_substring(array, "000")).as_py() or not pc.any(pc.match_substring(array, ".")).as_py():
+        return array
+    is_printed = pc.match_substring_regex(array, r"^-?(\d\.\d{15}000e\+(0\d|1[0-4])|(0|[1-9]\d{0,14})\.0{4,18})$")
+    values = pc.if_else(is_printed, array, "0.5").cast(pa.float64())
+    return pc.if_else(pc.equal(values, pc.floor(values)), values.cast(pa.int64(), safe=False).cast(pa.string()), array)
 
 
 def numbers(column: Column, name: str, decimal: str | None = None) -> Numbers:

@@ -15,6 +15,7 @@ from rlprep.transform.values import NULL_WORDS, fold
 SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 30  # rows
 _NUMBER = re.compile(r"\s*[+-]?(\d+[.,]?\d*|\.\d+)([eE][+-]?\d+)?\s*")
+_PRINTED = re.compile(r"-?(\d+(\.\d*)?(e[+-]\d+)?|nan|inf)")
 
 FirstRows = list[tuple[list[str], int]]  # the cells of each, and its last line
 
@@ -50,9 +51,12 @@ class Header:
 
 def find_header(lines: list[str], path: str, spec: Spec) -> Header | None:
     """Return the header of a file that begins with these lines, or None if they are blank."""
+    separators = spec.input.separator or SEPARATORS
+    if separators in (SEPARATORS, " ") and _has_spaced_numbers(lines):
+        separators, lines = " ", [lines[0].removeprefix("# "), *lines[1:]]
     candidates = {
         separator: rows
-        for separator in spec.input.separator or SEPARATORS
+        for separator in separators
         if (rows := [(row, end) for row, _, end in islice(rows_in(lines, separator, True), _HEADER_WITHIN) if row])
     }
     if not candidates:
@@ -73,6 +77,12 @@ def find_header(lines: list[str], path: str, spec: Spec) -> Header | None:
         error.width = len(header.cells)
         raise error
     return header
+
+
+def _has_spaced_numbers(lines: list[str]) -> bool:
+    """Tell whether the lines are as `np.savetxt` writes them by default: numbers, with a space between them."""
+    rows = [line.rstrip("\r\n").split(" ") for line in lines[1:_HEADER_WITHIN] if line.strip()]
+    return bool(rows) and all(len(row) > 1 and all(map(_PRINTED.fullmatch, row)) for row in rows)
 
 
 def _likeliest(candidates: dict[str, FirstRows], lines: list[str], sought: set[str]) -> Header:

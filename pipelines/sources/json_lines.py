@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
@@ -13,6 +13,7 @@ import orjson
 from rlprep.errors import InputError
 from rlprep.pipelines.codecs.printed import has_long_integer, parse_json
 from rlprep.pipelines.sources.base import CHUNK_BYTES, Chunk, File, InputSplit, Wanted
+from rlprep.pipelines.sources.data_frames import rows_of_frame
 from rlprep.pipelines.sources.lines import BOM, GROWTH, Lines, TextSplit
 from rlprep.schemas.limits import MAX_JSON_ARRAY_BYTES
 from rlprep.schemas.spec import Spec
@@ -45,9 +46,8 @@ class JsonSplit(TextSplit):
 
     def chunks(self, wanted: Wanted) -> Iterator[Chunk]:
         if self.start or self.can_split(self.head()):
-            yield from map(self._chunk, self.blocks())
-        else:
-            yield from self._document()
+            return map(_with_frames, map(self._chunk, self.blocks()))
+        return map(_with_frames, self._document())
 
     def _chunk(self, block: Lines) -> Chunk:
         lines, size = block.text.removesuffix(b"\n").split(b"\n"), len(block.text) * GROWTH
@@ -117,6 +117,13 @@ class JsonSplit(TextSplit):
                     "Write one object on each line, for which there is no limit."
                 )
         return self.text_of(data, 1)
+
+
+def _with_frames(chunk: Chunk) -> Chunk:
+    """Give a table's rows in place of the one object in which pandas has written them all."""
+    if len(chunk.positions) != 1 or chunk.positions[0] != 1 or not (rows := rows_of_frame(chunk.rows[0])):
+        return chunk
+    return replace(chunk, rows=rows, positions=np.ones(len(rows), np.int64))
 
 
 def _object_or_text(text: str) -> dict[str, Any] | str:

@@ -24,6 +24,8 @@ from rlprep.pipelines.suggest.roles import Roles, release_namesakes
 from rlprep.schemas.spec import Spec, listed
 from rlprep.storage import Folder
 
+_NEEDED_ROLES = ("mdp_id", "sequence_number", "state_features", "reward")  # for these, a null says something
+
 
 @dataclass(frozen=True)
 class Suggestion:
@@ -46,23 +48,26 @@ def suggest_spec(paths: Sequence[str], overrides: Iterable[tuple[str, Any]] = ()
     if not spec.rewards.path and not draft.value("input.unnest"):
         others += [Table.of_events(field, kind, draft) for field, kind in reading.rewarding]
     draft.put("output.path", f"{name}_dataset", "beside this file")
-    heading = _describe_log(source, reading.roles, others) if reading.roles else _describe_episodes(source, draft)
+    heading = _describe_log(source, reading.roles, others) if reading.roles else _describe_format(source, draft)
     draft.offer("features.normalize", True, "fitted on train, and saved for serving")
     if not source.splits:
         draft.offer("splits.fractions", {"train": 0.8, "valid": 0.1, "test": 0.1}, "an episode lies in one split")
     return Suggestion(draft.text(heading), [*source.notices, *draft.notices], _problem_of(draft))
 
 
-def _describe_episodes(source: Source, draft: Draft) -> str:
-    """Fill in the draft for a format that stores episodes, and return the spec's heading."""
+def _describe_format(source: Source, draft: Draft) -> str:
+    """Fill in the draft for a format that names its own columns, and return the spec's heading."""
     draft.put("input.format", source.format)
-    draft.put("output.tables", ["transitions", "episodes"])
+    is_bandit = source.defaults.get("columns", {}).get("sequence_number", "") is None
+    if not is_bandit:
+        draft.put("output.tables", ["transitions", "episodes"])
+        draft.put("returns.gamma", 0.99, "the default")
     for section in ("columns", "actions"):
         for key, value in source.defaults.get(section, {}).items():
-            if value != []:
+            if value not in ([], {}) and (value is not None or key in _NEEDED_ROLES):
                 draft.offer(f"{section}.{key}", value, "the format implies this")
-    draft.put("returns.gamma", 0.99, "the default")
-    return f"A spec for {source.format} episodes. The format says what each column is, so nothing is guessed."
+    what = f"a bandit log in {source.format}" if is_bandit else f"{source.format} episodes"
+    return f"A spec for {what}. The format says what each column is, so nothing is guessed."
 
 
 def _describe_log(source: Source, roles: Roles, others: list[Table]) -> str:

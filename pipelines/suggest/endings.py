@@ -16,6 +16,7 @@ class EndFlags:
     terminated: Field | None
     truncated: Field | None
     rows: Flags  # where either is set
+    opposites: tuple[Field, ...] = ()  # the logged column, if `terminated` is derived by negating it
 
     @property
     def fields(self) -> list[Field]:
@@ -35,14 +36,30 @@ def find_end_flags(roles: Roles) -> EndFlags:
 
     short = (name for name, beside in names.SHORT_FLAGS.items() if roles.at(beside))
     ended = flags("terminated", (*names.TERMINATED, *names.DONE, *short))
-    timed_out = flags("truncated", names.TRUNCATED)
+    timed_out, opposites = flags("truncated", names.TRUNCATED), _opposites(roles, ended)[:1]
+    for field in opposites:
+        is_end = (field.present & ~flagged_by([field], len(roles.rows))).astype(np.int64)
+        ended.insert(0, Field.of_integers(roles.new_name("terminated"), is_end, f"not {field.as_sql}::boolean"))
     if "columns.truncated" not in roles.draft.given:
         in_info = (field for field in roles.fields if field.is_named(("time_limit_truncated",)))
         timed_out += [field for field in in_info if field.flags is not None]
         # Beside `terminated`, `done` adds the time-outs, since a row with both flags is terminated.
         timed_out += [field for field in ended[1:] if field.is_named(names.DONE)]
     first = [next(iter(found), None) for found in (ended, timed_out)]
-    return EndFlags(first[0], first[1], flagged_by(first, len(roles.rows)))
+    return EndFlags(first[0], first[1], flagged_by(first, len(roles.rows)), tuple(opposites))
+
+
+def _opposites(roles: Roles, ended: list[Field]) -> list[Field]:
+    """Return the columns that are 0 at a termination, as TD3's `not_done` is, and the `masks` beside a `done`."""
+    if "columns.terminated" in roles.draft.given or any(field.is_named(names.TERMINATED) for field in ended):
+        return []
+    is_done = flagged_by(ended, len(roles.rows))
+    return [
+        field
+        for field in roles.named((*names.GOES_ON, *(("masks", "mask") if ended else ())), names.FLAGS)
+        if field.flags is not None and (field.is_named(names.GOES_ON) or (field.flags | is_done).all())
+        if field.is_named(names.GOES_ON) or not field.flags.all()
+    ]
 
 
 def guess_endings(roles: Roles, flags: EndFlags, steps: Steps | None) -> None:
@@ -56,6 +73,9 @@ def guess_endings(roles: Roles, flags: EndFlags, steps: Steps | None) -> None:
         draft.derive(name, sql, f"{done.path} is set at time-outs too, as in Stable-Baselines3 and Gym before 0.26")
         draft.put("columns.terminated", name)
         roles.spent.add(done)
+    elif done and done.sql:
+        draft.derive(done.path, done.sql, f"{flags.opposites[0].path} is 0 where an episode terminates")
+        draft.put("columns.terminated", done.path)
     elif done:
         is_alone = done.is_named((*names.DONE, "d")) and not timed_out
         caution = "; if it is also set at a time limit, those episodes will look finished" if is_alone else ""

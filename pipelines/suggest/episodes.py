@@ -9,6 +9,7 @@ from rlprep.pipelines.suggest.decisions import guess_masks
 from rlprep.pipelines.suggest.draft import Choice
 from rlprep.pipelines.suggest.endings import EndFlags, find_end_flags, guess_endings
 from rlprep.pipelines.suggest.fields import Field, combined
+from rlprep.pipelines.suggest.file_ends import check_file_ends
 from rlprep.pipelines.suggest.logged_ids import by_logged_ids, environments
 from rlprep.pipelines.suggest.nesting import by_records, guess_record_ends
 from rlprep.pipelines.suggest.next_states import NextStates
@@ -33,7 +34,7 @@ class LogShape:
 def guess_episodes(roles: Roles) -> LogShape:
     draft, flags = roles.draft, find_end_flags(roles)
     has_links = any(roles.named(wanted, _ANY) for wanted in names.JOINED.values())
-    roles.spent |= set(flags.fields)
+    roles.spent |= {*flags.fields, *flags.opposites}
     stream = next(streams(roles, flags))
     verdict = None if roles.is_denied("mdp_id") or roles.is_denied("sequence_number") else _find_order(roles, flags)
     order = verdict.order if verdict and verdict.is_chosen else None
@@ -53,7 +54,7 @@ def guess_episodes(roles: Roles) -> LogShape:
         choices = (verdict.order.choice, _BANDIT) if order else (_bandit_as_drafted(roles), verdict.order.choice)
         draft.doubt(f"episodes from single decisions: {verdict.doubt}", *choices)
     if not order and not draft.value("episodes.joined"):
-        roles.spent -= set(flags.fields)
+        roles.spent -= {*flags.fields, *flags.opposites}
         return LogShape(None, NextStates(next_states.proved, next_states.proved))
     guess_endings(roles, flags, order.steps if order else None)
     draft.put("returns.gamma", 0.99, "the default")
@@ -89,7 +90,11 @@ def _find_order(roles: Roles, flags: EndFlags) -> Verdict | None:
 
 def _doubt_about_ids(order: Order, flags: EndFlags) -> str:
     last = order.ids[-1]
-    if last.is_named((*names.TRAJECTORY, *names.ENVIRONMENT)) or speaks_of_environments(order.roles):
+    if (
+        last.is_named((*names.TRAJECTORY, *names.ENVIRONMENT))
+        or last.path == "_group"
+        or speaks_of_environments(order.roles)
+    ):
         return ""
     if order.cut and not order.shows_episodes:
         return f"{flags.named} is named like an end flag, and no state is seen to start afresh after it"
@@ -154,15 +159,16 @@ def _guess_links(roles: Roles) -> None:
 
 def _guess_last_steps(order: Order, flags: EndFlags) -> None:
     roles, draft = order.roles, order.roles.draft
-    if roles.rows.of_records is not None:
+    if roles.rows.of_records is not None and not order.ids[-1].sql:
         guess_record_ends(order, flags)
     elif flags.fields and (order.cut.get("flags") or len(order.steps.ends)):
         guess_resets(order)
+        check_file_ends(order)
     if draft.value("columns.terminated") or draft.value("columns.truncated"):
         return
     for field in roles.named(names.STARTED, names.FLAGS)[:1] if not order.ids[-1].is_named(names.EPISODE) else ():
         draft.warn(f"{field.path} marks first steps, and rlprep cuts after last steps; save a flag on the row before")
-    if order.ids[-1].path in ("_file", "_env") and roles.rows.files == 1:
+    if order.ids[-1].path in ("_file", "_env") and roles.rows.files == 1 and "_group" not in roles.rows.order:
         draft.guess(
             "episodes.unflagged", "truncated", "no column marks an end; write terminated if the log has all of it"
         )

@@ -1,14 +1,16 @@
 """This module guesses how reward logs and catalogues join the main log."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
 
+from rlprep.errors import listing
 from rlprep.pipelines.suggest import names
 from rlprep.pipelines.suggest.companions import Table
 from rlprep.pipelines.suggest.decisions import is_time
 from rlprep.pipelines.suggest.draft import Entry
-from rlprep.pipelines.suggest.fields import Field, combined
+from rlprep.pipelines.suggest.fields import Field, combined, has_word
 from rlprep.pipelines.suggest.roles import Roles
 from rlprep.pipelines.suggest.suspects import by_name, unusable
 from rlprep.schemas.spec import listed
@@ -57,6 +59,18 @@ def reward_section(main: Roles, table: Table) -> dict[str, Entry]:
     )
     columns["reward"] = amount.path if amount else 1
     notes = ["each row is worth 1"] * (not amount)
+    counts = table.roles.named(names.QUANTITY, names.NUMBERS)
+    if amount and counts and amount.is_named(("price", "unit_price")):
+        columns["reward"] = table.roles.new_name("revenue")
+        section["derive"] = Entry({columns["reward"]: f"{amount.as_sql} * {counts[0].as_sql}"}, "guess: by their names")
+    for status in table.roles.named(("status", "order_status", "state"), ("text",))[:1] if not table.filter else ():
+        if 1 < status.distinct <= 10:
+            kinds = [str(kind) for kind, _ in Counter(filter(None, status.cells)).most_common()]
+            usual = kinds[0].replace("'", "''")
+            section["filter"] = Entry(f"{status.as_sql} = '{usual}'", "CHECK: without this, all count", is_used=False)
+            main.draft.notices.append(
+                f"all {table.name} count, whatever their {status.path} ({listing(kinds)}); the spec shows a filter"
+            )
     if time and main.of("timestamp"):
         columns["timestamp"] = time.path
     if event := _event_id(main, table, [*key.values(), *([amount] if amount else [])]):
@@ -74,7 +88,7 @@ def reward_section(main: Roles, table: Table) -> dict[str, Entry]:
 def guess_lookup(main: Roles, table: Table) -> bool:
     """Add a catalogue to the draft, with its columns as features. Return False if it has no key in the main log."""
     draft, time = main.draft, _time_of(table)
-    for own, other in _shared_ids(main, table).items():
+    for own, other in _lookup_keys(main, table).items():
         is_dated = other.distinct < other.present.sum() and _differ(table.roles.top, [other])
         if is_dated and not (time and main.of("timestamp") and not _differ(table.roles.top, [other, time])):
             continue
@@ -105,6 +119,14 @@ def guess_lookup(main: Roles, table: Table) -> bool:
             )
         return True
     return False
+
+
+def _lookup_keys(main: Roles, table: Table) -> Pairs:
+    """A slate cannot be looked up, so a feature that names one of the same items comes first, such as the page."""
+    shared = _shared_ids(main, table)
+    items = [other for own, other in shared.items() if own.kind == "list" and other.kind == "text"]
+    features = (field for field in main.of("state_features") if field.kind == "text")
+    return {own: other for own in features for other in items if _overlap(own, other)} | shared
 
 
 def _add_features(main: Roles, paths: list[str], is_dated: bool) -> None:
@@ -189,7 +211,9 @@ def _event_id(main: Roles, table: Table, same: list[Field]) -> Field | None:
     """Return an id of the table's own, if rows that share it agree in the `same` fields, as repeats of one event do."""
     shared = set(_shared_ids(main, table).values())
     for field in table.roles.fields:
-        is_id = field.kind in names.IDS and names.ID_WORDS.intersection(field.words[-1:]) and field not in shared
+        is_namesake = field.kind == "text" and has_word(table.name, field.words[:1]) and len(field.words) == 1
+        is_id = field.kind in names.IDS and (is_namesake or names.ID_WORDS.intersection(field.words[-1:]))
+        is_id = is_id and field not in shared
         is_own = is_id and not field.is_named((*names.PERSON, *names.ITEM, *names.EPISODE)) and field.present.all()
         if is_own and field.distinct > 0.5 * len(field.cells) and not _differ(same, [field]):
             return field

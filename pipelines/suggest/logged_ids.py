@@ -15,6 +15,9 @@ from rlprep.pipelines.suggest.roles import Roles
 def by_logged_ids(roles: Roles, flags: EndFlags) -> Order | None:
     """Return the first ids and number that together tell the rows apart."""
     file, row = roles.rows.order["_file"], roles.rows.order["_row"]
+    if "_group" in roles.rows.order and "columns.mdp_id" not in roles.draft.given:
+        ids = [file, roles.rows.order["_group"], *environments(roles)]
+        return Order(roles, ids, row, flags.rows, "each group of each file has its own steps")
     for number, is_numbered in _numbers(roles):
         for ids in _episode_ids(roles, number, is_numbered):
             is_own = [field.path for field in (*ids, number)] == ["mdp_id", "sequence_number"]

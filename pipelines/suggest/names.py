@@ -32,7 +32,8 @@ ACTION = CALLED_ACTION + ITEM + _names("choice chosen decision recommendation mo
 PAYOFF = _names("reward rewards rew rews r payoff")
 EARNED = PAYOFF + _names("click clicked is_click clicks conversion converted purchase purchased bought revenue profit")
 REWARD = EARNED + _names("rating success outcome label score")
-AMOUNT = _names("revenue profit amount total order_total order_value value spend price")  # in a reward log
+AMOUNT = _names("revenue profit amount total order_total order_value value spend price unit_price")  # in a reward log
+QUANTITY = _names("quantity qty units")
 ESTIMATE = _names("value values v vf_pred vf_preds")  # a critic's, in a log of episodes
 COST = _names("cost loss")
 OBSERVED = _names("obs observation observations state states s")  # what an environment shows
@@ -53,11 +54,12 @@ POSSIBLE = _names(
     "possible_actions legal_actions available_actions valid_actions allowed_actions candidates action_mask mask"
 )
 TERMINATED = _names("terminated terminal is_terminal terminals termination terminations terminateds is_terminated")
-DONE = _names("done dones is_done episode_end is_last")  # these may be set at a time limit too
+DONE = _names("done dones dones_float is_done episode_end is_last")  # these may be set at a time limit too
 TRUNCATED = _names(
     "truncated timeout timeouts timed_out is_truncated truncation truncations truncateds trunc time_limit_truncated"
 )
 SHORT_FLAGS = {"d": "r", "term": "trunc"}  # each is an end flag only beside a column of the other name
+GOES_ON = _names("not_done not_dones notdone not_terminal nonterminal non_terminal")
 STARTED = _names("episode_start episode_starts is_first")
 JOINED = {
     "next_action": _names("next_action"),

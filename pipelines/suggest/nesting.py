@@ -11,6 +11,7 @@ from rlprep.pipelines.suggest.endings import EndFlags
 from rlprep.pipelines.suggest.fields import Field, combined, words_of
 from rlprep.pipelines.suggest.logged_ids import counters
 from rlprep.pipelines.suggest.orders import Order, is_key
+from rlprep.pipelines.suggest.resets import has_false_steps
 from rlprep.pipelines.suggest.roles import Roles
 from rlprep.pipelines.suggest.rows import SampledRows
 from rlprep.schemas.spec import listed
@@ -106,10 +107,31 @@ def by_records(roles: Roles, flags: EndFlags) -> Order | None:
             is_whole = combined(rows.record, field.codes).max() == count and field.present.all()
             if is_whole and (numbers or combined(*(each.codes for each in ids)).max() == count):
                 return Order(roles, ids, [*numbers, row][0], flags.rows, "each record is one episode")
-    is_last = np.append(np.diff(rows.record) != 0, True)
-    return Order(
-        roles, [file], row, is_last, "the records have no ids, so each file is cut after each", {"flags": True}
-    )
+    is_end = np.append(np.diff(rows.record) != 0, True) | flags.rows
+    why = "the records have no ids, so each file is cut after each"
+    return _by_environments(roles, flags) or Order(roles, [file], row, is_end, why, {"flags": True})
+
+
+def _by_environments(roles: Roles, flags: EndFlags) -> Order | None:
+    """Return the streams of a vector environment, if each record is one of its steps or all of one environment's."""
+    rows, cut = roles.rows, {"flags": True} if flags.fields else {}
+    file, row, name = rows.order["_file"], rows.order["_row"], roles.new_name("env")
+    size = int(rows.record_size.max())
+    along = Field.of_integers(name, rows.record, f"_row // {size}" if size else "0")
+    whole = Order(roles, [file, along], row, flags.rows, "each record holds one environment's steps", cut)
+    is_reset = len(whole.steps.ends) and has_false_steps(whole)[0]
+    is_even = size >= 0 and np.isin(rows.record_size, (size, -1)).all()
+    if size > 1 and is_even and not whole.shows_steps:
+        across = Field.of_integers(name, row.numbers.astype(int) % size, f"_row % {size}")
+        turns = Order(roles, [file, across], row, flags.rows, f"each record is one step of {size} environments", cut)
+        if turns.shows_steps:
+            return turns
+    if is_reset and not is_even:
+        roles.draft.warn(
+            "the row after each end flag seems to be a reset, and is taken for a step; give each record an id, "
+            "and set columns.mdp_id to it and episodes.autoreset: true"
+        )
+    return whole if is_reset and is_even else None
 
 
 def guess_record_ends(order: Order, flags: EndFlags) -> None:
@@ -123,7 +145,11 @@ def guess_record_ends(order: Order, flags: EndFlags) -> None:
             )
             draft.put("columns.reward", name)
             roles.spent.add(reward)
-    if order.cut and flags.fields:
+    if order.cut and flags.truncated and flags.truncated.path not in (roles.rows.of_records or ()):
+        name = roles.new_name("cut_off")
+        draft.derive(name, f"_last or {flags.truncated.as_sql}::boolean", "a record's last row ends an episode too")
+        draft.put("columns.truncated", name)
+    elif order.cut and flags.fields:
         draft.guess("columns.truncated", "_last", "the last row of each record, unless it is terminated")
     elif order.cut:
         draft.guess(

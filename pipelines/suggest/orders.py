@@ -50,6 +50,11 @@ class Order:
         return self.is_chained or any(map(self.motion.resets, (0, 1, -1)))
 
     @property
+    def shows_steps(self) -> bool:
+        """Say whether the values suggest that each row follows from the one before."""
+        return self.shows_episodes or self.motion.is_smooth
+
+    @property
     def choice(self) -> Choice:
         derived = {each.path: each.sql for each in self.ids if each.sql}
         keys = {"input.derive": derived, "columns.mdp_id": self.paths, "columns.sequence_number": self.number.path}

@@ -11,9 +11,11 @@ from rlprep.pipelines.sources.logs import Logs
 from rlprep.pipelines.suggest import names
 from rlprep.pipelines.suggest.decisions import guess_decision, guess_filter
 from rlprep.pipelines.suggest.draft import Draft
+from rlprep.pipelines.suggest.endings import find_end_flags
 from rlprep.pipelines.suggest.fields import Field, has_word
 from rlprep.pipelines.suggest.header import guess_header, placeholders
 from rlprep.pipelines.suggest.nesting import guess_unnest, with_entries
+from rlprep.pipelines.suggest.orders import Order
 from rlprep.pipelines.suggest.roles import Roles
 from rlprep.pipelines.suggest.rows import sample_rows
 from rlprep.pipelines.suggest.suspects import is_observed
@@ -34,7 +36,10 @@ def read_log(draft: Draft, has_reward_log: bool) -> Reading:
     try:
         return _read(draft, has_reward_log)
     except EnvAxisError:
-        draft.guess("input.env_axis", True, "the arrays are [steps, environments, ...]")
+        if _steps_lie_on_second_axis(draft):
+            draft.guess("input.env_axis", False, "the arrays are [episodes or environments, steps, ...]")
+        else:
+            draft.guess("input.env_axis", True, "the arrays are [steps, environments, ...]")
     except NoHeaderError as error:
         trial = Draft(draft.given | {"input.header": placeholders(error.width)})
         rows = sample_rows(*opened(trial))
@@ -108,6 +113,24 @@ def _read(draft: Draft, has_reward_log: bool) -> Reading:
     has_reward_log = has_reward_log or bool(rewarding)
     guess_decision(roles := sampled())
     return Reading(opened(draft)[0], roles, tuple((field, kind) for kind in rewarding))
+
+
+def _steps_lie_on_second_axis(draft: Draft) -> bool:
+    """Say whether each state follows from its neighbour on the arrays' second axis, and not on their first."""
+
+    def shows_steps(env_axis: bool) -> bool:
+        try:
+            roles = _read(Draft(draft.given | {"input.env_axis": env_axis}), False).roles
+        except InputError:
+            return False
+        if not roles or not (env_axis or roles.draft.value("input.unnest")):
+            return False
+        rows, flags = roles.rows, find_end_flags(roles)
+        roles.spent |= {*flags.fields, *flags.opposites}
+        stream = rows.order["_env"] if env_axis else Field.of_integers("record", rows.record)
+        return Order(roles, [rows.order["_file"], stream], rows.order["_row"], flags.rows, "").shows_steps
+
+    return not shows_steps(True) and shows_steps(False)
 
 
 def _has_one_env(roles: Roles) -> bool:

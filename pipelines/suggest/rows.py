@@ -29,9 +29,12 @@ _AROUND = 3  # steps on each side of such an end
 @dataclass(frozen=True)
 class SampledRows:
     fields: list[Field]
-    order: dict[str, Field]  # `_file`, `_row` and perhaps `_env`; `_row` orders the rows, and may be too small
+    order: dict[
+        str, Field
+    ]  # `_file`, `_row` and perhaps `_env` and `_group`; `_row` orders the rows, and may be too small
     run: Ints  # between the rows of one stream in one run, none was passed over
     record: Ints  # equal for rows that were unnested from one record
+    record_size: Ints  # how many rows that record has, sampled or not; 0 if it is all of its file, -1 if unknown
     is_head: Flags  # the row was taken for its place, and not for lying near an end flag
     opens_file: Flags  # the row's run begins with its file
     closes_file: Flags  # the row is its file's last
@@ -92,15 +95,25 @@ def _described(parts: list[_Part], source: Source, spec: Spec) -> SampledRows:
     opens = [part.is_head and part.rows.input_split is openers[part.rows.input_split.path] for part in parts]
     return SampledRows(
         [field for field in fields if field.path not in ORDER_COLUMNS],
-        order | {field.path: field for field in fields if field.path == "_env"},
+        order | {field.path: field for field in fields if field.path in ("_env", "_group")},
         combined(owner, np.concatenate([part.runs for part in parts])),
         combined(owner, np.concatenate([part.rows.positions[part.places] for part in parts])),
+        np.concatenate([_record_sizes(part, own, source) for part, own in zip(parts, opens, strict=True)]),
         np.repeat([part.is_head for part in parts], counts),
         np.repeat(opens, counts),
         np.concatenate([(part.places == len(part.rows.positions) - 1) & _is_last(part, source) for part in parts]),
         len(files),
         sum(len(part.rows.chunk.unreadable) for part in parts),
     )
+
+
+def _record_sizes(part: _Part, opens_file: bool, source: Source) -> Ints:
+    records = Segments(part.rows.positions)
+    fills_file = opens_file and len(records.lengths) == 1 and _is_last(part, source)
+    sizes = records.lengths * (not fills_file)
+    if part.rows.chunk.share < 1:  # the last record may go on in the next chunk
+        sizes[-1:] = -1
+    return records.spread(sizes)[part.places]
 
 
 def _is_last(part: _Part, source: Source) -> bool:

@@ -242,10 +242,34 @@ def test_a_vector_rollout_that_stops_at_any_step_keeps_the_returns_of_its_episod
         observations.append(observation)
         steps.append((action, *outcome))
     names = ("act", "rew", "terminated", "truncated")
+    lone = 0
     for count in (23, 24, 25):
         arrays = dict(zip(names, map(np.array, zip(*steps[:count], strict=True)), strict=True))
         path = save(tmp_path, "plain.npz", arrays | {"obs": observations[: count + 1]})
         result = built(path, tmp_path / "out", **BY_ENV, episodes={"cut": {"flags": True}, "autoreset": True})
         assert sum(result.column("reward")) == arrays["rew"].sum() == result.result.ledger["published"]
         only_reset = (arrays["terminated"] | arrays["truncated"])[-2].sum()
-        assert result.result.ledger["quarantined"] == result.result.quarantine.get("missing_action", 0) == only_reset
+        assert (result.result.ledger["quarantined"], result.result.ledger["filtered"]) == (0, only_reset)
+        lone += only_reset
+    assert lone
+
+
+@pytest.mark.parametrize("parent", ["", "data/"])
+@pytest.mark.parametrize("count", [1, 12])
+def test_a_group_for_each_episode(tmp_path, parent, count):
+    with h5py.File(path := tmp_path / "log.h5", "w") as file:
+        for number in range(count):
+            group = file.create_group(f"{parent}run_{number}")
+            group["obs"] = np.arange(number + 2.0)[:, None] + 100 * number
+            group["act"], group["rew"] = np.zeros(number + 1, "i4" if number % 5 else "i8"), np.ones(number + 1)
+        file["mean"] = np.zeros(3) if count > 1 else 0
+    result = built(path, tmp_path / "out", columns={"mdp_id": ["_file", "_group"]})
+    steps = [(f"log.h5|{parent}run_{n}", [100 * n + t + 1]) for n in range(count) for t in range(n + 1)]
+    assert sorted(zip(result.column("mdp_id"), result.column("next_state_features"), strict=True)) == sorted(steps)
+    assert (result.result.ledger["read"], result.result.ledger["closing"]) == (len(steps) + count, count)
+    assert "outside the groups of steps are not read: mean" in "".join(result.result.notices)
+
+    named = {
+        role: f"{parent.replace('/', '.')}run_0.{COLUMNS[role]}" for role in ("state_features", "action", "reward")
+    }
+    assert built(path, tmp_path / "one", columns=named).column("next_state_features") == [[1]]

@@ -34,9 +34,8 @@ def test_the_corpus_agrees_with_vw(build, corpus, name):
     rows = built.rows if decisions[0]["event_id"] else sorted(built.rows, key=lambda row: row["pdrop"] or 0)
     for row, logged in zip(rows, decisions, strict=True):
         assert summary(row) == pytest.approx([logged[key] for key in keys], abs=1e-5)
-        if name != "zero_values":  # whose candidates have no feature, and so no column
-            assert len(row["possible_actions"]) == logged["candidates"]
-            assert row["action"] == row["possible_actions"][logged["chosen_index"]]
+        assert len(row["possible_actions"]) == logged["candidates"]
+        assert row["action"] == row["possible_actions"][logged["chosen_index"]]
         assert logged["event_id"] in (None, row["mdp_id"])
     skipped = sum(each["why"] != "blank" for each in expected["skipped"])
     assert (built.ledger["read"], built.ledger["filtered"]) == (len(rows) + skipped, skipped)

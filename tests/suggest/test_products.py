@@ -14,7 +14,8 @@ from rlprep.errors import InputError
 from rlprep.jobs.cli import app
 from rlprep.pipelines.planning.specs import load_spec, parse_override
 from rlprep.pipelines.suggest import suggest_spec
-from tests.logs import refused
+from tests.formats.test_dsjson import decision as vw_decision
+from tests.logs import as_lines, refused
 
 START = pd.Timestamp("2026-03-01", tz="UTC")
 
@@ -110,7 +111,7 @@ def test_sessions_are_only_offered_beside_a_propensity(init, save):
     assert init(path, **other_choice(found)).lengths == [5] * 120
 
 
-def shop():
+def shop_tables():
     rng, count = np.random.default_rng(3), 600
     views = pd.DataFrame(
         {
@@ -146,7 +147,7 @@ def shop():
 
 @pytest.mark.parametrize("layout", ["{}.csv", "{}/ds=2026-03-01/part-0.parquet", "ds=2026-03-01/{}.jsonl", "paths"])
 def test_a_shop_with_reward_logs_and_catalogues(init, save, tmp_path, layout):
-    tables = shop()
+    tables = shop_tables()
     patterns = dict.fromkeys(tables, layout.replace("paths", "{}.csv")) | {"items": "items.csv"}
     paths = [save(table, patterns[name].format(name)) for name, table in tables.items()]
     found = init(*(paths[::-1] if layout == "paths" else [tmp_path]))
@@ -160,14 +161,14 @@ def test_a_shop_with_reward_logs_and_catalogues(init, save, tmp_path, layout):
 
 
 def test_a_key_under_another_name_in_a_given_reward_log(init, save):
-    tables = shop()
+    tables = shop_tables()
     clicks = save(tables["clicks"].rename(columns={"request_id": "cause", "ts": "clicked_at"}), "elsewhere.csv")
     found = init(save(tables["views"]), **{"rewards.path": str(clicks), "rewards.window": "1m"})
     assert (found.spec["rewards"]["key"], sum(found.returns)) == ({"request_id": "cause"}, 150)
 
 
 def test_the_lines_of_one_order_are_not_one_event(init, save, tmp_path):
-    tables = shop()
+    tables = shop_tables()
     orders = tables["orders"][:30].assign(order_id=[f"o{row * 3 // 4}" for row in range(30)])
     save(tables["views"], "views.csv"), save(orders, "orders.csv")
     assert sum(init(tmp_path).returns) == 75
@@ -250,7 +251,7 @@ def test_nested_turns_with_one_reward_for_the_whole(init, save):
 
 
 def test_given_lookups_and_expressions_are_kept(init, save):
-    tables = shop()
+    tables = shop_tables()
     lookup = {"path": str(save(tables["users"], "people.csv")), "key": {"user_id": "id"}}
     given = {"lookups.who": lookup, "input.derive": {"reward": "item_id % 2"}}
     found = init(save(tables["views"]), **given)
@@ -258,11 +259,25 @@ def test_given_lookups_and_expressions_are_kept(init, save):
 
 
 def test_clicks_and_orders_among_the_views(init, save):
-    tables = shop()
+    tables = shop_tables()
     tables["clicks"] = tables["clicks"].assign(item_id=tables["views"]["item_id"])
     events = pd.concat(tables[name].assign(event_type=name[:-1]) for name in ("views", "clicks", "orders"))
     found = init(save(events.sort_values("ts", kind="stable")))
     assert (len(found.returns), sum(found.returns)) == (600, 150 + 31 * 2.5)
+
+
+def test_the_example_shop(init, shop):
+    found = init(shop / "logs")
+    orders = pd.concat(map(pd.read_csv, shop.glob("logs/orders/*/*"))).drop_duplicates("order")
+    clicks = sum(len(path.read_text().splitlines()) for path in shop.glob("logs/clicks/*/*"))
+    assert sum(found.returns) == pytest.approx(clicks + (orders["price"] * orders["quantity"]).sum())
+    assert ("catalogue.price" in found.built.features, found.spec["actions"]) == (True, {"slate": True})
+    assert "whatever their status (paid, test)" in found.notices
+
+
+def test_dsjson_is_a_bandit_log(write):
+    text = suggest_spec([str(write("log.json", as_lines([vw_decision()])))]).text
+    assert ("a bandit log in dsjson" in text, "episodes" in text, "gamma" in text) == (True, False, False)
 
 
 def test_a_summary_of_episodes_is_not_paid_again(init, save, tmp_path):

@@ -40,6 +40,8 @@ class _Dataset(StoredArray):
 
     def read(self, start: int, stop: int) -> np.ndarray:
         """HDF5 inflates a stored chunk whole for each read of a part, so this reads on to the end of the chunk."""
+        if (start, stop) == (0, self.shape[0]) and self._stored.dtype.kind in "biuf":
+            return read_array(self._stored)  # several times faster for the small arrays of one episode
         if not self._rows.start <= start < stop <= self._rows.stop:
             chunk = self._chunk_rows()
             self._rows = range(start, min(-(-stop // chunk) * chunk, self.shape[0]))

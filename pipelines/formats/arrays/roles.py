@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Self
 
 from rlprep.pipelines.decode.columns import is_glob
@@ -12,6 +13,7 @@ from rlprep.schemas.spec import Columns, Spec, listed
 
 # A log may hold something else under these names, such as one `discount` for the whole file.
 _LOOSE_ROLES = {"discount", "timestamp", "metrics", "info"}
+_overlaps = lru_cache(4096)(overlaps)  # each of a file's groups asks the same
 
 
 @dataclass(frozen=True)
@@ -68,4 +70,4 @@ class Roles:
 
 def is_among(path: Path, names: Iterable[str]) -> bool:
     """Return whether one of the names means this array, a group that holds it, or a part of it."""
-    return any(overlaps(path, name) for name in names)
+    return any(_overlaps(path, name) for name in names)

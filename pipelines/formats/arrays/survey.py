@@ -11,7 +11,7 @@ from rlprep.pipelines.sources.array_files import EnvAxisError
 from rlprep.pipelines.sources.episodic.trees import Path
 
 Arrays = dict[Path, StoredArray]
-_ACTION = re.compile(r"act(ion)?s?", re.IGNORECASE)
+ACTION = re.compile(r"act(ion)?s?", re.IGNORECASE)
 _OUTCOME = re.compile(r"rew(ard)?s?|dones?|termina(ls?|ted|tions?)|trunc(ated|ations?)|timeouts?", re.IGNORECASE)
 _PICKLED = "pickled"
 
@@ -74,7 +74,7 @@ def _why_unreadable(array: StoredArray) -> str:
 def _count_steps(arrays: Arrays, roles: Roles) -> int:
     """Return the length that fits the most arrays, going by the actions and rewards alone if those are known."""
     named = [name for name in arrays if is_among(name, [*roles.action, *roles.reward])]
-    likely = [name for name in arrays if _ACTION.fullmatch(name[-1]) or _OUTCOME.fullmatch(name[-1])]
+    likely = [name for name in arrays if ACTION.fullmatch(name[-1]) or _OUTCOME.fullmatch(name[-1])]
     lengths = Counter(arrays[name].shape[0] for name in named or likely or arrays)
     return max(lengths, key=lambda steps: (lengths[steps] + lengths[steps + 1], steps), default=0)
 

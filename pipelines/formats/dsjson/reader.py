@@ -126,6 +126,8 @@ def _roles(record: Record, keeps_zeros: bool, kept: list[str]) -> Record:
     """Return a decision's columns. A feature that is `kept`, such as an id with too many values, becomes one too."""
     candidates, index, cost = _candidates(record), int(record["_labelIndex"]), record.get("_label_cost")
     state, *possible = (features_of(each, keeps_zeros) for each in (record["c"], *candidates))
+    if not any(possible):  # without their zeros, a log of such candidates would have no column to list them in
+        possible = [features_of(each, True) for each in candidates]
     own = {}
     for name in kept:
         shared, *each = (features.pop(name, None) for features in (state, *possible))
