@@ -17,7 +17,9 @@ def test_new_actions_follow_the_known_ones_and_were_not_possible_before(new):
     assert by_id(project, "action") == {"A": 0, "B": 3, "C": 2}
     assert by_id(project, MASK) == {"A": [True, True, False, False], "B": [True] * 4, "C": [True] * 4}
     assert by_id(project, "possible_next_actions_mask")["A"] == [True, True, False, False]
-    assert {"appended 2 new actions: b, c", "rewrote 2 files of 1 other day at the new width"} <= set(result.notices)
+    assert {"appended 2 new actions: 'b', 'c'", "rewrote 2 files of 1 other day at the new width"} <= set(
+        result.notices
+    )
     assert project.manifest.format_version == 2
 
 
@@ -40,7 +42,7 @@ def test_integers_stay_their_own_ids(new):
     assert by_id(project, "action") == {"A": 1, "B": 10, "C": 3}
     result = project.night(3, [one("D", 3, action=5000)])
     assert by_id(project, "action")["D"] == 11
-    assert any(notice.endswith("are not: 5000 has 11") for notice in result.notices)
+    assert any(notice.endswith("are not: '5000' has 11") for notice in result.notices)
 
 
 def test_integers_that_were_ranked_are_appended(new):

@@ -113,7 +113,7 @@ def test_rows_carried_from_before_the_key_was_set_keep_their_values_and_their_re
     assert project.manifest.features == ["x", "device=tv", "device=web", "y"]
     states = by_id(project, "state_features")
     assert (states["B"], states["C"], states["D"]) == ([0, 1, 0, 500], [0] * 4, [0] * 4)
-    assert any("their values are not known: device, rare" in notice for notice in result.notices)
+    assert any("their values are not known: 'device', 'rare'" in notice for notice in result.notices)
 
     project.build(2, 3, **EXTEND)
     project.spec["features"] = EXTEND["features"]

@@ -109,11 +109,11 @@ def test_every_engine_gives_the_same(tmp_path, monkeypatch, name):
 
 @pytest.mark.engine
 def test_on_s3(new, s3):
-    project = new(output={"path": s3.url})
+    project = new(output={"path": s3.uri})
     project.night(1, [one("A", 1)])
     project.night(2, [one("B", 2, {"y": 2}, "b")])
-    assert rlprep.load(s3.url).to_arrow()["state_features"].to_pylist() == [[1.5, 0], [0, 2]]
-    assert_whole(s3.url)
+    assert rlprep.load(s3.uri).to_arrow()["state_features"].to_pylist() == [[1.5, 0], [0, 2]]
+    assert_whole(s3.uri)
 
 
 @pytest.mark.parametrize("was_known", [False, True])
@@ -134,5 +134,15 @@ def test_a_forgotten_value_does_not_come_back_as_a_newcomer(new, was_known):
     project.night(4, [about("D", 4, "newcomer")])
     project.build(1, 4)
     assert project.manifest.features == [*names, "friend=newcomer", "likes=newcomer", "newcomer"]
-    assert traces(project.dataset, SECRET, "only-theirs") == []
+    assert traces(project.dataset, SECRET) == []
     assert_whole(project.dataset)
+
+
+def test_nor_does_a_short_one_stay_among_the_newcomers_of_its_day(new):
+    project = new(columns={"keep": ["user"]}, checks={"enabled": True})
+    for day, user in enumerate(("ann", "Ø"), 1):
+        project.night(day, [one(f"E{day}", day, {"user": user}, user=user), one(f"F{day}", day, user="ann")])
+    assert "'user'='Ø'" in str(project.manifest.latest.warnings)
+    rlprep.forget(project.dataset, ["Ø"], "user")
+    run = project.manifest.latest
+    assert "Ø" not in str(run) + "".join((project.dataset / path).read_text() for path in run.files.values())

@@ -8,6 +8,7 @@ import pyarrow.dataset as pds
 import pytest
 
 import rlprep
+from rlprep.pipelines.exports import export
 from tests.growth.projects import assert_equals_a_full_build, by_id, ending, growing, one, overnight
 from tests.incremental.project import ds, step
 from tests.support import build, cli
@@ -67,7 +68,7 @@ def test_inspect_and_the_drift_warning(grown):
     shown = json.loads(cli("inspect", grown.dataset, "--json").stdout)
     assert (shown["features"], shown["actions"]) == (FEATURES, ACTIONS)
     (drift,) = (each["message"] for each in shown["warnings"] if each["check"] == "drift")
-    assert drift.startswith("new on this day: action b, feature age, feature device=tv.")
+    assert drift.startswith("new on this day: action 'b', state feature 'age', state feature 'device'='tv'.")
 
 
 @pytest.mark.engine
@@ -76,7 +77,7 @@ def test_the_other_commands(grown, tmp_path):
     for words in (["check"], ["check", "--date", ds(1)], ["report", "--output", tmp_path / "report.html"]):
         done = cli(words[0], grown.dataset, *words[1:])
         assert done.returncode == 0, done.stdout + done.stderr
-    assert "device=tv" in (tmp_path / "report.html").read_text()
+    assert "new on this day" in (tmp_path / "report.html").read_text()
 
 
 def test_diff_finds_no_change_in_the_rows_that_were_widened(grown):
@@ -95,12 +96,11 @@ def test_why_repeats_each_day_as_it_was(new):
     assert (told["A"].rows["published"], told["B"].reason, told["C"].rows["published"]) == (1, "unknown_action", 2)
 
 
-def test_an_export(grown, tmp_path):
-    done = cli("export", grown.dataset, tmp_path / "rllib", "--to", "rllib")
-    assert done.returncode == 0, done.stderr
-    rows = pds.dataset(list(map(str, (tmp_path / "rllib").rglob("*.parquet")))).to_table()["obs"].to_pylist()
-    assert {len(row) for row in rows} == {4}
-    assert all(state in rows for state in STATES.values())
+@pytest.mark.parametrize("name", ["imitation", "rlds", "minari"])
+def test_an_export_read_back(grown, tmp_path, name):
+    export(str(grown.dataset), str(tmp_path / "exported-v0"), name)
+    back = build(tmp_path / "back", input={"path": tmp_path / "exported-v0"}, checks={"enabled": False})
+    assert sorted(row["state_features"] for row in back.table() if not row["step_index"]) == sorted(STATES.values())
 
 
 def test_a_build_that_reads_the_dataset(grown, tmp_path):
