@@ -12,7 +12,7 @@ from rlprep.pipelines.planning.specs import SpecLike, load_spec
 from rlprep.pipelines.why.asked import Asked
 from rlprep.pipelines.why.causes import FORGOTTEN
 from rlprep.pipelines.why.logs import NoReplayError, find_again
-from rlprep.pipelines.why.replay import replay
+from rlprep.pipelines.why.replay import replayed_rows
 from rlprep.pipelines.why.rows import STEPS, Row, across_days, ledgers_by_day
 from rlprep.pipelines.why.stored import StoredRows
 from rlprep.schemas.manifest import LEDGER_OUT, REWARD_LEDGER_OUT, Manifest, Run, read_manifest
@@ -53,7 +53,7 @@ def why(
     for run in runs:
         try:
             logs = find_again(manifest, run, given)
-            by_day.append(replay(stored, run, logs))
+            by_day.append(replayed_rows(stored, run, logs))
             doubts += [run] * logs.is_touched
         except NoReplayError as cause:
             by_day.append(stored.of_day(run.day))

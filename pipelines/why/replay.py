@@ -38,7 +38,7 @@ from rlprep.storage import Folder
 from rlprep.transform.stored import Fit, parse_fit
 
 
-def replay(stored: StoredRows, run: Run, found: FoundLogs) -> list[Row]:
+def replayed_rows(stored: StoredRows, run: Run, found: FoundLogs) -> list[Row]:
     """Return the id's rows as this run decided them. They are returned only if the dataset bears them out."""
     try:
         with tempfile.TemporaryDirectory(prefix="rlprep-why-") as scratch:
