@@ -8,6 +8,7 @@ from typing import Any
 from rlprep.errors import InputError
 from rlprep.pipelines.diff.examples import describe_examples
 from rlprep.pipelines.diff.fingerprints import fingerprint_buckets
+from rlprep.pipelines.diff.notices import explanations
 from rlprep.pipelines.diff.pairing import Tally
 from rlprep.pipelines.diff.spec_keys import differing_keys
 from rlprep.pipelines.diff.versions import Version, comparable, without_shared
@@ -59,7 +60,7 @@ def diff(before: str | os.PathLike[str], after: str | os.PathLike[str], *, examp
         spec_values=keys,
         names={kind: _compared(old_names[kind], new_names[kind]) for kind in old_names},
         examples=describe_examples(sides, columns, tally.examples),
-        notices=notices,
+        notices=[*notices, *explanations(old, new, tally.counts)],
     )
 
 

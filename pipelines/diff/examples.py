@@ -41,13 +41,15 @@ def describe_examples(
 
 
 def _changes(name: str, rows: list[tuple[Version, Arrays, int]]) -> Iterator[tuple[str, dict[str, Any]]]:
-    hashes, values = [0, 0], [None, None]
+    hashes, values = [0, 0], list[Any]([None, None])
     for side, (version, columns, row) in enumerate(rows):
         if name in version.columns:
             cell = pa.concat_arrays([columns[name].slice(row, 1)])
             hashes[side], values[side] = int(version.names.hashes(name, cell)[0]), version.names.value(name, cell)
     if hashes[0] != hashes[1]:
-        parts = list(islice(_differing(name, *values), _MOST_PARTS)) or [(name, *values)]  # or only the types differ
+        parts = list(islice(_differing(name, *values), _MOST_PARTS)) or [
+            (name, values[0], values[1])
+        ]  # or only the types differ
         yield from ((path, {"before": _plain(before), "after": _plain(after)}) for path, before, after in parts)
 
 

@@ -17,7 +17,7 @@ from rlprep.schemas.images import clip_columns, has_encoded_images
 from rlprep.schemas.manifest import Manifest, Shard, list_versions, read_manifest
 from rlprep.schemas.tables import TABLES, decode_schema
 from rlprep.storage import Folder
-from rlprep.transform.stored import parse_fit
+from rlprep.transform.stored import Fit, parse_fit
 
 KEYS = ("mdp_id", "sequence_number")
 
@@ -28,6 +28,7 @@ class Version:
 
     folder: Folder
     manifest: Manifest
+    fit: Fit
     names: Names
     table: str
     skipped: frozenset[Shard] = frozenset()
@@ -40,8 +41,8 @@ class Version:
         if (parts := re.fullmatch(r"(.+)@([0-9]{1,8})", os.fspath(given), re.DOTALL)) and not list_versions(folder):
             folder, number = Folder(parts[1]), int(parts[2])
         manifest = read_manifest(folder, number)
-        names = Names(manifest, parse_fit(folder.read(manifest.transform), manifest.transform))
-        return cls(folder, manifest, names, _whole_tables(manifest)[0])
+        fit = parse_fit(folder.read(manifest.transform), manifest.transform)
+        return cls(folder, manifest, fit, Names(manifest, fit), _whole_tables(manifest)[0])
 
     @cached_property
     def schema(self) -> pa.Schema:

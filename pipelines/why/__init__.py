@@ -3,7 +3,8 @@
 import datetime
 import os
 from collections import Counter
-from dataclasses import asdict, dataclass
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from rlprep.errors import InputError, excerpt
@@ -11,11 +12,13 @@ from rlprep.loader.days import choose_days
 from rlprep.pipelines.planning.specs import SpecLike, load_spec
 from rlprep.pipelines.why.asked import Asked
 from rlprep.pipelines.why.causes import FORGOTTEN
-from rlprep.pipelines.why.logs import NoReplayError, find_again
-from rlprep.pipelines.why.replay import replayed_rows
-from rlprep.pipelines.why.rows import STEPS, Row, across_days, ledgers_by_day
+from rlprep.pipelines.why.keys import Keys, with_their_steps
+from rlprep.pipelines.why.logs import FoundLogs, NoReplayError, find_again
+from rlprep.pipelines.why.notices import Gaps, log_notices
+from rlprep.pipelines.why.replay import replayed_keys, replayed_rows
+from rlprep.pipelines.why.rows import STEPS, Row, across_days, in_order, ledgers_by_day
 from rlprep.pipelines.why.stored import StoredRows
-from rlprep.schemas.manifest import LEDGER_OUT, REWARD_LEDGER_OUT, Manifest, Run, read_manifest
+from rlprep.schemas.manifest import LEDGER_OUT, REWARD_LEDGER_OUT, Manifest, Run, day_span, read_manifest
 from rlprep.schemas.tables import REASONS
 from rlprep.storage import Folder
 
@@ -49,21 +52,26 @@ def why(
     days = [run.day for run in manifest.runs]
     runs = [run for run in manifest.runs if date is None or run.day in choose_days(date, days)]
     asked = Asked.of(str(mdp_id), manifest)
-    stored, by_day, gaps, doubts = StoredRows(folder, manifest, asked), [], dict[str, list[Run]](), []
+    logs, gaps = dict[str | None, FoundLogs](), Gaps()
     for run in runs:
-        try:
-            logs = find_again(manifest, run, given)
-            by_day.append(replayed_rows(stored, run, logs))
-            doubts += [run] * logs.is_touched
-        except NoReplayError as cause:
-            by_day.append(stored.of_day(run.day))
-            gaps.setdefault(str(cause), []).append(run)
-    rows = [row for row in across_days(by_day) if asked.names(row)]
-    notices = [*_log_notices(gaps, doubts), *stored.mentions(runs)]
+        with gaps.noted(run):
+            logs[run.day] = find_again(manifest, run, given)
+    keys = _keys(StoredRows(folder, manifest, asked), runs, logs)
+    asked = replace(asked, stepless=frozenset(name for _, name in keys))
+    stored, by_day = StoredRows(folder, manifest, asked), []
+    for run in runs:
+        own = None
+        if run.day in logs:
+            with gaps.noted(run):
+                own = replayed_rows(stored, run, logs[run.day])
+        by_day.append(stored.of_day(run.day) if own is None else own)
+    rows = in_order(row for row in with_their_steps(across_days(by_day), keys, asked) if asked.names(row))
+    notices = [*gaps.notices(), *log_notices(runs, logs, gaps), *stored.mentions(runs)]
     forgotten = _is_forgotten(folder, manifest, asked) or any(row.cause == FORGOTTEN.cause for row in rows)
     notices += ["rlprep forget has erased rows with this id, which every build now counts as filtered"] * forgotten
-    if not rows and not (forgotten and gaps):
-        raise _never_met(folder, asked, bool(gaps), notices)
+    if not rows and not (forgotten and gaps.runs):
+        where = f"{folder} for {day_span([run.day or '' for run in runs])}" if len(runs) < len(days) else str(folder)
+        raise _never_met(where, asked, bool(gaps.runs), notices)
 
     steps, rewards = ([row for row in rows if (row.log == STEPS) == is_step] for is_step in (True, False))
     met = [run.day for run, own in zip(runs, by_day, strict=True) if run.day and own]
@@ -77,9 +85,19 @@ def why(
         reward_rows=list(map(asdict, rewards)),
         days=ledgers_by_day(rows, met, has_rewards),
         forgotten=forgotten,
-        complete=not gaps,
+        complete=not gaps.runs,
         notices=notices,
     )
+
+
+def _keys(stored: StoredRows, runs: list[Run], logs: dict[str | None, FoundLogs]) -> Keys:
+    """Gather the keys of the id's steps from all days first, since a reward may come a day before or after its step."""
+    keys: Keys = {}
+    for run in runs:
+        if run.day in logs and any(section.key for section in logs[run.day].spec.rewards.sections):
+            with suppress(NoReplayError):  # it is met again, and told, when the day's rows are read
+                keys |= replayed_keys(stored, run, logs[run.day])
+    return keys
 
 
 def _is_forgotten(folder: Folder, manifest: Manifest, asked: Asked) -> bool:
@@ -94,29 +112,10 @@ def _counted(rows: list[Row], outcomes: tuple[str, ...]) -> dict[str, int]:
     return dict.fromkeys(outcomes, 0) | Counter(row.outcome for row in rows)
 
 
-def _log_notices(gaps: dict[str, list[Run]], doubts: list[Run]) -> list[str]:
-    def on(runs: list[Run]) -> str:
-        first, last = runs[0].day, runs[-1].day
-        return "" if not first else f"for {first}, " if first == last else f"for {len(runs)} days of {first}..{last}, "
-
-    notices = [f"{on(runs)}{cause}" for cause, runs in gaps.items()]
-    if gaps:
-        notices.append(
-            "without the log, only the rows that the dataset holds are known: the published, quarantined and carried "
-            "ones, but no closing, duplicate or filtered row, and no reward that was joined"
-        )
-    if doubts:
-        notices.append(
-            f"{on(doubts)}the input's files may have changed since the build, which wrote down other times for them. "
-            "They were read as they are now, and agree with what the dataset holds of this id"
-        )
-    return notices
-
-
-def _never_met(folder: Folder, asked: Asked, has_gaps: bool, notices: list[str]) -> InputError:
+def _never_met(where: str, asked: Asked, has_gaps: bool, notices: list[str]) -> InputError:
     if has_gaps:
-        cause = f"{folder} holds no row with the id {excerpt(asked.text)}, which was filtered or never logged."
+        cause = f"{where} holds no row with the id {excerpt(asked.text)}, which was filtered or never logged."
     else:
-        cause = f"no row with the id {excerpt(asked.text)} was read into {folder}."
+        cause = f"no row with the id {excerpt(asked.text)} was read into {where}."
     notes = [f"{notice[0].upper()}{notice[1:]}." for notice in notices]
     return InputError("\n".join([cause, *notes, f"Check the id. {asked.spelling}"]))

@@ -20,6 +20,7 @@ class Asked:
     text: str
     is_cut: bool
     columns: tuple[str, ...]  # that hold the id; none if it is a digest
+    stepless: frozenset[str] = frozenset()  # the ids of rewards that have the key of one of its steps, and no step
 
     @classmethod
     def of(cls, text: str, manifest: Manifest) -> "Asked":
@@ -34,7 +35,9 @@ class Asked:
     def is_logged(self, ids: pa.Array) -> Flags:
         if pa.types.is_dictionary(ids.type):
             return np.append(self.is_logged(ids.dictionary), False)[to_numpy(ids.indices, -1)]
-        return np.logical_or.reduce([to_numpy(pc.equal(ids, each), False) for each in self.logged_ids])
+        found = [pc.equal(ids, each) for each in self.logged_ids]
+        found += [pc.is_in(ids, pa.array(self.stepless, ids.type))] if self.stepless else []
+        return np.logical_or.reduce([to_numpy(each, False) for each in found])
 
     def is_published(self, ids: pa.Array) -> Flags:
         """Mark the episodes that those rows can make."""

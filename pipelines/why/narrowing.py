@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from rlprep.arrays import keep
 from rlprep.pipelines.decode.columns import CellError, Columns
+from rlprep.pipelines.decode.rewards import RewardColumns, stepless_ids
 from rlprep.pipelines.decode.steps import episode_ids, sequence_numbers
 from rlprep.pipelines.kernels.hashing import unmix
 from rlprep.pipelines.kernels.segments import Flags, Ints, is_valid, plain
@@ -19,22 +20,27 @@ from rlprep.pipelines.stages.assemble.ids import digest_halves
 from rlprep.pipelines.stages.blocks import Block
 from rlprep.pipelines.stages.packing import Packing
 from rlprep.pipelines.stages.read.logged import LoggedRows
-from rlprep.pipelines.stages.read.logs import Log, RewardLog
+from rlprep.pipelines.stages.read.logs import Log, RewardLog, StepLog, step_key
 from rlprep.pipelines.stages.read.prepare import Preparation, is_among
 from rlprep.pipelines.why.asked import Asked
 from rlprep.pipelines.why.causes import Cause
+from rlprep.schemas.spec import Spec
 
 _MOST_SKIPPED = 100  # filtered rows of one chunk whose id cannot be decoded
 
 
 def narrowed(log: Log, asked: Asked, filtered: list[dict[str, Any]], keeps_others: bool = False) -> Log:
     """Return the log that decodes only the id's rows, and adds those that a filter takes to `filtered`."""
-    ids = log.roles.ids if isinstance(log, RewardLog) else log.layout.ids
-    if not ids:
+    if not isinstance(log, RewardLog) and not log.layout.ids:
         return log
     steps = {each.name: getattr(log.preparation, each.name) for each in fields(Preparation)}
-    own = _Narrowed(**steps, log=log, ids=ids, asked=asked, filtered=filtered, keeps_others=keeps_others)
+    own = _Narrowed(**steps, log=log, asked=asked, filtered=filtered, keeps_others=keeps_others)
     return replace(log, preparation=own)
+
+
+def reward_ids(columns: Columns, roles: RewardColumns, spec: Spec) -> pa.Array:
+    """Return the ids that rewards have as they are read, before a key has led any to its step."""
+    return stepless_ids(episode_ids(columns, roles.key, spec)) if roles.key else episode_ids(columns, roles.ids, spec)
 
 
 def own_rows(block: Block, asked: Asked, packing: Packing) -> Block:
@@ -62,7 +68,6 @@ def _may_have_digest(block: Block, digest: str, packing: Packing) -> Flags:
 @dataclass(frozen=True, kw_only=True)
 class _Narrowed(Preparation):
     log: Log
-    ids: list[str]
     asked: Asked
     keeps_others: bool  # for a pass that compares the rows of all ids
     filtered: list[dict[str, Any]] = field(default_factory=list)
@@ -81,10 +86,16 @@ class _Narrowed(Preparation):
                 else self._own(rows, filtered)
             )
 
+    def _ids(self, columns: Columns) -> pa.Array:
+        log = self.log
+        if isinstance(log, RewardLog):
+            return reward_ids(columns, log.roles, log.spec)
+        return episode_ids(columns, log.layout.ids, log.spec)
+
     def _own(self, rows: LoggedRows, filtered: list[tuple[Columns, Flags]]) -> LoggedRows:
         if len(rows.positions):
             with rows.located():
-                ids = episode_ids(rows.columns, self.ids, self.log.spec)
+                ids = self._ids(rows.columns)
             is_needed = self.asked.is_logged(ids)
             if self.log.reports_unreadable:  # such a row spoils the episode around it, whatever its id
                 is_needed = is_needed | ~is_valid(ids)
@@ -96,7 +107,7 @@ class _Narrowed(Preparation):
         is_own, rest = np.zeros(len(taken), bool), taken.copy()
         for _ in range(_MOST_SKIPPED):
             try:
-                is_own[rest] = self.asked.is_logged(episode_ids(columns.where(rest), self.ids, self.log.spec))
+                is_own[rest] = self.asked.is_logged(self._ids(columns.where(rest)))
                 break
             except CellError as error:
                 rest[np.flatnonzero(rest)[error.row : error.row + 1]] = False
@@ -107,12 +118,13 @@ class _Narrowed(Preparation):
         if name := log.layout.number if log.name == "steps" else None:
             with suppress(CellError):
                 numbers = sequence_numbers(columns.or_nulls(name), name, log.layout, log.spec)["number"]
-        keys = zip(episode_ids(columns, self.ids, log.spec).to_pylist(), numbers.to_pylist(), strict=True)
+        own = {"id": self._ids(columns), "number": numbers, "position": positions}
+        for section, names in log.keys.items() if isinstance(log, StepLog) else ():
+            with suppress(CellError):
+                own[step_key(section)] = episode_ids(columns, names, log.spec)
         shared = {"piece": input_split.number} | ({"section": log.section} if isinstance(log, RewardLog) else {})
-        self.filtered.extend(
-            shared | {"id": name, "number": number, "position": position, "cause": cause}
-            for (name, number), position, cause in zip(keys, positions.tolist(), self._causes(columns), strict=True)
-        )
+        rows = zip(pa.table(own).to_pylist(), self._causes(columns), strict=True)
+        self.filtered.extend(shared | row | {"cause": cause} for row, cause in rows)
 
     def _causes(self, columns: Columns) -> list[Cause]:
         if isinstance(self.log, RewardLog):

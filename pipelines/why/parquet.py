@@ -10,12 +10,14 @@ import pyarrow as pa
 from rlprep.arrays import keep
 from rlprep.pipelines.decode.columns import ORDER_COLUMNS, wanted_by
 from rlprep.pipelines.decode.layout import Layout
+from rlprep.pipelines.decode.rewards import RewardColumns
 from rlprep.pipelines.decode.steps import episode_ids, sequence_numbers
 from rlprep.pipelines.kernels.segments import LOWEST, Ints, is_valid, offsets_of, to_numpy
-from rlprep.pipelines.sources.base import Chunk, InputSplit, Wanted
+from rlprep.pipelines.sources.base import Chunk, InputSplit, Source, Wanted
 from rlprep.pipelines.sources.parquet import ParquetSplit, open_parquet
 from rlprep.pipelines.stages.read.prepare import Preparation
 from rlprep.pipelines.why.asked import Asked
+from rlprep.pipelines.why.narrowing import reward_ids
 from rlprep.schemas.spec import Spec, listed
 
 
@@ -60,6 +62,23 @@ def search(input_splits: Sequence[InputSplit], spec: Spec, layout: Layout, asked
     chosen = {at: each for at, each in enumerate(input_splits) if isinstance(each, ParquetSplit)}
     with ThreadPoolExecutor(pa.cpu_count(), "rlprep-why") as pool:
         return dict(zip(chosen, pool.map(find, chosen.values()), strict=True))
+
+
+def lack_rewards(logs: Sequence[Source], spec: Spec, asked: Asked) -> bool:
+    """Tell whether all reward logs can be searched, and hold no row with the id or with a key of its steps."""
+    for log, section in zip(logs, spec.rewards.sections, strict=True):
+        roles, is_made = RewardColumns.of(spec, section), wanted_by([*section.derive])
+        names = [*roles.ids, *roles.key]
+        if any(is_made(name) or is_made(name.partition(".")[0]) or name in ORDER_COLUMNS for name in names):
+            return False
+        for input_split in log.input_splits:
+            if not isinstance(input_split, ParquetSplit):
+                return False
+            for rows in Preparation().rows(input_split, wanted_by(names)):
+                with rows.located():
+                    if asked.is_logged(reward_ids(rows.columns, roles, spec)).any():
+                        return False
+    return True
 
 
 def telling_numbers(found: Collection[Found], at_fault: Collection[int]) -> Ints:

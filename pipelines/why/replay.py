@@ -1,8 +1,9 @@
 """This plans a run as its build did, and takes one id's rows through the read and assemble stages."""
 
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import date, timedelta
 from typing import Any
@@ -23,10 +24,12 @@ from rlprep.pipelines.stages.blocks import Block
 from rlprep.pipelines.stages.job import Job, Work
 from rlprep.pipelines.stages.pass_job import after_passes
 from rlprep.pipelines.stages.read import Task
-from rlprep.pipelines.stages.read.logs import Log
+from rlprep.pipelines.stages.read.logs import Log, StepLog
+from rlprep.pipelines.stages.reward_passes.base import RewardPass
 from rlprep.pipelines.stages.stats import STATS, Stats
 from rlprep.pipelines.why import parquet
 from rlprep.pipelines.why.asked import Asked
+from rlprep.pipelines.why.keys import KeyedScreen, Keys, keys_of
 from rlprep.pipelines.why.logs import FoundLogs, NoReplayError
 from rlprep.pipelines.why.narrowing import narrowed, own_rows
 from rlprep.pipelines.why.rows import STEPS, Row
@@ -40,18 +43,35 @@ from rlprep.transform.stored import Fit, parse_fit
 
 def replayed_rows(stored: StoredRows, run: Run, found: FoundLogs) -> list[Row]:
     """Return the id's rows as this run decided them. They are returned only if the dataset bears them out."""
-    try:
-        with tempfile.TemporaryDirectory(prefix="rlprep-why-") as scratch:
-            rows = _Replay(stored, run, found, Folder(scratch)).rows()
-    except InputError as error:
-        raise NoReplayError(f"the log cannot be read as the build read it: {str(error).splitlines()[0]}") from None
+    with _replaying(stored, run, found) as replay:
+        rows = replay.rows()
     if rows is not None:
         return rows
     if run.day in stale_days(stored.manifest):
         raise NoReplayError("an earlier day has been built again since, so the build cannot be repeated")
+    inputs = [
+        "the log",
+        *["a lookup table"] * bool(found.spec.lookups),
+        *["the transform"] * bool(found.spec.input.transform),
+    ]
     raise NoReplayError(
-        "the log has changed since the build: its rows no longer give what the dataset holds of this id"
+        f"{' or '.join(inputs)} has changed since the build: the rows no longer give what the dataset holds of this id"
     )
+
+
+def replayed_keys(stored: StoredRows, run: Run, found: FoundLogs) -> Keys:
+    """Return the keys by which reward logs are joined to the id's steps in this run's log."""
+    with _replaying(stored, run, found) as replay:
+        return replay.keys()
+
+
+@contextmanager
+def _replaying(stored: StoredRows, run: Run, found: FoundLogs) -> Iterator["_Replay"]:
+    try:
+        with tempfile.TemporaryDirectory(prefix="rlprep-why-") as scratch:
+            yield _Replay(stored, run, found, Folder(scratch))
+    except InputError as error:
+        raise NoReplayError(f"the log cannot be read as the build read it: {str(error).splitlines()[0]}") from None
 
 
 class _Replay:
@@ -59,17 +79,18 @@ class _Replay:
         self._stored, self._run, self._logs, self._scratch = stored, run, found.logs, scratch
         self._asked, self._manifest, self._spec = stored.asked, stored.manifest, _as_settled(found.spec, run)
         self._day = date.fromisoformat(run.day) if run.day else None
+        self._is_as_built = not found.is_touched and run.day not in stale_days(stored.manifest)
 
     def rows(self) -> list[Row] | None:
         spec, stored, day = self._spec, self._stored, self._run.day
-        if not self._manifest.inferred:  # no day has had a row
-            return []
-        source = self._logs.with_lookups(self._logs.open_steps(spec), spec)
-        found = parquet.search(source.input_splits, spec, Layout.from_json(self._manifest.inferred), self._asked)
-        is_absent = len(found) == len(source.input_splits) and not any(len(each.positions) for each in found.values())
-        carried_in = stored.of_day(str(self._day - timedelta(days=1))) if self._day else []
-        if is_absent and not (spec.rewards.path or carried_in or stored.of_day(day)):
-            return []
+        source, found, is_absent = self._search()
+        day_before = stored.of_day(str(self._day - timedelta(days=1))) if self._day else []
+        is_absent = is_absent and not any(row.outcome == "carried_out" for row in day_before)
+        if is_absent and parquet.lack_rewards(self._logs.open_rewards(spec), spec, self._asked):
+            if self._is_as_built:
+                stored.note_absent(day)
+            if not stored.of_day(day):
+                return []
         plan, filtered = self._plan(source), list[dict[str, Any]]()
         work = self._after_passes(plan, filtered)
         for is_light in self._readings(work.job.reading.logs[STEPS], found):
@@ -77,6 +98,28 @@ class _Replay:
             if stored.agree_with(day, rows):
                 return rows
         return None
+
+    def keys(self) -> Keys:
+        source, found, is_absent = self._search()
+        if is_absent:
+            return {}
+        plan, filtered = self._plan(source), list[dict[str, Any]]()
+        of_steps = [each for each in plan.passes if not isinstance(each, RewardPass)]
+        work = self._after_passes(replace(plan, passes=of_steps), [])
+        log = work.job.reading.logs[STEPS]
+        assert isinstance(log, StepLog)
+        job = _with_logs(work.job, lambda each: narrowed(each, self._asked, filtered))
+        tasks = self._tasks(work, found, self._readings(log, found)[0])
+        parts, _ = _read(job, self._asked, [task for task in tasks if task.log == STEPS and task.input_splits])
+        return keys_of(log, parts, filtered, self._asked)
+
+    def _search(self) -> tuple[Source, dict[int, parquet.Found], bool]:
+        """Open the main log. Also return what a search finds in it, and whether that rules out a row with the id."""
+        spec, inferred = self._spec, self._manifest.inferred
+        source = self._logs.with_lookups(self._logs.open_steps(spec), spec)
+        found = parquet.search(source.input_splits, spec, Layout.from_json(inferred), self._asked) if inferred else {}
+        is_searched = len(found) == len(source.input_splits)
+        return source, found, is_searched and not any(len(each.positions) for each in found.values())
 
     def _plan(self, source: Source) -> Plan:
         manifest, folder, spec = self._manifest, self._stored.folder, self._spec
@@ -124,8 +167,9 @@ class _Replay:
 
         planned, engine = plan.work.job, open_engine("local", 1)
         job = self._noting_forgotten(_with_logs(planned, watched), filtered, "rewards")
+        job = replace(job, reading=replace(job.reading, screen=KeyedScreen(job.reading.screen)))
         work = after_passes(replace(plan.work, job=job), plan.passes, lambda each: engine.run(each, lambda *_: None))
-        logs = planned.reading.logs | {STEPS: work.job.reading.logs[STEPS]}
+        logs = {**planned.reading.logs, STEPS: work.job.reading.logs[STEPS]}
         reading = replace(work.job.reading, logs=logs, screen=planned.reading.screen)
         return replace(work, job=replace(work.job, reading=reading))
 

@@ -32,7 +32,7 @@ class Row:
 
 
 def across_days(days: Iterable[list[Row]]) -> list[Row]:
-    """Return each row once, as the last day that had it left it, in order of episode and number."""
+    """Return each row once, as the last day that had it left it."""
     settled: list[Row] = []
     carried: dict[tuple[Any, ...], list[Row]] = {}
     for rows in days:
@@ -40,7 +40,11 @@ def across_days(days: Iterable[list[Row]]) -> list[Row]:
         for row in rows:
             own = _continued(row, waiting.get(_identity(row), []))
             (carried[_identity(own)] if own.outcome == "carried_out" else settled).append(own)
-    return sorted([*settled, *(row for rows in carried.values() for row in rows)], key=_order)
+    return [*settled, *(row for rows in carried.values() for row in rows)]
+
+
+def in_order(rows: Iterable[Row]) -> list[Row]:
+    return sorted(rows, key=_order)
 
 
 def ledgers_by_day(rows: list[Row], days: list[str], has_rewards: bool) -> list[dict[str, Any]]:

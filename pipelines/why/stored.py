@@ -42,6 +42,10 @@ class StoredRows:
                 self._days[day] = [row for rows in found for row in rows]
         return self._days[day]
 
+    def note_absent(self, day: str | None) -> None:
+        """Spare the search of a day that had no row of the id to store."""
+        self._days.setdefault(day, [])
+
     def agree_with(self, day: str | None, rows: list[Row]) -> bool:
         """Tell whether these are the outcomes that the dataset holds, as far as it holds any."""
 
@@ -120,9 +124,8 @@ class StoredRows:
     def _carried(self, shard: Shard) -> Iterator[Row]:
         table = stored_block(self.folder, shard).select(["id", "number", "file", "unit", "position"])
         for row in keep(table, self.asked.is_logged(plain(table["id"]))).to_pylist():
-            name, number, *place = row.values()
-            cause = causes.OF_STEPS["carried_out"]
-            yield Row(shard.split, name, name, "carried_out", *cause, number, *place, read_on=shard.day, day=shard.day)
+            name, number, cause = row.pop("id"), row.pop("number"), causes.OF_STEPS["carried_out"]
+            yield Row(shard.split, name, name, "carried_out", *cause, number, **row, read_on=shard.day, day=shard.day)
 
 
 def _literal(text: str) -> str:

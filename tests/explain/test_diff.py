@@ -184,6 +184,25 @@ def test_one_id_and_number_on_several_days(tmp_path):
     assert found.examples["changed"][0]["values"]["reward"] == {"before": 3, "after": 4}
 
 
+def test_a_transform_that_was_fitted_again_is_named(tmp_path):
+    rows = [step(name, 0, state={"x": name * 1.5, "y": name % 2 * 1.5}) for name in range(6)]
+    found = compared(tmp_path, rows[:4], rows, features={"method": "minmax"})
+    assert (counts(found), found.spec) == ((2, 0, 3, 1), [])
+    assert "scale 1 feature differently, which changes each row that has one: x." in found.notices[0]
+    again = build(tmp_path / "c", rows, features={"method": "minmax", "from": tmp_path / "a"})
+    found = rlprep.diff(tmp_path / "a", again)
+    assert (counts(found), found.notices) == ((2, 0, 0, 4), [])
+
+
+def test_a_bandit_log_with_and_without_ids(tmp_path):
+    before = [step("A", 0), step("B", 0), step("C", 0, reward=2)]
+    after = [before[0], before[1], step("C", 0, reward=3)]
+    found = compared(tmp_path / "ids", before, after, columns={"sequence_number": None})
+    assert (counts(found), found.notices) == ((0, 0, 1, 2), [])
+    found = compared(tmp_path / "digests", before, after, columns={"mdp_id": None})
+    assert (counts(found), "counts as removed and added" in found.notices[0]) == ((1, 1, 0, 2), True)
+
+
 def test_a_folder_may_have_an_at_sign_in_its_name(tmp_path):
     for name in ("data", "data@1", "me@home"):
         build(tmp_path / name, [step(name, 0)])

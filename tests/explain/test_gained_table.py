@@ -5,7 +5,7 @@ import re
 import pytest
 
 import rlprep
-from rlprep.pipelines.exports import export
+from rlprep.pipelines.exports import TARGETS, export
 from rlprep.pipelines.quality.findings import Findings
 from rlprep.pipelines.quality.judging.verdicts import _against_the_ledger
 from tests.incremental.project import Project, closing, ds, last, step
@@ -37,16 +37,9 @@ def test_the_advice_of_the_error_can_be_followed(tmp_path, kind):
     assert (project.stale, [each for each in result.notices if "lacks" in each]) == ([], [])
     assert project.table("episodes") == fresh.table("episodes")
     assert rlprep.diff(f"{project.dataset}@2", project.dataset).unchanged == len(project.transitions()) == 7
-    assert sorted(reward for each in rlprep.load(project.dataset).episodes() for reward in each.rews) == [
-        0,
-        1,
-        1,
-        2,
-        3,
-        4,
-        5,
-    ]
-    for to in ("imitation", "minari", "rlds"):
+    rewards = [reward for each in rlprep.load(project.dataset).episodes() for reward in each.rews]
+    assert sorted(rewards) == [0, 1, 1, 2, 3, 4, 5]
+    for to in TARGETS:
         assert export(project.dataset, tmp_path / f"{to}-v0", to).steps == {"train": 7}
 
 

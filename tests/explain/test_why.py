@@ -10,6 +10,7 @@ import pytest
 
 import rlprep
 from rlprep.pipelines.sources import parquet
+from rlprep.pipelines.why import replay
 from tests import support
 from tests.incremental import project as days
 from tests.incremental.project import Project, click, counts, ds, last
@@ -134,6 +135,61 @@ def test_rewards_by_key_in_several_logs(tmp_path):
     ]
 
 
+@pytest.mark.parametrize("cut", [False, True])
+def test_rewards_whose_key_leads_them_to_no_step(tmp_path, cut):
+    paid = [("r0", 2, True), ("r0", 5, False), ("r0", None, True), ("r1", 1, True), ("r2", 1, False), ("r9", 1, True)]
+    path = write_lines(
+        tmp_path / "r.jsonl", [dict(zip(("request", "reward", "paid"), row, strict=True)) for row in paid]
+    )
+    rows = [step("A", 0, request="r0"), step("A", 1, "x", request="r1"), step("B", 0, request="r2")]
+    spec = {"rewards": {"path": path, "key": "request", "filter": "paid"}, "episodes": {"cut": {"flags": cut}}}
+    rows = [row | {"terminated": False} for row in rows]
+    checks = NO_CHECKS | {"max_unmatched": 1, "allow_empty": True}
+    log = {
+        "path": write_lines(tmp_path / "log.jsonl", [*rows, step("C", 0, terminated=True)]),
+        "where": {"action": "a"},
+    }
+    found = rlprep.why(support.build(tmp_path / "dataset", input=log, checks=checks, **spec).path, "A")
+    assert told(found.reward_rows, "position", "sequence_number", "outcome", "key") == [
+        (1, 0, "joined", None),
+        (2, 0, "filtered", "rewards.filter"),
+        (3, 0, "quarantined", "rewards.columns.reward"),
+        (4, 1, "unmatched", "rewards.key"),
+    ]
+
+
+@pytest.mark.parametrize("ids", ["mdp_id", None])
+def test_a_reward_by_key_on_the_day_before_or_after_its_step(tmp_path, ids):
+    project = Project(tmp_path, checks=NO_CHECKS, columns={"mdp_id": ids}, rewards={"key": "request", "window": "2h"})
+    early, late = ({"request": "r1", "timestamp": days.at(hour), "reward": 1} for hour in (23.5, 49))
+    project.night(1, [last("B", 0, 1, request="r0")], [early])
+    project.night(2, [last("A", 0, 23, request="r1")])
+    project.night(3, [], [late])
+    found = rlprep.why(project.dataset, project.table("transitions", 2)[0]["mdp_id"])
+    assert told(found.reward_rows, "read_on", "day", "outcome") == [(ds(1), ds(2), "joined"), (ds(3), ds(3), "late")]
+    assert [day["reward_ledger"] for day in found.days] == [run.reward_ledger for run in project.manifest.runs]
+
+
+def test_a_reward_that_came_before_any_step(tmp_path):
+    project = Project(tmp_path, checks=NO_CHECKS, rewards={"window": "2h"})
+    project.night(1, [], [click("A", 23.5)])
+    assert counts(rlprep.why(project.dataset, "A").rewards) == {"carried_out": 1}
+
+
+def test_only_the_days_that_hold_the_id_are_planned(tmp_path, monkeypatch):
+    project, planned, plan = Project(tmp_path, checks=NO_CHECKS, rewards={"window": "1h"}), [], replay.plan_build
+    for day, (name, paid) in enumerate(["AB", "BB", "CA", "DD"], 1):
+        project.log(day)
+        for log, row in (("steps", last(name, 0, day * 24 - 9)), ("rewards", click(paid, day * 24 - 9))):
+            pq.write_table(pa.Table.from_pylist([row]), tmp_path / f"{log}/ds={ds(day)}/log.parquet")
+    project.build(1, 4)
+    monkeypatch.setattr(replay, "plan_build", lambda *given: planned.append(given[0].day.day) or plan(*given))
+    found = rlprep.why(project.dataset, "A")
+    assert (counts(found.rows), counts(found.rewards), planned) == ({"published": 1}, {"late": 1}, [1, 3])
+    with refused(f"no row with the id 'A' was read into .* for {ds(4)}"):
+        rlprep.why(project.dataset, "A", date=ds(4))
+
+
 def test_an_id_that_is_a_digest(tmp_path):
     rows = [step("", 0), step("", 0), step("", 0, reward=None), step("", 1)]
     built = support.Built(build(tmp_path, rows, columns={"mdp_id": None}), None)
@@ -201,6 +257,49 @@ def test_a_log_that_has_changed(tmp_path):
     assert "no longer give what the dataset holds" in rlprep.why(dataset, "A").notices[0]
     write_lines(log, ROWS + ROWS)
     assert_only_the_dataset_tells(dataset, "has changed since the build")
+
+
+def test_a_file_that_came_after_the_build_is_named_and_not_read(tmp_path):
+    dataset = build(tmp_path, ROWS, input={"path": tmp_path / "logs"})
+    late = write_lines(tmp_path / "logs/a.jsonl", [step("A", 2), step("N", 0)])
+    for delay in (0.01, 3600):
+        os.utime(late, (0, (tmp_path / "logs/log.jsonl").stat().st_mtime + delay))
+        found = rlprep.why(dataset, "A")
+        assert (counts(found.rows), found.complete) == ({"published": 1, "closing": 1}, True)
+    with refused("no row with the id 'N' was read.*1 file came too late.*a.jsonl"):
+        rlprep.why(dataset, "N")
+
+
+def test_a_delta_table_is_read_at_the_version_that_was_built(tmp_path):
+    from deltalake import DeltaTable, write_deltalake
+
+    write_deltalake(tmp_path / "table", pa.Table.from_pylist(ROWS))
+    dataset = support.build(tmp_path / "dataset", input={"path": tmp_path / "table"}, checks=NO_CHECKS).path
+    DeltaTable(tmp_path / "table").delete("mdp_id = 'A'")
+    found = rlprep.why(dataset, "A")
+    assert (counts(found.rows), found.notices) == ({"published": 1, "closing": 1}, [])
+
+
+def test_a_lookup_table_that_has_changed_or_is_gone(tmp_path):
+    table = write_lines(tmp_path / "prices.jsonl", [{"mdp_id": name, "price": 1} for name in "AB"])
+    dataset = build(
+        tmp_path, ROWS, lookups={"item": {"path": table, "key": "mdp_id"}}, input={"filter": "item.price < 5"}
+    )
+    write_lines(table, [{"mdp_id": "A", "price": 9}])
+    assert "or a lookup table has changed" in rlprep.why(dataset, "A").notices[0]
+    table.unlink()
+    assert_only_the_dataset_tells(dataset, "prices.jsonl does not exist")
+
+
+def test_days_whose_logs_have_expired_share_one_notice(tmp_path):
+    project = Project(tmp_path, checks=NO_CHECKS)
+    for day in (1, 2, 3):
+        project.night(day, [last(f"A{day}", 0, day * 24 - 9)])
+    for day in (1, 2):
+        shutil.rmtree(tmp_path / f"steps/ds={ds(day)}")
+    before, (gone, _) = project.files(), rlprep.why(project.dataset, "A3").notices
+    assert gone.startswith(f"for 2 days of {ds(1)}..{ds(2)}, a log has moved")
+    assert project.files() == before
 
 
 def test_one_day_whose_log_is_gone(tmp_path):

@@ -70,9 +70,11 @@ def messy_log(pick):
             steps[day].append(row)
             if pick.random() < 0.15:
                 steps[pick.randint(day, 2)].append(row | pick.choice([{}, {}, {"state_features": [0.0, 0.0]}]))
-            for _ in range(pick.choice([0, 1, 2]) * (row["kind"] == "k" and row["size"] > 0)):
+            for _ in range(pick.choice([0, 1, 2]) * (row["sequence_number"] is not None)):
                 click = {"mdp_id": name, "request": row["request"], "timestamp": at(hour + pick.choice([0, 1, 4]))}
-                rewards[day].append(click | {"reward": pick.choice([1.0, 2.0, -1.0]), "event": pick.randrange(30)})
+                rewards[day].append(
+                    click | {"reward": pick.choice([1.0, 2.0, -1.0] * 4 + [None]), "event": pick.randrange(30)}
+                )
     return steps, rewards
 
 
@@ -83,8 +85,8 @@ def messy_spec(pick, seed):
         "output": {"tables": pick.choice([["transitions"], ["episodes"]])},
     }
     sections = [{}, {"columns": {"event_id": "event"}, "filter": "reward > 0"}, {"required": True}, None]
-    rewards = pick.choice(sections)
-    return spec if rewards is None else spec | {"rewards": {"window": "2h"} | rewards}
+    rewards, key = pick.choice(sections), {"key": "request"} if seed % 2 else {}
+    return spec if rewards is None else spec | {"rewards": {"window": "2h"} | rewards | key}
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
