@@ -16,6 +16,7 @@ def export(
         list[str] | None,
         typer.Option(metavar="PATH...", help="Parts of a dict observation, to be joined into one array."),
     ] = None,
+    date: Annotated[str | None, typer.Option(metavar="DAY|FIRST..LAST", help="Export only these days.")] = None,
     # An option takes one value, so the paths after the first arrive here.
     more_paths: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="PATH")] = None,
 ) -> None:
@@ -24,7 +25,7 @@ def export(
 
     if more_paths and len(observation or ()) != 1:
         raise InputError(f'"{more_paths[0]}" is one argument too many.\nList all parts after a single --observation.')
-    report = exports.export(dataset, destination, to.lower(), [*(observation or ()), *(more_paths or ())])
+    report = exports.export(dataset, destination, to.lower(), [*(observation or ()), *(more_paths or ())], date)
     for notice in report.notices:
         tell(f"notice: {notice}")
     for split, episodes in report.episodes.items():

@@ -18,13 +18,17 @@ NARROW_TARGETS = ("d3rlpy", "rllib")  # these refuse some
 
 
 def export(
-    dataset: str | os.PathLike[str], destination: str | os.PathLike[str], to: str, observation: Sequence[str] = ()
+    dataset: str | os.PathLike[str],
+    destination: str | os.PathLike[str],
+    to: str,
+    observation: Sequence[str] = (),
+    days: str | None = None,
 ) -> Report:
     """Export a dataset's episodes and report what was written. A local destination appears whole or not at all."""
     if to not in TARGETS + NARROW_TARGETS:
         raise InputError(f'cannot export to "{to}".\nChoose one of: {listing(TARGETS + NARROW_TARGETS)}.')
     target, folder = import_module(f"rlprep.pipelines.formats.{to}.exporter"), Folder(destination)
-    source = Export(Folder(dataset), folder.location.rpartition("/")[2], observation, target.HOLDS_BYTES)
+    source = Export(Folder(dataset), folder.location.rpartition("/")[2], observation, target.HOLDS_BYTES, days)
     if folder.info().is_file or folder.entries():
         raise InputError(f"{folder} is not empty.\nRemove it, or export to another folder.")
     try:

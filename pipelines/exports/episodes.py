@@ -18,11 +18,11 @@ from rlprep.images.index import each_with_pixels
 from rlprep.pipelines.actions import action_space
 from rlprep.pipelines.codecs.damage import library_decoding, reading
 from rlprep.pipelines.exports import values
+from rlprep.pipelines.exports.days import exported_manifest
 from rlprep.pipelines.exports.observations import Observations
 from rlprep.pipelines.exports.slates import SlatePadding
 from rlprep.pipelines.sources.episodic.trees import Path, Tree, cut, grow, to_numpy
 from rlprep.schemas.images import CLIPS, has_encoded_images, with_pixels
-from rlprep.schemas.manifest import read_manifest, require_table
 from rlprep.schemas.tables import decode_schema, id_columns
 from rlprep.storage import Folder
 
@@ -58,9 +58,10 @@ class Report:
 
 
 class Export:
-    def __init__(self, folder: Folder, name: str, observation: Sequence[str], holds_bytes: bool) -> None:
-        self.manifest = manifest = read_manifest(folder)
-        require_table(folder, manifest, "episodes")
+    def __init__(
+        self, folder: Folder, name: str, observation: Sequence[str], holds_bytes: bool, days: str | None = None
+    ) -> None:
+        self.manifest = manifest = exported_manifest(folder, days)
         self.name = name
         self.about = {key: value for key, value in manifest.spec.get("about", {}).items() if value}
         self.notices: list[str] = []

@@ -3,9 +3,11 @@
 import re
 
 import pytest
+from typer.testing import CliRunner
 
 import rlprep
-from rlprep.pipelines.exports import TARGETS, export
+from rlprep.jobs.cli import app
+from rlprep.pipelines.exports import NARROW_TARGETS, TARGETS, export
 from rlprep.pipelines.quality.findings import Findings
 from rlprep.pipelines.quality.judging.verdicts import _against_the_ledger
 from tests.incremental.project import Project, closing, ds, last, step
@@ -39,7 +41,7 @@ def test_the_advice_of_the_error_can_be_followed(tmp_path, kind):
     assert rlprep.diff(f"{project.dataset}@2", project.dataset).unchanged == len(project.transitions()) == 7
     rewards = [reward for each in rlprep.load(project.dataset).episodes() for reward in each.rews]
     assert sorted(rewards) == [0, 1, 1, 2, 3, 4, 5]
-    for to in TARGETS:
+    for to in (*TARGETS, *NARROW_TARGETS):
         assert export(project.dataset, tmp_path / f"{to}-v0", to).steps == {"train": 7}
 
 
@@ -51,6 +53,9 @@ def test_until_then_only_the_new_days_can_be_read(tmp_path):
     for read in (data.episodes, lambda: export(project.dataset, tmp_path / "out", "imitation")):
         with refused(f"no episodes table for {ds(1)}..{ds(2)}"):
             read()
+    refusal = CliRunner().invoke(app, words := ["export", str(project.dataset), str(tmp_path / "out"), "--to", "rlds"])
+    advice = str(refusal.exception).rpartition("only the days after those, with: ")[2].split()
+    assert "train: 1 episodes, 1 steps" in CliRunner().invoke(app, [*words, *advice]).output
     expected = _against_the_ledger(Findings(), project.manifest.schemas, project.manifest.runs)
     assert [measure.low for measure in expected] == [8, 1]
     assert rlprep.why(project.dataset, "U").rows["published"] == 6

@@ -3,9 +3,10 @@
 import pytest
 
 import rlprep
-from rlprep.pipelines.exports import TARGETS, export
+from rlprep.pipelines.exports import NARROW_TARGETS, TARGETS, export
 from tests.explain.test_why_agrees import assert_agrees
-from tests.incremental.project import Project, closing, last, step
+from tests.incremental.project import Project, closing, ds, last, step
+from tests.logs import refused
 
 EXTEND = {"actions": {"on_new": "extend"}, "features": {"on_new": "extend"}}
 NEW = {"action": "b", "state_features": {"x": 1, "w": 2, "colour": "red"}}
@@ -43,7 +44,7 @@ def test_a_launch_changes_no_earlier_row(project):
     assert (found.spec, found.notices) == (["actions.on_new", "features.on_new"], [])
 
 
-@pytest.mark.parametrize("to", TARGETS)
+@pytest.mark.parametrize("to", [*TARGETS, *NARROW_TARGETS])
 def test_every_export_holds_all_days_at_one_width(project, tmp_path, to):
     assert export(project.dataset, tmp_path / "out-v0", to).steps == {"train": 7}
     spec = {"input": {"path": tmp_path / "out-v0"}, "output": {"path": tmp_path / "back"}, "checks": {"enabled": False}}
@@ -52,3 +53,12 @@ def test_every_export_holds_all_days_at_one_width(project, tmp_path, to):
     assert sorted((row["state_features"], row["action"]) for row in theirs) == sorted(
         (row["state_features"], row["action"]) for row in ours
     )
+
+
+def test_an_export_of_some_days(project, tmp_path):
+    assert export(project.dataset, tmp_path / "some", "imitation", days=f"{ds(2)}..{ds(3)}").steps == {"train": 5}
+    empty = Project(tmp_path, checks={"enabled": False}, output={"tables": ["episodes"]})
+    empty.night(1, [last("A", 0, 1)])
+    empty.night(2)
+    with refused("published no episode on those days"):
+        export(empty.dataset, tmp_path / "none", "imitation", days=ds(2))

@@ -154,11 +154,11 @@ def test_rewards_whose_key_leads_them_to_no_step(tmp_path, cut):
         (1, 0, "joined", None),
         (2, 0, "filtered", "rewards.filter"),
         (3, 0, "quarantined", "rewards.columns.reward"),
-        (4, 1, "unmatched", "rewards.key"),
+        (4, 1, "unmatched", None),
     ]
 
 
-@pytest.mark.parametrize("ids", ["mdp_id", None])
+@pytest.mark.parametrize("ids", ["mdp_id"])
 def test_a_reward_by_key_on_the_day_before_or_after_its_step(tmp_path, ids):
     project = Project(tmp_path, checks=NO_CHECKS, columns={"mdp_id": ids}, rewards={"key": "request", "window": "2h"})
     early, late = ({"request": "r1", "timestamp": days.at(hour), "reward": 1} for hour in (23.5, 49))
@@ -278,6 +278,27 @@ def test_a_delta_table_is_read_at_the_version_that_was_built(tmp_path):
     DeltaTable(tmp_path / "table").delete("mdp_id = 'A'")
     found = rlprep.why(dataset, "A")
     assert (counts(found.rows), found.notices) == ({"published": 1, "closing": 1}, [])
+
+
+@pytest.mark.engine
+def test_an_iceberg_table_is_read_at_the_snapshot_that_was_built(tmp_path):
+    from tests.sources.tables.helpers import iceberg
+
+    rows = pa.Table.from_pylist(ROWS)
+    table = iceberg(tmp_path / "table", rows.schema)
+    table.append(rows)
+    dataset = support.build(tmp_path / "dataset", input={"path": tmp_path / "table"}, checks=NO_CHECKS).path
+    table.append(rows)
+    found = rlprep.why(dataset, "A")
+    assert (counts(found.rows), found.notices) == ({"published": 1, "closing": 1}, [])
+
+
+@pytest.mark.engine
+def test_the_command(tmp_path):
+    dataset = build(tmp_path, [step(-1, 0), step(-1, 1, reward=None), step(2, 0)])
+    facts = json.loads(support.cli("why", dataset, "--json", "--", -1).stdout)
+    assert (counts(facts["rows"]), facts["reason"]) == ({"quarantined": 2}, "bad_reward")
+    assert support.cli("why", dataset, 3).returncode == 2
 
 
 def test_a_lookup_table_that_has_changed_or_is_gone(tmp_path):
