@@ -88,6 +88,8 @@ def test_what_is_refused(tmp_path):
     log = {"path": saved(tmp_path / "log.csv", SLATES)}
     with refused('"action", which holds lists.*set actions.slate: true'):
         build(tmp_path, None, slate=False, input=log)
+    with refused("lookups.item gives no action of train a feature"):
+        build(tmp_path, None, table=[row | {"sku": row["sku"].upper()} for row in PRICES], input=log)
     with refused('name "item" in no role or expression'):
         build(tmp_path, None, input=log | {"filter": "item.price > 0"})
 

@@ -62,6 +62,11 @@ def fit(rules: FitRules, stats: Stats) -> Fit:
         from_columns=layout.has_state and layout.features["state_features"].shape == "columns",
         ids={name: _vocabulary(rules, stats, name, length) for name, length in layout.id_lengths.items()},
     )
+    if (lookup := rules.actions.options.lookup) and stats.steps["train"] and not fitted.action_features:
+        raise InputError(
+            f"lookups.{lookup} gives no action of train a feature, so the dataset would have no actions.\n"
+            "Check that the log and the table spell the key alike, and that as_of lies before the steps."
+        )
     return rules.extend(rules, stats, fitted) if rules.extend else fitted
 
 
