@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from rlprep.arrays import keep, take, without_nulls
 from rlprep.pipelines.decode import passthrough, scalars, shapes
 from rlprep.pipelines.decode.columns import CellError, Column, is_text, nested
-from rlprep.pipelines.decode.lists import parsed_lists, spelled_items
+from rlprep.pipelines.decode.lists import parsed_lists, spelled_items, word_lists
 from rlprep.pipelines.decode.paths import MAY_BE_NESTED, Cells
 from rlprep.pipelines.decode.stacks import has_comma
 from rlprep.pipelines.decode.times import holds_times, instants
@@ -28,7 +28,8 @@ from rlprep.transform.values import NESTED, NULL_WORDS
 
 Kinds = NDArray[np.int8]
 TIME = pa.timestamp("us", "UTC")
-_LISTED_CELLS = 1000  # of each part of the sample
+_LISTED_CELLS = 2000  # of each part of the sample
+_WORDS = pa.list_(pa.string())
 _DATE = r"^\d{4}-\d\d-\d\d$"
 
 
@@ -111,9 +112,10 @@ class ColumnType:
         if kind != Kind.NESTED:
             return settled
         is_quoted = not any(each.untyped or shapes.has_nested(each.values) for each in sample)
-        return replace(
-            settled, shape=shapes.shape_of([settled._lists(each.values) for each in sample]), is_quoted=is_quoted
-        )
+        values = [each.values for each in sample]
+        if settled.is_listed:
+            values = [settled._lists(shapes.python_cells(each[:_LISTED_CELLS])) for each in values]
+        return replace(settled, shape=shapes.shape_of(values), is_quoted=is_quoted)
 
     def kinds(self, cells: Cells) -> Kinds:
         """Return the column's kind for each cell that fits it, and for any other cell its own."""
@@ -208,6 +210,8 @@ class ColumnType:
             settle(self._is_number(text), Kind.FLOAT)
         settle(matches(text, _DATE), Kind.DATE)
         settle(matches(text, r"^\d{4}-\d\d-\d\d[T ]\d\d:\d\d[-+:.\d ]*(Z|UTC)?$"), Kind.TIME)
+        if self.is_listed and self.shape in (None, _WORDS) and word_lists(text):
+            settle(np.ones(len(text), bool), Kind.NESTED)
         kinds[rest] = Kind.TEXT
         if (opens := matches(text, MAY_BE_NESTED)).any():
             kinds[rest[opens]] = self._nested_kinds(keep(text, opens).to_pylist())
@@ -234,8 +238,10 @@ class ColumnType:
         return kinds
 
     def _lists(self, values: Column) -> Column:
-        if not self.is_listed or not isinstance(parsed := parsed_lists(values), list):
+        if not self.is_listed:
             return values
+        if not isinstance(parsed := parsed_lists(values), list):
+            return parsed
         return [[] if type(cell) is dict and not cell else cell for cell in parsed]
 
     def _from_typed(self, array: pa.Array, kind: Kind) -> pa.Array:

@@ -3,15 +3,35 @@
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rlprep.arrays import keep
 from rlprep.pipelines.codecs.printed import BLANK, Unparsed, parse_cell, parse_json
 from rlprep.pipelines.decode.columns import Column, is_text
+from rlprep.pipelines.kernels.segments import lists, matches, to_numpy, unlist
 from rlprep.transform.lists import as_list, parse_list
+
+_PLAIN_LIST = r"^(\[([\w-]+(, ?[\w-]+)*)?\]|\{([\w-]+(, ?[\w-]+)*)?\})$"
+_NO_WORD = r"^(?i:-?\d+(e-?\d+)?|-?infinity|nan|none|null|true|false)$"
+
+
+def word_lists(text: pa.Array) -> pa.Array | None:
+    """Split lists of plain words, such as [a, b], many times faster than they are parsed. Any other cell gives None."""
+    counts, is_filled = np.zeros(len(text), np.int64), to_numpy(pc.not_equal(text, ""), False)
+    if not all(matches(each, _PLAIN_LIST).all() for each in (keep(text[:9], is_filled[:9]), keep(text, is_filled))):
+        return None
+    has_items = to_numpy(pc.binary_length(text), 0) > 2
+    inner = pc.utf8_slice_codeunits(keep(text, has_items).cast(pa.string()), 1, -1)
+    counts[has_items], items = unlist(pc.split_pattern(pc.replace_substring(inner, " ", ""), ","))
+    return lists(items, counts, is_filled) if len(items) and not matches(items, _NO_WORD).any() else None
 
 
 def parsed_lists(column: Column) -> Column:
     """Parse each cell of text as a list. Any other cell gives what it spells, as in `columns.nested`."""
     if not isinstance(column, list):
-        return parsed_lists(column.to_pylist()) if is_text(column.type) else column
+        return (word_lists(column) or parsed_lists(column.to_pylist())) if is_text(column.type) else column
     if str not in set(map(type, column)):
         return column
     return [_parsed(cell) if type(cell) is str else cell for cell in column]
@@ -32,7 +52,7 @@ def spelled_items(cells: list[str | None]) -> list[Any] | None:
 def string_lists(column: Column, untyped: bool) -> Column:
     """Parse the cells of a string feature that spell a list. Other text is a single category."""
     if not isinstance(column, list):
-        return string_lists(column.to_pylist(), untyped) if is_text(column.type) else column
+        return (word_lists(column) or string_lists(column.to_pylist(), untyped)) if is_text(column.type) else column
     if str not in set(map(type, column)):
         return column
     return [_strings(cell, untyped) if type(cell) is str else cell for cell in column]

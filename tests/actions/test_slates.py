@@ -11,6 +11,7 @@ import pytest
 import rlprep
 from rlprep.errors import GateError
 from rlprep.jobs.inspection import episode_facts, episode_text
+from rlprep.pipelines.decode.lists import parsed_lists, word_lists
 from rlprep.pipelines.exports import export
 from rlprep.pipelines.quality.audit import audit
 from rlprep.storage import Folder
@@ -224,3 +225,26 @@ def test_the_checks_and_the_report_take_slates(tmp_path):
         (len(seconds), np.mean(seconds))
     )
     assert "Mean propensity" in (tmp_path / built.manifest.latest.files["report"]).read_text()
+
+
+def test_lists_of_plain_words_are_split_as_they_would_be_parsed():
+    rng, fast = random.Random(0), 0
+    words = ["a", "sku-3", "10_5", "3f2a", "e"] * 8 + [
+        "7",
+        "-1",
+        "1e5",
+        "NULL",
+        "None",
+        "true",
+        "NaN",
+        "b c",
+        "'q'",
+        "-",
+    ]
+    for _ in range(300):
+        inner = (rng.choice([",", ", "]).join(rng.choices(words, k=rng.randrange(3))) for _ in range(3))
+        cells = [*(rng.choice(["[%s]", "{%s}"]) % each for each in inner), "", None]
+        if found := word_lists(pa.array(["skipped", *cells])[1:]):
+            fast += 1
+            assert found.to_pylist() == [[] if each == {} else each for each in parsed_lists(cells)]
+    assert 50 < fast < 250
