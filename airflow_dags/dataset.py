@@ -6,6 +6,7 @@ from typing import Any
 from airflow.sdk.exceptions import AirflowFailException
 
 from rlprep.errors import InputError
+from rlprep.jobs.submission import Submission
 from rlprep.pipelines.incremental.days import stale_days, stale_message
 from rlprep.pipelines.planning.specs import load_spec
 from rlprep.pipelines.sources.files import Search
@@ -27,8 +28,9 @@ class Dataset:
     def awaited(self, day: date, ready: str | None) -> str | None:
         """Return a message that names a log or marker file of this day that is still missing, or None."""
         marker = [absolute(ready)] if ready else []
+        rewards = [path for section in self._spec.rewards.sections for path in listed(section.path)]
         try:
-            Search(day=day).find([*listed(self._spec.input.path), *listed(self._spec.rewards.path), *marker])
+            Search(day=day).find([*listed(self._spec.input.path), *rewards, *marker])
         except InputError as error:
             return str(error).partition("\n")[0]
         return None
@@ -39,11 +41,18 @@ class Dataset:
     def check_turn(self, day: date, first_day: date) -> None:
         """Fail if the previous day is not built. The build cannot tell, since an empty dataset accepts any day."""
         before = day - timedelta(days=1)
-        runs = read_manifest(self.folder).runs if list_versions(self.folder) else []
-        if day > first_day and str(before) not in [run.day for run in runs]:
+        if day > first_day and not self.build_id(before):
             raise AirflowFailException(
                 f"{before} has not been built, and days go in order.\nFix that day, then clear its run and this one."
             )
+
+    def build_id(self, day: date) -> str | None:
+        """Return the id of the build that published this day, if any has."""
+        runs = read_manifest(self.folder).runs if list_versions(self.folder) else []
+        return next((run.build_id for run in runs if run.day == str(day)), None)
+
+    def submission(self) -> Submission:
+        return Submission.of(self._spec)
 
     def counts(self, day: date) -> dict[str, Any]:
         manifest = read_manifest(self.folder)

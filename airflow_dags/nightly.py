@@ -61,6 +61,7 @@ def nightly(
     last = _midnight(end) if end else None
     with DAG(f"{name}_daily", schedule=days, start_date=first, end_date=last, catchup=True, **shared) as daily:
         what: dict[str, Any] = {"task_id": "build", "spec": spec, "first_day": first.date(), "arguments": arguments}
+        what["max_active_tis_per_dag"] = 1  # a backfill does not wait for a later day that is running
         if engine == "spark":
             from rlprep.airflow_dags.spark import SparkBuild
 
@@ -71,7 +72,7 @@ def nightly(
         WaitForLogs(task_id="wait_for_logs", spec=spec, delay=delay, ready=ready) >> build >> check
         check >> Announce(task_id="announce", spec=spec, outlets=[asset])
         if forget:
-            # One run is active at a time, so no build runs beside this. A day that fails does not hold an erasure up.
+            # The next day waits for this run, so its build keeps clear. A failed day does not hold an erasure up.
             ids = os.fspath(forget)
             (
                 build

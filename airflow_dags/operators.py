@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 # Another try would meet the same data.
 FINAL = {GateError.exit_code: "A quality gate failed", InputError.exit_code: "The spec or the input is wrong"}
+_TURN_SECONDS = 15
 
 
 def day_of(context: Context) -> date:
@@ -51,6 +52,11 @@ class WaitForLogs(BaseSensorOperator):
         due = datetime.combine(day, time(), UTC) + timedelta(days=1) + self.delay
         if datetime.now(UTC) < due:
             self.log.info("Waiting until %s, when the logs of %s are taken to be complete", due, day)
+            return False
+        # A backfill starts many days at once, whatever the DAG's max_active_runs says.
+        if earlier := "ti" in context and context["ti"].get_previous_dagrun(state="running"):
+            self.log.info("Waiting for the run of %s, since days go in order", earlier.logical_date)
+            self.poke_interval = min(self.poke_interval, _TURN_SECONDS)
             return False
         if awaited := open_dataset(self.spec).awaited(day, self.ready):
             self.log.info("Waiting, because %s", awaited)

@@ -1,6 +1,6 @@
 """Give this file to spark-submit. It takes the flags of `rlprep build`, and sets no master."""
 
-from contextlib import closing
+from contextlib import ExitStack, closing
 from typing import Annotated, Any
 
 import typer
@@ -24,8 +24,10 @@ def build(
     workers: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Cores to plan for. Default: Spark's.")
     ] = None,
+    submission: Annotated[str | None, typer.Option(hidden=True)] = None,
 ) -> None:
     """Build a dataset from logs on Spark, and publish it."""
+    from rlprep.jobs.submission import Submission
     from rlprep.pipelines.engines import open_engine
 
     if table and logs:
@@ -34,11 +36,15 @@ def build(
         raise InputError("--where filters a table, and there is none.\nGive --table, or set input.where for files.")
     if table and date and not where:
         raise InputError("--date would take the whole table for one day's rows.\nChoose them with --where.")
-    engine: Any = open_engine("spark", workers)
-    with closing(engine), engine.explaining():
+    sent = Submission.decoded(submission) if submission else None
+    with ExitStack() as stack:
+        if sent:
+            stack.enter_context(sent.noting_failure())
+        engine: Any = stack.enter_context(closing(open_engine("spark", workers)))
+        stack.enter_context(engine.explaining())
         engine.start()  # YARN gives a driver 100 s to start Spark, and listing the logs may take longer
         frame = engine.table(table, where) if table else None
-        build_and_report(spec, logs, output, engine, date, overrides, data=frame)
+        build_and_report(spec or (sent and sent.spec), logs, output, engine, date, overrides, data=frame)
 
 
 if __name__ == "__main__":

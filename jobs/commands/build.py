@@ -19,7 +19,7 @@ def build(
 
 
 def build_and_report(
-    spec: str | None,
+    spec: str | dict[str, Any] | None,
     logs: list[str] | None,
     output: str | None,
     engine: Any,

@@ -89,8 +89,42 @@ def test_three_days_of_which_the_last_is_bad(project, engine):
     assert {key: n for key, n in ledger.items() if n} == {"read": 3, "carried_in": 1, "published": 3, "carried_out": 1}
     assert f"Ledger of {DAYS[1]}: {ledger}" in said
     assert "bad_reward" in said
-    of_spark = ("spark-submit --master", f"spark.pyspark.driver.python={sys.executable}", "gate failed. error: ")
+    of_spark = ("spark-submit --master", f"spark.pyspark.driver.python={sys.executable}", "quality gate failed: ")
     assert [words in said for words in of_spark] == [engine == "spark"] * 3
+
+
+FAR_AWAY = """#!{python}
+# Stands for Kubernetes: the driver cannot see the spec, its output is lost, and the exit status is always 0.
+import os, subprocess, sys
+words = sys.argv[1:]
+assert words[words.index("--deploy-mode") + 1] == "cluster"
+main = next(at for at, word in enumerate(words) if word.endswith("spark_main.py"))
+os.rename({spec!r}, {spec!r} + ".hidden")
+if not os.path.exists({dies!r}):
+    subprocess.run([sys.executable, *words[main:]], cwd="/", capture_output=True)
+os.rename({spec!r} + ".hidden", {spec!r})
+"""
+
+
+def test_in_cluster_mode_the_result_comes_from_the_dataset(project, tmp_path):
+    (submit := tmp_path / "bin/spark3-submit").parent.mkdir()
+    submit.write_text(FAR_AWAY.format(python=sys.executable, spec=str(project.spec), dies=str(tmp_path / "dies")))
+    submit.chmod(0o755)
+    extra = {"deploy-mode": "cluster", "spark-binary": submit.name}
+    environment = {
+        "AIRFLOW_CONN_SPARK_DEFAULT": json.dumps({"conn_type": "spark", "host": "yarn", "extra": extra}),
+        "PATH": f"{submit.parent}:{environment_at(project.home)['PATH']}",
+    }
+    project.write_log(DAYS[1], reward=None)
+    said = project.python(RUN, *DAYS[:2], engine="spark", environment=environment)
+    assert states(project.home, "rlprep_daily") == {DAYS[0]: PASSED, DAYS[1]: REFUSED}
+    assert project.values() == {("noon0", 0): 1}
+    assert "quality gate failed: " in said and "bad_reward" in said
+    assert not list((project.out / "_staging").iterdir())
+
+    (tmp_path / "dies").touch()  # the day is there from before, which is no success
+    project.python(RUN, DAYS[0], engine="spark", environment=environment)
+    assert states(project.home, "rlprep_daily")[DAYS[0]] == REFUSED | {"build": ("failed", 2)}
 
 
 def test_a_day_on_beam(project):
