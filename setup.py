@@ -55,7 +55,7 @@ setup(
     python_requires=">=3.11",
     packages=PACKAGES,
     package_dir={f"rlprep.{folder}": folder for folder in FOLDERS},
-    package_data={"": ["py.typed", "*.jinja", "*.css"]},
+    package_data={"": ["py.typed", "*.jinja", "*.css", "*.schema.json"]},
     install_requires=[
         "cloudpickle>=3",
         "duckdb>=2.0,<3",

@@ -1,9 +1,11 @@
 """`rlprep init` suggests a spec for a log."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from rlprep import schemas
 from rlprep.errors import InputError
 from rlprep.jobs.terminal import show, tell
 
@@ -19,7 +21,8 @@ def init(
     from rlprep.pipelines.suggest import suggest_spec
 
     suggestion = suggest_spec(paths, map(parse_override, overrides or ()))
-    show(suggestion.text, end="")
+    schema = Path(schemas.__file__).with_name("spec.schema.json").resolve().as_uri()
+    show(f"# yaml-language-server: $schema={schema}\n{suggestion.text}", end="")
     for notice in suggestion.notices:
         tell(f"notice: {notice}")
     if suggestion.problem:
