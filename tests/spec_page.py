@@ -22,7 +22,7 @@ rlprep check DIR [--date DAY]          verify a published dataset
 rlprep report DIR [--output FILE]      one HTML page
 rlprep evaluate DIR --policy uniform|logged|MODULE:FUNCTION [--q MODULE:FUNCTION] [--split NAME] [--json]
 rlprep export DIR DEST --to imitation|rlds|minari|lerobot|d3rlpy|rllib
-rlprep push DIR REPO                   upload the newest version to the Hugging Face Hub
+rlprep push DIR OWNER/NAME             upload the newest version to the Hugging Face Hub
 rlprep forget DIR --ids FILE [--column NAME]
 rlprep demo [DIR] [--days N] [--logs-only]
 ```
