@@ -14,6 +14,7 @@ EXTRAS = {
     "spark": ["pyspark>=3.5", "grpcio-status"],
     "beam": ["apache-beam>=2.72"],
     "torch": ["torch>=2.2"],
+    "pandas": ["pandas>=2.2"],
     "hf": ["datasets>=3.6", "huggingface-hub>=1.31"],
     "envlogger": ["llvmlite>=0.45", "protobuf>=5"],
     "rlds": ["google-crc32c>=1.5", "pillow>=11", "protobuf>=5"],
@@ -25,6 +26,9 @@ EXTRAS = {
     "s3": ["boto3>=1.35", "obstore>=0.12"],
 }
 EXTRAS["all"] = sorted({package for packages in EXTRAS.values() for package in packages})
+# d3rlpy pins an old Gymnasium, and TorchRL is tied to torch's version, so "all" has neither.
+EXTRAS["d3rlpy"] = ["d3rlpy>=2.8"]
+EXTRAS["torchrl"] = ["torchrl>=0.15"]
 EXTRAS["airflow"] = ["apache-airflow>=3.3,<4", "apache-airflow-providers-apache-spark>=6,<7"]
 EXTRAS["test"] = [
     *EXTRAS["all"],

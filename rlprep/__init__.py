@@ -7,7 +7,7 @@ from rlprep.errors import GateError, InputError, RlprepError, RunError
 
 if TYPE_CHECKING:
     from rlprep.evaluation import evaluate
-    from rlprep.loader import Batch, load
+    from rlprep.loader import Batch, load, mix
     from rlprep.pipelines.build import build
     from rlprep.pipelines.diff import diff
     from rlprep.pipelines.erasure.forget import forget
@@ -29,6 +29,7 @@ __all__ = [
     "evaluate",
     "forget",
     "load",
+    "mix",
     "why",
 ]
 
@@ -42,6 +43,7 @@ _HOMES = {
     "evaluate": "rlprep.evaluation",
     "forget": "rlprep.pipelines.erasure.forget",
     "load": "rlprep.loader",
+    "mix": "rlprep.loader",
     "why": "rlprep.pipelines.why",
 }
 
