@@ -19,6 +19,7 @@ EXTRAS = {
     "envlogger": ["llvmlite>=0.45", "protobuf>=5"],
     "rlds": ["google-crc32c>=1.5", "pillow>=11", "protobuf>=5"],
     "minari": ["h5py>=3.11", "pillow>=11"],
+    "lerobot": ["av>=15.1", "pillow>=11"],
     "rllib": ["msgpack>=1.0"],
     "hdf5": ["h5py>=3.11"],
     "delta": ["boto3>=1.35", "deltalake>=1.7"],
