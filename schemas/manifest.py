@@ -9,7 +9,7 @@ from typing import Any
 from rlprep.errors import InputError, listing
 from rlprep.storage import Folder
 
-FORMAT_VERSION = 2  # the newest that is read. A dataset that needs nothing of it stays at 1.
+FORMAT_VERSION = 3  # the newest that is read. A dataset is written in the oldest that holds what it needs.
 FORMAT_WITH_ERASURES = FORMAT_WITH_LAUNCHES = 2
 VERSIONS = "_versions"
 LEDGER_IN = ("read", "carried_in")

@@ -190,6 +190,17 @@ class Output(Section):
         "zstd", "The Parquet codec. `lz4` builds and loads faster than `zstd`, and its files are larger."
     )
     keep_versions: int = _key(3, "How many versions stay readable.", ge=2)
+    images: Literal["pixels", "encoded"] = _key(
+        "pixels", "`encoded` stores each image once, as it came, in the episodes table. The loader decodes it."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _add_the_table_of_images(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or given.get("images") != "encoded":
+            return given
+        tables = _listed(given.get("tables", "transitions"))
+        return given | {"tables": [*tables, "episodes"]} if tables == ["transitions"] else given
 
 
 class Columns(Section):
@@ -399,12 +410,20 @@ class Checks(Section):
     promote: Annotated[list[WarningName], BeforeValidator(_listed)] = _key([], "Warnings that fail the build.")
 
 
+class Robot(Section):
+    fps: float | None = _key(None, "Steps per second, for the export to LeRobot.", gt=0)
+    type: str | None = _key(None, "LeRobot's `robot_type`.")
+    names: dict[str, Any] = _key({}, "By LeRobot feature, the names of its entries, such as the joints.")
+    stills: list[str] = _key([], "The cameras that are exported as PNG images, and not as video.")
+
+
 class About(Section):
     description: str | None = _key(None, "For the dataset card and exports.")
     homepage: str | None = _key(None, "Likewise.")
     citation: str | None = _key(None, "Likewise.")
     license: str | None = _key(None, "Likewise.")
     supervised_keys: tuple[Name, Name] | None = _key(None, "The input and the target, for supervised use.")
+    robot: Robot | None = _key(None, "A LeRobot input fills this in.")
 
 
 class Expected(Section):
@@ -466,6 +485,9 @@ class Spec(Section):
             "episodes.continuing ids never end; remove episodes.cut": episodes.continuing and episodes.cut.is_on,
             "episodes.joined rows have no closing row; remove episodes.autoreset": episodes.joined
             and episodes.autoreset,
+            "output.images: encoded stores whole episodes, which a joined or continuing log lacks; remove it": (
+                self.output.images == "encoded" and (episodes.joined or episodes.continuing)
+            ),
         }
         for message, holds in clashes.items():
             if holds:

@@ -11,7 +11,9 @@ from rlprep.jobs.terminal import show, tell
 def export(
     dataset: Annotated[str, typer.Argument(metavar="DIR", help="A dataset that has an episodes table.")],
     destination: Annotated[str, typer.Argument(metavar="DEST", help="A new or empty folder.")],
-    to: Annotated[str, typer.Option(metavar="imitation|rlds|minari|d3rlpy|rllib", help="The format to write.")],
+    to: Annotated[
+        str, typer.Option(metavar="FORMAT", help="imitation, rlds, minari, lerobot, lerobot-v2.1, d3rlpy or rllib.")
+    ],
     observation: Annotated[
         list[str] | None,
         typer.Option(metavar="PATH...", help="Parts of a dict observation, to be joined into one array."),
@@ -20,7 +22,7 @@ def export(
     # An option takes one value, so the paths after the first arrive here.
     more_paths: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="PATH")] = None,
 ) -> None:
-    """Write a dataset's episodes for imitation, RLDS, Minari, d3rlpy or RLlib."""
+    """Write a dataset's episodes for imitation, RLDS, Minari, LeRobot, d3rlpy or RLlib."""
     from rlprep.pipelines import exports
 
     if more_paths and len(observation or ()) != 1:

@@ -14,7 +14,8 @@ from rlprep.storage import Folder
 
 # Each target has an `exporter` in `formats`, with `write` and `HOLDS_BYTES`.
 TARGETS = ("imitation", "rlds", "minari")  # these take any observation, action and metadata
-NARROW_TARGETS = ("d3rlpy", "rllib")  # these refuse some
+NARROW_TARGETS = ("d3rlpy", "rllib", "lerobot", "lerobot-v2.1")  # these refuse some
+_EXPORTERS = {"lerobot-v2.1": "lerobot.exporter_v21"}
 
 
 def export(
@@ -27,7 +28,8 @@ def export(
     """Export a dataset's episodes and report what was written. A local destination appears whole or not at all."""
     if to not in TARGETS + NARROW_TARGETS:
         raise InputError(f'cannot export to "{to}".\nChoose one of: {listing(TARGETS + NARROW_TARGETS)}.')
-    target, folder = import_module(f"rlprep.pipelines.formats.{to}.exporter"), Folder(destination)
+    module = _EXPORTERS.get(to, f"{to}.exporter")
+    target, folder = import_module(f"rlprep.pipelines.formats.{module}"), Folder(destination)
     source = Export(Folder(dataset), folder.location.rpartition("/")[2], observation, target.HOLDS_BYTES, days)
     if folder.info().is_file or folder.entries():
         raise InputError(f"{folder} is not empty.\nRemove it, or export to another folder.")

@@ -16,7 +16,7 @@ from rlprep.transform.values import fold
 # Days that differed in one of these would not be one dataset.
 _SHAPING = (
     "seed", "returns", "splits", "features.names", "features.normalize", "features.types", "actions",
-    "episodes.joined", "episodes.continuing",
+    "episodes.joined", "episodes.continuing", "output.images",
     "episodes.cut", "episodes.autoreset", "features.method", "features.ids",
 )  # fmt: skip
 

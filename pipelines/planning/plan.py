@@ -104,7 +104,14 @@ def plan_build(build: FullBuild, source: Source, reward_logs: list[Source], into
         episodes=episodes,
         fitting=FitRules(spec.features, layout, log.packing, log.actions, fixed),
         writing=WriteRules(
-            columns, log.packing, tables[0], into.folder, into.directory, build.day, spec.output.compression
+            columns,
+            log.packing,
+            tables[0],
+            into.folder,
+            into.directory,
+            build.day,
+            spec.output.compression,
+            spec.output.images,
         ),
         gates=Gates(
             spec.checks,
@@ -126,6 +133,7 @@ def plan_build(build: FullBuild, source: Source, reward_logs: list[Source], into
 
     notices = [*(each for own in (source, *reward_logs) for each in own.notices), *inference.notices]
     notices += [f"columns that are not used: {listing(unused, 12)}"] if unused else []
+    notices += job.writing.check()
     is_native = are_native(input_splits) and not _has_json(sample, layout)
     work = Work(job, tasks, max(working_bytes(rows), sample.size), into.scratch, source.frame, is_native)
     passes = [*RowCounts.needed_by(work), *preparation_passes(spec, preparation, workers), *reward_passes(build, log)]

@@ -36,7 +36,8 @@ def decode(
 
     `read` is given ascending numbers of clips, and yields the key and the bytes of each. Several threads call it.
     """
-    images = np.empty((len(clips), *kind.shape), kind.dtype)
+    # Arrow's allocator reuses the last batch's memory, where NumPy would ask the system for new pages.
+    images = np.frombuffer(pa.allocate_buffer(len(clips) * kind.nbytes), kind.dtype).reshape(len(clips), *kind.shape)
     wanted: dict[int, dict[int, list[int]]] = {}
     for row, (clip, place) in enumerate(zip(clips.tolist(), places.tolist(), strict=True)):
         wanted.setdefault(clip, {}).setdefault(place, []).append(row)

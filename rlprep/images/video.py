@@ -55,14 +55,17 @@ class VideoDecoder:
     def __init__(self) -> None:
         self._av = require("av", "lerobot")
         self._reformatter = self._av.video.reformatter.VideoReformatter()
-        self._description, self._levels = b"", None
+        # From 17 on, PyAV would start threads for each frame. lerobot pins 15, and may share the environment.
+        self._alone = {"threads": 1} if int(self._av.__version__.partition(".")[0]) >= 17 else {}
+        self._description = b""
+        self._levels: np.ndarray | None = None
         self._context: Any = None
 
     def pixels(self, clip: bytes, places: Sequence[int]) -> Iterator[tuple[int, np.ndarray]]:
         """Yield each of these places of a clip with its pixels."""
         for place, frame in self.frames(clip, places):
             if self._levels is None:
-                yield place, self._reformatter.reformat(frame, format="rgb24").to_ndarray()
+                yield place, self._reformatter.reformat(frame, format="rgb24", **self._alone).to_ndarray()
             else:
                 yield place, self._levels[frame.to_ndarray(format="gray12le")][..., None]
 

@@ -1,6 +1,7 @@
-"""Writes the datasets of the current format that later releases must go on with. Usage: python -m tests.released.make
+"""Writes the datasets of days that later releases must go on with. Usage: python -m tests.released.make
 
-Run it when the format version changes. Once a format is released, its folder must stay as it is.
+Format 3 is only for encoded images, and make_images.py writes that.
+Once a format is released, its folder must stay as it is.
 """
 
 import json
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import rlprep
 from rlprep.pipelines.build import build_each
-from rlprep.schemas.manifest import FORMAT_VERSION
+from rlprep.schemas.manifest import FORMAT_WITH_ERASURES
 from rlprep.schemas.spec import Spec
 from tests.incremental.project import Project, click, ds, last, step
 
@@ -58,7 +59,7 @@ def write(home, episodes):
 
 
 if __name__ == "__main__":
-    release = Path(__file__).parent / f"format-{FORMAT_VERSION}"
+    release = Path(__file__).parent / f"format-{FORMAT_WITH_ERASURES}"
     shutil.rmtree(release, ignore_errors=True)
     for kind, options in KINDS.items():
         write(release / kind, options)

@@ -3,19 +3,33 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import rlprep
 from rlprep.schemas.manifest import FORMAT_VERSION
 from tests.incremental.project import Project, counts, ds
 from tests.released.make import KINDS
+from tests.released.make_images import FOLDER, SHAPES, shade
 
 HERE = Path(__file__).parent
 
 
-@pytest.fixture(params=[f"format-{version + 1}/{kind}" for version in range(FORMAT_VERSION) for kind in KINDS])
+@pytest.fixture(params=[f"format-{version}/{kind}" for version in (1, 2) for kind in KINDS])
 def released(request, tmp_path):
     return Project(shutil.copytree(HERE / request.param, tmp_path / "released"))
+
+
+def test_every_format_has_a_dataset():
+    assert {path.name for path in HERE.glob("format-*")} == {f"format-{at + 1}" for at in range(FORMAT_VERSION)}
+
+
+def test_encoded_images_decode():
+    batch = next(rlprep.load(FOLDER).batches(5))
+    for name, shape in SHAPES.items():
+        for images, number in ((batch.observation, batch.step_index), (batch.next_observation, batch.step_index + 1)):
+            assert images[name].shape == (5, *shape)
+            assert np.abs(images[name].reshape(5, -1) - shade(np.minimum(number, 4))[:, None]).max() <= 3
 
 
 def test_it_opens(released):

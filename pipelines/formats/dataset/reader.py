@@ -1,7 +1,7 @@
 """This module opens published datasets as a build's input, with an input split for each shard of their episodes."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -17,12 +17,14 @@ from rlprep.pipelines.formats.dataset.features import UNSEEN
 from rlprep.pipelines.formats.dataset.recipe import Recipe
 from rlprep.pipelines.formats.dataset.rows import ALWAYS_READ, EpisodeRows, columns_of
 from rlprep.pipelines.kernels.hashing import hash_values
-from rlprep.pipelines.kernels.segments import Flags, Hashes, offsets_of, plain, to_numpy
+from rlprep.pipelines.kernels.rows import Arrays
+from rlprep.pipelines.kernels.segments import Flags, Hashes, Ints, offsets_of, plain, to_numpy
 from rlprep.pipelines.sources.base import Chunk, File, InputSplit, Source, Wanted
 from rlprep.pipelines.sources.datasets import MANIFEST
 from rlprep.pipelines.sources.locations import ask_each
 from rlprep.pipelines.sources.parquet import ParquetSplit
 from rlprep.pipelines.sources.row_groups import OpenParquet
+from rlprep.schemas.images import CLIPS, has_encoded_images
 from rlprep.schemas.manifest import VERSIONS, Manifest, Shard, read_manifest
 from rlprep.schemas.spec import Spec
 from rlprep.schemas.tables import FOR_REBUILDS
@@ -38,6 +40,7 @@ class ShardSplit(InputSplit):
     recipe: Recipe
     repeated: Hashes  # of this shard's ids that have several rows in the table
     joins_parts: bool  # those rows are parts of one episode, and not episodes of their own
+    images: str | None = None  # the build's `output.images`, if the dataset's are encoded
 
     def chunks(self, wanted: Wanted) -> Iterator[Chunk]:
         every = columns_of(self.recipe)
@@ -46,9 +49,7 @@ class ShardSplit(InputSplit):
         constants = {"split": self.shard.split, "ds": self.shard.day}
         parquet = OpenParquet(pa.BufferReader(self._checked_bytes()), "ns")
         names = [name for name in self.recipe.stored if name in needed]
-        for chunk in ParquetSplit(self.path, self.size).read(parquet, names):
-            assert isinstance(chunk.rows, pa.Table)
-            episodes = {name: plain(chunk.rows[name]) for name in names}
+        for episodes, numbers, share in self._episodes(parquet, names):
             is_repeated = np.isin(hash_values(episodes["mdp_id"], 0), self.repeated)
             if is_repeated.any() and not self.joins_parts:
                 episodes["mdp_id"] = self._ids_of_parts(episodes, is_repeated)
@@ -61,8 +62,22 @@ class ShardSplit(InputSplit):
                 f'some values of the feature "{name}" had no column in the dataset, and are read as "{UNSEEN}"'
                 for name in rows.with_unseen
             ]
-            positions = chunk.positions[rows.owner] - 1
-            yield Chunk(pa.table(made), positions, chunk.share, split=self.shard.split, notices=notices)
+            yield Chunk(pa.table(made), numbers[rows.owner], share, split=self.shard.split, notices=notices)
+
+    def _episodes(self, parquet: OpenParquet, names: list[str]) -> Iterator[tuple[Arrays, Ints, float]]:
+        """Yield runs of episodes, with their numbers in the shard and the share of it that has been read."""
+        names = [*names, CLIPS] if self.images else names
+        for chunk in ParquetSplit(self.path, self.size).read(parquet, names):
+            assert isinstance(chunk.rows, pa.Table)
+            episodes = {name: plain(chunk.rows[name]) for name in names}
+            if not self.images:
+                yield episodes, chunk.positions - 1, chunk.share
+                continue
+            from rlprep.pipelines.formats.dataset.images import with_images
+
+            with reading(self.path):
+                for position, one in zip(chunk.positions, with_images(episodes, self.images == "encoded"), strict=True):
+                    yield one, np.array([position - 1]), position / self.shard.rows
 
     def _checked_bytes(self) -> pa.Buffer:
         with open_file(self.path) as file, reading(self.path):
@@ -91,7 +106,10 @@ def open_source(files: list[File], spec: Spec) -> Source | None:
         manifest = read_manifest(folder, version)
         recipe = Recipe.of(folder, manifest, spec)
         own = _input_splits(folder, manifest, recipe)
-        defaults.append(recipe.defaults(manifest, spec))
+        defaults.append(recipe.defaults(manifest, spec) | {"output": {}})
+        if has_encoded_images(manifest):
+            images = spec.output.images if "images" in spec.output.model_fields_set else "encoded"
+            own, defaults[-1]["output"] = [replace(each, images=images) for each in own], {"images": images}
         _check_candidates(folder, recipe, spec)
         notices += _notices(folder, manifest, recipe, spec, own)
         input_splits += own
@@ -176,6 +194,7 @@ def _shared(roots: list[str], defaults: list[dict[str, dict[str, Any]]]) -> dict
     for root, own in zip(roots, defaults, strict=True):
         differing = [f"columns.{key}" for key, value in own["columns"].items() if first["columns"][key] != value]
         differing += ["actions"] * (own["actions"].keys() != first["actions"].keys())
+        differing += ["output.images"] * (own["output"] != first["output"])
         if differing:
             raise InputError(
                 f"the datasets {roots[0]} and {root} differ in {listing(differing)}.\nBuild from one at a time."

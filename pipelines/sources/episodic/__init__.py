@@ -16,6 +16,7 @@ HDF5_FILE = re.compile(r"(?<!/main_data)\.hdf5$|\.h5$")  # but for Minari's
 # By format: its module in `formats`, and the paths that make it worth importing.
 FORMATS = {
     "dataset": ("dataset.reader", MANIFEST),
+    "lerobot": ("lerobot.reader", re.compile(r"/meta/info\.json$")),
     "envlogger": ("envlogger.reader", re.compile(r"/(metadata|steps)\.riegeli$")),
     "rlds": ("rlds.reader", re.compile(r"\.(tfrecord|array_record|riegeli)-\d{5}[^/]*$")),
     "imitation": ("imitation.reader", re.compile(r"/state\.json$|\.npz$")),
@@ -26,6 +27,7 @@ FORMATS = {
     "textworld": ("text_games", re.compile(r"/(train|valid|test)\.json$")),
 }
 _PLAIN_LOG = re.compile(r"\.(jsonl|ndjson|csv|tsv)(\.\w+)?$|(?<!\d)\.parquet$")
+_METADATA = re.compile(r"/meta/\w+\.(jsonl|parquet)$")  # LeRobot's
 
 
 def _open(name: str, files: list[File], spec: Spec) -> Source | None:
@@ -36,7 +38,7 @@ def _open(name: str, files: list[File], spec: Spec) -> Source | None:
     for other in list(FORMATS)[list(FORMATS).index(name) + 1 :]:
         if _try(other, files, spec):
             raise InputError(f"the input holds both {name} and {other} data.\nName one folder, or set input.format.")
-    if logs := [file.name for file in files if _PLAIN_LOG.search(file.path)]:
+    if logs := [file.name for file in files if _PLAIN_LOG.search(file.path) and not _METADATA.search(file.path)]:
         return replace(source, notices=[*source.notices, f"These files are not {name}, and not read: {listing(logs)}."])
     return source
 

@@ -25,6 +25,7 @@ class Selection:
     names: Sequence[str] = ("*",)
     keeps_metadata: bool = False  # the spec leaves `columns.keep` to the format
     infers_state: bool = False  # and `columns.state_features`, which depends on the observation's shape
+    keeps_encoding: bool = False  # of images
     _answers: dict[Path, bool] = field(default_factory=dict, compare=False)
 
     @classmethod
@@ -32,7 +33,12 @@ class Selection:
         """Return a spec's selection. `implied` holds the format's defaults for the keys of `columns`."""
         given = spec.columns.model_fields_set
         defaults = [name for key, names in implied.items() if key not in given for name in listed(names)]
-        return cls([*names_read(spec), *defaults], "keep" not in given, "state_features" not in given)
+        return cls(
+            [*names_read(spec), *defaults],
+            "keep" not in given,
+            "state_features" not in given,
+            spec.output.images == "encoded",
+        )
 
     def uses(self, path: Path) -> bool:
         """Return whether the build reads the field at this path, or any part of it."""
@@ -48,7 +54,9 @@ class Selection:
             episode,
             observation=select(episode.observation, ("observation",)),
             steps=select(episode.steps, ()),
-            metadata=select(episode.metadata, (), is_used=self.uses((LARGE_METADATA,))),
+            metadata=replace(self, keeps_encoding=False)._selected(
+                episode.metadata, (), episode.file or file, episode.number, self.uses((LARGE_METADATA,))
+            ),
         )
 
     def _selected(self, tree: Tree, path: Path, file: str, number: int, is_used: bool = False) -> Tree:
@@ -60,7 +68,7 @@ class Selection:
             return tree
         try:
             with reading(file, f"episode {number}"):
-                value = tree.decode()
+                value = tree.encoded() if self.keeps_encoding else tree.decode()
         except InputError as error:
             raise InputError(f"{error} {how_to_leave_out(path)}".rstrip()) from None
         return self._selected(value, path, file, number, is_used)

@@ -1,0 +1,1 @@
+from in_lerobot import read  # noqa: F401
