@@ -4,7 +4,7 @@ import os
 
 from rlprep.errors import InputError
 from rlprep.evaluation.choices import choices_of
-from rlprep.evaluation.episodes import EpisodeNumbers, lay_out
+from rlprep.evaluation.episodes import lay_out, places
 from rlprep.evaluation.estimators import estimate
 from rlprep.evaluation.log import Log
 from rlprep.evaluation.policies import Function, Scorer
@@ -35,12 +35,13 @@ def evaluate(
         raise InputError(f"cannot evaluate on a {type(data).__name__}.\nPass rlprep.load(DIR, split), or DIR.")
     seed = whole_number("seed", seed, 0)
     log = Log(data if isinstance(data, Dataset) else load(data), ignore_gaps)
-    scorer, numbers = Scorer(choices_of(log), policy, q), EpisodeNumbers(log)
-    parts = []
-    for day, batch in log.batches(scorer.columns, batch_size):
-        # The log's own columns are copied first, since the user's functions may change the batch.
-        parts.append(numbers.places(day, batch) | log.outcomes(batch) | scorer.score(batch))
-    episodes = lay_out(parts, numbers, log)
-    estimates, ess = estimate(episodes, seed)
+    scorer = Scorer(choices_of(log), policy, q)
+    # The log's own columns are copied first, since the user's functions may change the batch.
+    parts = [
+        places(batch, log) | log.outcomes(batch) | scorer.score(batch)
+        for batch in log.batches(scorer.columns, batch_size)
+    ]
+    episodes = lay_out(parts, log)
+    estimates, weights = estimate(episodes, seed)
     notices = [*log.notices(episodes.cut_short), *scorer.notices()]
-    return judged(estimates, ess, episodes.count, scorer.support(), notices)
+    return judged(estimates, weights, scorer.support(), notices)

@@ -1,46 +1,28 @@
 """This module puts shuffled steps back into their episodes, without sorting them, and checks that none is missing."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import count, pairwise
+from itertools import pairwise
 
 import numpy as np
 
-from rlprep.errors import InputError, excerpt
+from rlprep.errors import InputError
 from rlprep.evaluation.log import Log, Steps
 from rlprep.loader.batch import Batch
 
 _MOST_TIMES = 64  # in a block; the estimators hold that many numbers for each resample
 
 
-class EpisodeNumbers:
-    """This numbers the episodes as they are met. An id that returns on another day begins another episode."""
-
-    def __init__(self, log: Log) -> None:
-        self._log, following = log, count().__next__
-        self._days: dict[str | None, dict[str, int]] = defaultdict(lambda: defaultdict(following))
-
-    def places(self, day: str | None, batch: Batch) -> Steps:
-        """Return each step's episode and its place there. Steps that are episodes of their own need neither."""
-        log = self._log
-        if log.has_one_step:
-            return {}
-        episodes = np.fromiter(map(self._days[day].__getitem__, batch.mdp_id.tolist()), np.intp, len(batch.mdp_id))
-        places = {"episode": episodes, "index": batch.step_index.copy()}
-        if log.is_joined or (log.horizon and log.tick):
-            places["number"] = batch.sequence_number.copy()
-        if log.is_joined:
-            places["next_number"] = batch.sequence_number + np.where(batch.terminated, 0, batch.time_diff)
-        return places
-
-    def refuse(self, episode: int) -> InputError:
-        name = next(name for ids in self._days.values() for name, number in ids.items() if number == episode)
-        return InputError(
-            f"{self._log.title} is missing steps: the rows of the episode {excerpt(name)} do not form one chain.\n"
-            "A joined log needs each step of an episode, and an id for each episode. Drop the others with "
-            "episodes.filter."
-        )
+def places(batch: Batch, log: Log) -> Steps:
+    """Return each step's place in its episode. Steps that are episodes of their own need none."""
+    if log.has_one_step:
+        return {}
+    found = {"index": batch.step_index.copy()}
+    if log.is_joined or (log.horizon and log.tick):
+        found["number"] = batch.sequence_number.copy()
+    if log.is_joined:
+        found["next_number"] = batch.sequence_number + np.where(batch.terminated, 0, batch.time_diff)
+    return found
 
 
 @dataclass(frozen=True)
@@ -65,15 +47,20 @@ class Episodes:
             yield block, {name: values[after] for name, values in self.steps.items()}
 
 
-def lay_out(parts: list[Steps], numbers: EpisodeNumbers, log: Log) -> Episodes:
+def lay_out(parts: list[Steps], log: Log) -> Episodes:
     """Join the batches' steps, emptying `parts`, and keep those within the horizon of their episode's start."""
     steps = {name: np.concatenate([part.pop(name) for part in parts]) for name in list(parts[0])}
     if log.has_one_step:
         return Episodes(steps, np.array([len(steps["reward"])]), 0)
-    episode, index, is_cut = steps.pop("episode"), steps.pop("index"), steps.pop("truncated")
+    episode, index, is_cut = log.episode_numbers(), steps.pop("index"), steps.pop("truncated")
     number, next_number = steps.pop("number", None), steps.pop("next_number", None)
     lengths = np.bincount(episode)
-    _check_chains(episode, index, lengths, number, next_number, numbers)
+    if (is_broken := _breaks(episode, index, lengths, number, next_number)).any():
+        raise InputError(
+            f"{log.title} is missing steps: the rows of the episode {log.name_of(int(is_broken.argmax()))} do not "
+            "form one chain.\nA joined log needs each step of an episode, and an id for each episode. Drop the others "
+            "with episodes.filter."
+        )
     if log.horizon:
         elapsed, tick = index, log.tick or 1
         if log.tick and number is not None:
@@ -92,23 +79,16 @@ def lay_out(parts: list[Steps], numbers: EpisodeNumbers, log: Log) -> Episodes:
     return Episodes({name: steps.pop(name).take(order) for name in list(steps)}, running, int(is_cut.sum()))
 
 
-def _check_chains(
-    episode: np.ndarray,
-    index: np.ndarray,
-    lengths: np.ndarray,
-    number: np.ndarray | None,
-    next_number: np.ndarray | None,
-    numbers: EpisodeNumbers,
-) -> None:
-    """Refuse an episode unless it has each step from 0 once and, in a joined log, each row leads to the next."""
-    ends = np.cumsum(lengths)
-    places = (ends - lengths)[episode] + index
-    is_broken = places >= ends[episode]
-    if not is_broken.any():
-        is_broken = (np.bincount(places) > 1)[places]
-    if not is_broken.any() and number is not None and next_number is not None:
-        in_order = np.empty(len(number) + 1, np.int64)
-        in_order[places] = number
-        is_broken = (places + 1 < ends[episode]) & (in_order[places + 1] != next_number)
-    if is_broken.any():
-        raise numbers.refuse(int(episode[is_broken.argmax()]))
+def _breaks(
+    episode: np.ndarray, index: np.ndarray, lengths: np.ndarray, number: np.ndarray | None, leads_to: np.ndarray | None
+) -> np.ndarray:
+    """Mark steps that show a gap. An episode has each place from 0 once, and in a joined log each leads to the next."""
+    ends = np.cumsum(lengths)[episode]
+    at = ends - lengths[episode] + index
+    if (is_beyond := at >= ends).any():
+        return is_beyond
+    if (counts := np.bincount(at)).max() > 1 or number is None or leads_to is None:
+        return counts[at] > 1
+    in_order = np.zeros(len(number) + 1, np.int64)
+    in_order[at] = number
+    return (at + 1 < ends) & (in_order[at + 1] != leads_to)

@@ -14,15 +14,15 @@ import numpy as np
 from rlprep.evaluation.episodes import Episodes
 from rlprep.evaluation.log import Steps
 from rlprep.evaluation.resampling import RESAMPLES, Resamples
-from rlprep.evaluation.result import Estimate
+from rlprep.evaluation.result import Estimate, Weights
 
 _LOWEST = -1e300  # stands for the logarithm of 0 where one is subtracted
 _HIGHEST = 700.0  # its exponential is still finite
 
 
 @np.errstate(all="ignore")
-def estimate(episodes: Episodes, seed: int) -> tuple[dict[str, Estimate], float]:
-    """Return the estimates and the effective sample size. Weights stay logarithms until they have been scaled."""
+def estimate(episodes: Episodes, seed: int) -> tuple[dict[str, Estimate], Weights]:
+    """Return the estimates, and what the last weights are like. Weights stay logarithms until they are scaled."""
     resamples, count, has_q = Resamples(episodes.count, seed), episodes.count, "v" in episodes.steps
     log_weight, log_discount = np.zeros(count), np.zeros(count)  # of each episode, as far as it has come
     totals, normalized = np.zeros((1 + has_q, count)), _Normalized(resamples, 1 + has_q)
@@ -36,9 +36,7 @@ def estimate(episodes: Episodes, seed: int) -> tuple[dict[str, Estimate], float]
         scales = np.exp(weights + discounts)
         for total, gain in zip(totals, gains, strict=True):
             total[:running] += np.where(gain != 0, scales * gain, 0).sum(axis=0)
-        normalized.add(weights, discounts, gains)
-        if 0 < len(after["ratio"]) < running:
-            normalized.end(weights[-1], len(after["ratio"]))
+        normalized.add(weights, np.exp(discounts), gains, going_on=len(after["ratio"]))
 
     first = [episodes.steps["v"][None, :count]] if has_q else []
     (sizes,), sums, *direct = resamples.sums(np.ones((1, count)), totals, *first)
@@ -46,7 +44,7 @@ def estimate(episodes: Episodes, seed: int) -> tuple[dict[str, Estimate], float]
     if has_q:
         dm = direct[0][0] / sizes
         found |= {"dm": dm, "dr": dm + sums[1] / sizes, "wdr": dm + normalized.sums[1]}
-    return {name: _with_interval(values) for name, values in found.items()}, _effective(log_weight)
+    return {name: _with_interval(values) for name, values in found.items()}, _summarized(log_weight)
 
 
 class _Normalized:
@@ -56,23 +54,24 @@ class _Normalized:
         self._resamples, self.sums = resamples, np.zeros((kinds, RESAMPLES + 1))
         self._log_ended = np.full(RESAMPLES + 1, -np.inf)  # the sum of the last weights of the episodes that ended
 
-    def add(self, log_weights: np.ndarray, log_discounts: np.ndarray, gains: list[np.ndarray]) -> None:
-        discounts = np.exp(log_discounts)
-        if not any((gain * discounts).any() for gain in gains):
+    def add(self, log_weights: np.ndarray, discounts: np.ndarray, gains: list[np.ndarray], going_on: int) -> None:
+        """Add a block of times, after which only its first `going_on` episodes have further steps."""
+        gains, has_ends = [discounts * gain for gain in gains], 0 < going_on < log_weights.shape[1]
+        if not has_ends and not any(gain.any() for gain in gains):
             return
         scale = log_weights.max(axis=1, keepdims=True, initial=_LOWEST)
+        weights, ending = np.exp(log_weights - scale), np.zeros((int(has_ends), log_weights.shape[1]))
+        if has_ends:
+            ending_scale = log_weights[-1, going_on:].max(initial=_LOWEST)
+            ending[0, going_on:] = np.exp(log_weights[-1, going_on:] - ending_scale)
+        ending, totals, *sums = self._resamples.sums(ending, weights, *(weights * gain for gain in gains))
+
         ended_scale = self._log_ended.max(initial=_LOWEST)
-        weights = np.exp(log_weights - scale)
-        totals, *sums = self._resamples.sums(weights, *(weights * discounts * gain for gain in gains))
         totals += np.exp(np.minimum(ended_scale - scale, _HIGHEST)) * np.exp(self._log_ended - ended_scale)
         np.maximum(totals, np.finfo(float).tiny, out=totals)  # where all weights are 0, so is the term
         self.sums += [np.divide(each, totals, out=each).sum(axis=0) for each in sums]
-
-    def end(self, log_weights: np.ndarray, going_on: int) -> None:
-        """Keep the last weights of all but the first `going_on` episodes."""
-        scale, weights = log_weights[going_on:].max(initial=_LOWEST), np.zeros((1, len(log_weights)))
-        weights[0, going_on:] = np.exp(log_weights[going_on:] - scale)
-        self._log_ended = np.logaddexp(self._log_ended, np.log(self._resamples.sums(weights)[0][0]) + scale)
+        if has_ends:
+            self._log_ended = np.logaddexp(self._log_ended, np.log(ending[0]) + ending_scale)
 
 
 def _running_sums(carried: np.ndarray, terms: np.ndarray) -> np.ndarray:
@@ -99,7 +98,8 @@ def _with_interval(values: np.ndarray) -> Estimate:
     return Estimate(float(values[0]), float(low), float(high))
 
 
-def _effective(log_weights: np.ndarray) -> float:
-    weights = np.exp(log_weights - log_weights.max(initial=_LOWEST))
+def _summarized(log_weights: np.ndarray) -> Weights:
+    weights = np.exp(log_weights - (scale := log_weights.max(initial=_LOWEST)))
     # Rounding keeps 30 equal weights from counting as 29.999...
-    return round(float(weights.sum() ** 2 / (weights @ weights)), 9) if weights.any() else 0.0
+    ess = round(float(weights.sum() ** 2 / (weights @ weights)), 9) if weights.any() else 0.0
+    return Weights(len(weights), ess, float(np.exp(scale + np.log(weights.mean()))))

@@ -4,14 +4,17 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
 
 from rlprep.errors import InputError, counted, excerpt, listing
 from rlprep.evaluation.flatten import EpisodeSteps
 from rlprep.loader.actions import ActionForm
 from rlprep.loader.batch import Batch
 from rlprep.loader.batches import Batches, TableRows
+from rlprep.loader.columns import from_arrow
 from rlprep.loader.dataset import Dataset
 from rlprep.loader.order import Order
+from rlprep.loader.table import Table
 from rlprep.schemas.tables import decode_schema
 
 Steps = dict[str, np.ndarray]  # one number for each step, by name
@@ -19,8 +22,7 @@ Steps = dict[str, np.ndarray]  # one number for each step, by name
 _BATCH_BYTES, _MOST_BATCH_ROWS = 8 * 2**20, 16_384
 _GAP_NOTICE = "took rows from the middle of"  # a manifest records this only among the build's notices
 _OWN_COLUMNS = (
-    "mdp_id", "sequence_number", "step_index", "action_probability", "reward", "discount", "time_diff", "terminated",
-    "truncated",
+    "sequence_number", "step_index", "action_probability", "reward", "discount", "time_diff", "terminated", "truncated",
 )  # fmt: skip
 
 
@@ -42,34 +44,51 @@ class Log:
         if not ignore_gaps:
             self._refuse_gaps()
         self._table = self._choose_table()
-        self._tables = {run.day: data._table(self._table, run.day) for run in self._runs}
-        if not any(map(len, self._tables.values())):
+        shards = self.manifest.shards_of(self._table, data._split)
+        self._days = [day for day in dict.fromkeys(shard.day for shard in shards) if day in data._days]
+        if not self._days:
             raise InputError(f"the split {data._split!r} of {self.title} has no steps.\nChoose another split.")
 
     def __len__(self) -> int:
         """Return about how many steps there are: those that make no transition are left out."""
         return len(self._data)
 
-    def batches(self, columns: Sequence[str] | None, size: int | None) -> Iterator[tuple[str | None, Batch]]:
-        """Yield each step once, with its day. A batch has these columns and the log's own, or else all."""
-        for day in list(self._tables):
-            table = self._tables.pop(day)  # a small table holds its rows once they are read
-            if not len(table):
-                continue
+    def batches(self, columns: Sequence[str] | None, size: int | None = None) -> Iterator[Batch]:
+        """Yield each step once, in stored order. A batch has these columns and the log's own, or else all."""
+        for table in self._tables():
             names = [name for name in table.schema.names if columns is None or name in (*columns, *_OWN_COLUMNS)]
-            if columns is not None and self.has_one_step:
-                names.remove("mdp_id")
             shape = "padded" if "possible_actions" in names else None
             form = ActionForm.choose(table.schema, self.manifest, names, candidates=shape)
             rows = EpisodeSteps.of(table, names, form) if self._table == "episodes" else TableRows(table, names, form)
             step_bytes = sum(group.bytes for group in table.groups) / rows.counts.sum()
             fitting = int(np.clip(_BATCH_BYTES / step_bytes, 1, _MOST_BATCH_ROWS))
-            for batch in Batches(rows, Order(fitting if size is None else size, shuffle=False)):
-                yield day, batch
+            yield from Batches(rows, Order(fitting if size is None else size, shuffle=False))
+
+    def episode_numbers(self) -> np.ndarray:
+        """Return each step's episode, in the order of `batches`. An id that returns on a later day is a new episode."""
+        numbers, count = [], 0
+        for table in self._tables():
+            rows = table.to_arrow(["mdp_id", "length"] if self._table == "episodes" else ["mdp_id"])
+            encoded = rows["mdp_id"].cast(pa.large_string()).dictionary_encode().chunks
+            own = np.concatenate([from_arrow(chunk.indices) for chunk in encoded], dtype=np.intp) + count
+            if self._table == "episodes":
+                own = own.repeat(np.concatenate([from_arrow(chunk) for chunk in rows["length"].chunks]))
+            numbers.append(own)
+            count += len(encoded[-1].dictionary)
+        return np.concatenate(numbers)
+
+    def name_of(self, step: int) -> str:
+        """Return the id of a step's episode, for a message."""
+        for batch in self.batches(["mdp_id"]):
+            if step < len(batch):
+                break
+            step -= len(batch)
+        return excerpt(batch.mdp_id[step])
 
     def outcomes(self, batch: Batch) -> Steps:
         """Return each step's reward, and the logarithm of the factor that discounts the next one."""
-        self._refuse_unknown_propensities(batch)
+        if np.isnan(batch.action_probability).any():
+            self._refuse_null_propensity()
         steps = {"reward": batch.reward.copy()}
         if self.has_one_step:
             if not batch.terminated.all():
@@ -124,6 +143,9 @@ class Log:
         if self._runs[-1].ledger["carried_out"] and not self.has_one_step:
             yield "the episodes still open on the last day are left out, and tend to be the longer ones"
 
+    def _tables(self) -> Iterator[Table]:
+        return (self._data._table(self._table, day) for day in self._days)
+
     def _total(self, outcome: str) -> int:
         return sum(run.ledger[outcome] for run in self._runs)
 
@@ -164,13 +186,14 @@ class Log:
                 "--ignore-gaps (ignore_gaps=True)."
             )
 
-    def _refuse_unknown_propensities(self, batch: Batch) -> None:
-        if not (is_null := np.isnan(batch.action_probability)).any():
-            return
-        where = f" in the episode {excerpt(batch.mdp_id[is_null.argmax()])}" if "mdp_id" in batch else ""
+    def _refuse_null_propensity(self) -> None:
+        names = (
+            name for batch in self.batches(["mdp_id"]) for name in batch.mdp_id[np.isnan(batch.action_probability)]
+        )
         remedy = "Set columns.action_probability, or drop the episodes that lack one with episodes.filter."
         if "slate_probabilities" in self.columns:
             remedy = "A slate needs one propensity for the whole of it, and these are logged by position."
         raise InputError(
-            f"{self.title} has a null action_probability{where}, and each step needs its propensity.\n{remedy}"
+            f"{self.title} has a null action_probability in the episode {excerpt(next(names))}, and each step needs "
+            f"its propensity.\n{remedy}"
         )

@@ -98,7 +98,7 @@ class Scorer:
         if given.ndim == 1:
             is_over = (given > 1 + _SUM_TOLERANCE) & np.logical_not(self._choices.may_have_density(offer))
             _refuse_any(is_over, batch, "the policy's probability of the logged action is above 1", given)
-        elif offer and not offer.possible[:, 0].all() and not offer.possible.any(axis=1).all():
+        elif offer and not np.einsum("ba->b", offer.possible).all():
             self._choices.refuse("a policy that returns [B, A]")
         else:
             _refuse_any(abs(totals - 1) > _SUM_TOLERANCE, batch, "the policy's probabilities do not sum to 1", totals)

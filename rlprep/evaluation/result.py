@@ -19,6 +19,15 @@ class Estimate:
 
 
 @dataclass(frozen=True)
+class Weights:
+    """This describes the episodes' last weights."""
+
+    count: int
+    ess: float
+    mean: float
+
+
+@dataclass(frozen=True)
 class Support:
     """This says how well the logged steps cover a policy's choices."""
 
@@ -64,9 +73,8 @@ class Evaluation:
         )
 
 
-def judged(
-    estimates: dict[str, Estimate], ess: float, episodes: int, support: Support, notices: list[str]
-) -> Evaluation:
+def judged(estimates: dict[str, Estimate], weights: Weights, support: Support, notices: list[str]) -> Evaluation:
+    ess, episodes = weights.ess, weights.count
     causes, unsupported = [], support.impossible + support.untried
     if unsupported > MOST_UNSUPPORTED:
         named = f" ({support.untried_names})" if support.untried_names else ""
@@ -81,6 +89,12 @@ def judged(
         if support.mean_ratio < 1:
             cause = f"it takes actions that the logging policy did not take in those states, {cause}"
         causes.append(f"Its probabilities average {support.mean_ratio:.3g} times the logged ones, not 1: {cause}.")
+    elif weights.mean < RATIO_RANGE[0]:
+        notices = [
+            f"the episodes' weights average {weights.mean:.2g}, not 1, so the logs lack episodes that this policy "
+            "would often have; ips is too near 0, and every interval may be too narrow",
+            *notices,
+        ]
     return Evaluation(
         not causes, causes, estimates, ess, unsupported, support.mean_ratio, episodes, support.steps, notices
     )
