@@ -107,6 +107,7 @@ class Measures:
     positions: list[Position] = field(default_factory=list)
     ids: dict[str, tuple[int, int, int]] = field(default_factory=dict)  # by column: length, known ids, unseen entries
     newcomers: list[str] = field(default_factory=list)  # the actions, features and values that this build appended
+    effective_episodes: tuple[float, int] | None = None  # for a uniform policy, and of how many
 
     def to_json(self) -> bytes:
         return orjson.dumps(self)

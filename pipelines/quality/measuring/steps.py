@@ -8,6 +8,7 @@ from rlprep.pipelines.kernels.packed import count_keys, unpack
 from rlprep.pipelines.kernels.rows import EpisodeRows
 from rlprep.pipelines.kernels.segments import Hashes, Ints, Segments, is_list, is_valid, places, sums, to_numpy, unlist
 from rlprep.pipelines.quality.findings import MOST_EXAMPLES, Findings, name_row
+from rlprep.pipelines.quality.measuring.episode_weights import EpisodeWeights
 from rlprep.pipelines.quality.measuring.samples import Spread
 from rlprep.pipelines.quality.measuring.tallies import SAMPLED_REWARDS, SAMPLED_STEPS, StepTallies
 from rlprep.pipelines.stages.assemble.emit import Output
@@ -40,6 +41,8 @@ def measure_steps(assembled: Steps, tokens: Tokens, output: Output, has_reward: 
         _measure_slates(steps, hashes, tallies)
     elif "probability" in steps:
         _measure_propensities(steps, options, hashes, tallies)
+        reach = linked.reach[at[episodes.starts]]
+        tallies.episode_weights = EpisodeWeights.of(steps.values("probability", np.nan), options, episodes, reach)
 
     spaces = [name for name in output.packing.feature_spaces if name in steps]
     packed, paid = {space: steps.columns[space] for space in spaces}, np.flatnonzero(rewards)

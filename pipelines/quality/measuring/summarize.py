@@ -50,6 +50,7 @@ def summarize(stats: Stats, fitted: Fitted, written: Sequence[Written] = ()) -> 
         }
         or {name: (count, 0) for name, count in sorted(tallies.taken.items())},  # by action_id
         weights=_weights(tallies, len(fit.actions or ()) - len(unlaunched)),
+        effective_episodes=tallies.episode_weights.effective(len(fit.actions or ()) - len(unlaunched)),
         features=features,
         leaks=[each.title for each in features if (each.space, each.name) in leaks],
         reward_delays=[stats.reward_delays[bits] for bits in range(max(stats.reward_delays, default=-1) + 1)],

@@ -7,6 +7,7 @@ import numpy as np
 
 from rlprep.pipelines.kernels.segments import Floats, Ints
 from rlprep.pipelines.quality.findings import Findings
+from rlprep.pipelines.quality.measuring.episode_weights import EpisodeWeights
 from rlprep.pipelines.quality.measuring.samples import Spread
 from rlprep.pipelines.stages.samples import StepSample
 from rlprep.pipelines.stages.stats import Stats
@@ -27,6 +28,7 @@ class StepTallies:
     rewarded: StepSample = field(default_factory=StepSample)  # `sample` may miss a rare reward
     findings: Findings = field(default_factory=Findings)
     positions: dict[str, Floats] = field(default_factory=dict)  # totals for each of a slate's first positions
+    episode_weights: EpisodeWeights = field(default_factory=EpisodeWeights)
 
     def count_positions(self, name: str, positions: Ints, values: Floats | None = None) -> None:
         self.positions[name] = np.bincount(positions, values, _MOST_POSITIONS)[:_MOST_POSITIONS].astype(np.float64)
@@ -42,6 +44,7 @@ class StepTallies:
         self.sample = self.sample.merged(other.sample, SAMPLED_STEPS)
         self.rewarded = self.rewarded.merged(other.rewarded, SAMPLED_REWARDS)
         self.findings.add(other.findings)
+        self.episode_weights.add(other.episode_weights)
         self.positions |= {name: self.positions.get(name, 0) + own for name, own in other.positions.items()}
         return self
 
