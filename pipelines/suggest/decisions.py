@@ -151,6 +151,11 @@ def _guess_reward(roles: Roles) -> None:
         draft.guess("columns.reward", {costs[0].path: -1}, "a cost, so its sign is turned")
     elif not found and roles.has_reward_log:
         draft.guess("columns.reward", None, "none is named like a reward, so all come from the reward log")
+    elif not found and (unfit := roles.named(names.PAYOFF, ("text", "map", "list"))):
+        draft.guess("columns.reward", None, f"{unfit[0].path} is no number, so these are taken for demonstrations")
+        draft.warn(
+            f"{unfit[0].path} is no number, so the spec has no reward; derive one, or name its parts as {{part: 1}}"
+        )
     elif not found:
         draft.guess("columns.reward", None, "none is named like a reward, so these are taken for demonstrations")
     elif (missing := (~found[0].present[roles.is_step]).mean()) > 0.01:

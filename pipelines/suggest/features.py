@@ -22,6 +22,7 @@ from rlprep.transform.values import fold
 
 _CHECK = "check that each was known before the action was chosen"
 _FEWEST_FOR_GLOB = 4
+_DECIMAL = re.compile(r"-?\d+(\.\d+)?([eE][+-]?\d+)?")
 
 
 def guess_features(roles: Roles, shape: LogShape) -> None:
@@ -115,6 +116,9 @@ def _choose_columns(roles: Roles, outcomes: Outcomes, shape: LogShape) -> None:
         {each: why for each, why in suspects.items() if each in chosen},
     )
     _remark(roles, "Left out of the features:", {field: why for field, why in left_out.items() if field not in taken})
+    for field in roles.fields:
+        if is_observed(field) and is_list_of_text(field) and all(map(_DECIMAL.fullmatch, field.items[:100])):
+            draft.warn(f"{field.path} lists numbers in quotes, which are read as text; derive {field.as_sql}::double[]")
     for field in chosen if not shape.order else ():
         if field.is_named(names.SLOT):
             draft.remarks.append(f"CHECK {field.path}: a feature only if the slot is fixed before its item is.")

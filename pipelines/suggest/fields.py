@@ -15,6 +15,7 @@ from rlprep.pipelines.decode import scalars
 from rlprep.pipelines.decode.columns import CellError, Columns, holds_nested, nested
 from rlprep.pipelines.decode.times import holds_times, instants
 from rlprep.pipelines.kernels.segments import Flags, Floats, Ints, to_numpy
+from rlprep.pipelines.suggest import names
 from rlprep.schemas.spec import Spec
 from rlprep.transform.values import NESTED, text_of
 
@@ -171,11 +172,11 @@ def _fingerprint(cell: Any) -> float:
 
 
 def _fields_of(parts: list[Columns], prefix: str, spec: Spec, depth: int) -> list[Field]:
-    names = list(dict.fromkeys(name for part in parts for name in part.names))
-    if depth and (depth > _DEEPEST or len(names) > _MOST_MEMBERS):
+    every = list(dict.fromkeys(name for part in parts for name in part.names))
+    if depth and (depth > _DEEPEST or len(every) > _MOST_MEMBERS):
         return []
     fields = []
-    for name in names:
+    for name in every:
         found = _field(prefix + name, [part.or_nulls(name) for part in parts], any(p.untyped for p in parts), spec)
         if found.kind == "map":
             found.members = _fields_of([part.child(name) for part in parts], f"{found.path}.", spec, depth + 1)
@@ -202,7 +203,8 @@ def _field(path: str, columns: list[Any], untyped: bool, spec: Spec) -> Field:
     is_code = spelled and scalars.matches(array, r"^0\d+$").any()
     values = parsed.values[np.isfinite(parsed.values)]
     # A few stray words in a column of numbers are the build's to report.
-    if len(values) > parsed.garbage.sum() and not is_code and (untyped or spelled * 2 < len(values)):
+    may_be_quoted = untyped or "_".join(words_of(path.rpartition(".")[2])) in names.QUOTED_NUMBERS
+    if len(values) > parsed.garbage.sum() and not is_code and (may_be_quoted or spelled * 2 < len(values)):
         is_flag = all(text_of(cell) in (None, "true", "false", "True", "False", "TRUE", "FALSE") for cell in cells)
         kind = "flag" if is_flag else "float" if (values % 1).any() else "integer"
         return Field(path, kind, cells, parsed.values)

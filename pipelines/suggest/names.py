@@ -61,6 +61,9 @@ TRUNCATED = _names(
 SHORT_FLAGS = {"d": "r", "term": "trunc"}  # each is an end flag only beside a column of the other name
 GOES_ON = _names("not_done not_dones notdone not_terminal nonterminal non_terminal")
 STARTED = _names("episode_start episode_starts is_first")
+QUOTED_NUMBERS = frozenset(
+    (*PAYOFF, *EARNED, *AMOUNT, *PROBABILITY, *STEP, *CLOCK)
+)  # numbers, even if JSON quotes them
 JOINED = {
     "next_action": _names("next_action"),
     "possible_next_actions": _names("possible_next_actions next_action_mask next_legal_actions"),

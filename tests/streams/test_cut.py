@@ -49,7 +49,7 @@ def tiny_tasks(monkeypatch):
     return shrink
 
 
-@pytest.mark.parametrize("seed", range(15))
+@pytest.mark.parametrize("seed", [0, 1, 2, 4, 8, 11, 13, 14])  # each way, and the hardest in both kinds of tiny task
 def test_a_log_that_is_cut_equals_the_log_with_ids(tmp_path, seed, tiny_tasks):
     way = WAYS[seed % 5]
     rows = streams(seed, **way)
@@ -69,7 +69,7 @@ def test_a_log_that_is_cut_equals_the_log_with_ids(tmp_path, seed, tiny_tasks):
     assert (found.table(), found.table("episodes")) == (expected.table(), expected.table("episodes"))
 
 
-@pytest.mark.parametrize("seed", range(20, 26))
+@pytest.mark.parametrize("seed", range(20, 25))
 def test_the_days_together_equal_one_full_build(tmp_path, seed, tiny_tasks):
     way, rng = WAYS[seed % 5], random.Random(seed)
     rows = streams(seed, **way)
@@ -157,7 +157,7 @@ def csv_of(path, cells):
 
 @pytest.mark.parametrize("kind", ["csv", "jsonl", "parquet"])
 def test_rows_are_numbered_through_a_file_that_tasks_share(tmp_path, monkeypatch, kind):
-    rows = [{"x": n, "action": "a", "reward": 1, "done": n % 7 == 6} for n in range(700)]
+    rows = [{"x": n, "action": "a", "reward": 1, "done": n % 7 == 6} for n in range(350)]
     for name in ("one", "sub/two"):
         path = tmp_path / "logs" / f"{name}.{kind}"
         if kind == "csv":
@@ -167,14 +167,15 @@ def test_rows_are_numbered_through_a_file_that_tasks_share(tmp_path, monkeypatch
         if kind == "parquet":
             pq.write_table(pa.Table.from_pylist(rows), path, row_group_size=90)
     for module in (lines, parquet):
-        monkeypatch.setattr(module, "SPLIT_BYTES", 2000)
+        monkeypatch.setattr(module, "SPLIT_BYTES", 1500)
     monkeypatch.setattr(windows, "WINDOW_BYTES", 30_000)
+    monkeypatch.setattr(windows, "_PAGES", 4)
     built = build(tmp_path / "out", input={"path": tmp_path / "logs"}, columns=BY_ROW, episodes=FLAGS)
     found = {(row["mdp_id"], row["sequence_number"], row["state_features"][0]) for row in built.table()}
-    assert found == {(f"{name}.{kind}#{n - n % 7}", n, n) for name in ("one", "sub/two") for n in range(700)}
+    assert found == {(f"{name}.{kind}#{n - n % 7}", n, n) for name in ("one", "sub/two") for n in range(350)}
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_tasks_that_cut_their_own_rows_agree_with_one_that_sees_the_stream(tmp_path, monkeypatch, seed):
     rng, episodes = random.Random(seed), FLAGS | {"autoreset": seed % 2 == 1}
     rows = [

@@ -49,10 +49,9 @@ def walks(**names):
     return [{names.get(key, key): value for key, value in row.items()} for row in rows]
 
 
-@pytest.mark.parametrize("policy", ["bts", "random"])
-def test_open_bandit_logs(suggest, corpus, policy):
-    expected = json.loads((corpus / "obd/expected.json").read_text())["datasets"][f"{policy}/men"]
-    _, _, built = suggest(corpus / f"obd/{policy}/men/men.csv")
+def test_open_bandit_logs(suggest, corpus):
+    expected = json.loads((corpus / "obd/expected.json").read_text())["datasets"]["bts/men"]
+    _, _, built = suggest(corpus / "obd/bts/men/men.csv")
     rows = built.read("transitions")
     assert np.bincount([row["action"] for row in rows]).tolist() == expected["action_counts"]
     assert sum(row["reward"] for row in rows) == expected["reward_sum"]

@@ -275,6 +275,15 @@ def test_the_example_shop(init, shop):
     assert "whatever their status (paid, test)" in found.notices
 
 
+def test_a_reward_that_is_no_plain_number(init, save):
+    log = decisions()
+    quoted = log.assign(reward=log["reward"].astype(str), obs=[["0.5", "1.5"]] * 600)
+    found = init(save(quoted, "quoted.jsonl"))
+    assert (sum(found.returns), "obs lists numbers in quotes" in found.notices) == (log["reward"].sum(), True)
+    parts = log.assign(reward=[{"speed": 1, "fuel": -2}] * 600)
+    assert "reward is no number" in init(save(parts, "parts.jsonl")).notices
+
+
 def test_dsjson_is_a_bandit_log(write):
     text = suggest_spec([str(write("log.json", as_lines([vw_decision()])))]).text
     assert ("a bandit log in dsjson" in text, "episodes" in text, "gamma" in text) == (True, False, False)

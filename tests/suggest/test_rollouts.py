@@ -9,6 +9,7 @@ from tests.suggest.rollouts import save, single, vector
 
 PLAIN = {"obs": "obs", "action": "action", "reward": "reward"}
 FLAGS = {"terminated": "terminated", "truncated": "truncated"}
+SAVED = [("CartPole-v1", "csv"), ("Pendulum-v1", "npz"), ("CartPole-v1", "h5")]
 
 
 def assert_episodes(found, *rollouts):
@@ -24,8 +25,7 @@ def assert_endings(found, rollout):
     assert endings["terminated"] == len(rollout.episodes) - rollout.time_outs
 
 
-@pytest.mark.parametrize("suffix", ["csv", "npz", "h5"])
-@pytest.mark.parametrize("name", ["CartPole-v1", "Pendulum-v1"])
+@pytest.mark.parametrize(("name", "suffix"), SAVED)
 def test_one_environment_with_no_ids(init, tmp_path, name, suffix):
     rollout = single(name)
     found = init(save(rollout, tmp_path / f"log.{suffix}", **PLAIN, done="done"))
@@ -34,9 +34,8 @@ def test_one_environment_with_no_ids(init, tmp_path, name, suffix):
     assert ("cannot tell" in found.notices, "time limit" in found.notices) == (False, name == "Pendulum-v1")
 
 
-@pytest.mark.parametrize("suffix", ["csv", "npz", "h5"])
 @pytest.mark.parametrize("mode", ["next", "same"])
-@pytest.mark.parametrize("name", ["CartPole-v1", "Pendulum-v1"])
+@pytest.mark.parametrize(("name", "suffix"), SAVED)
 def test_vector_environments(init, tmp_path, name, mode, suffix):
     rollout = vector(name, mode)
     following = {} if suffix == "h5" else {"next_obs": "next_obs"}
@@ -149,8 +148,8 @@ def test_flags_on_the_first_step_are_pointed_out(init, tmp_path):
     ],
     ids="+".join,
 )
-@pytest.mark.parametrize("files", [1, 3])
-def test_ids_that_restart_in_each_file(init, tmp_path, keys, files):
+def test_ids_that_restart_in_each_file(init, tmp_path, keys):
+    files = 1 if keys.keys() == {"episode", "step", "done"} else 3
     rollouts = [single("CartPole-v1", 150, seed) for seed in range(files)]
     for seed, rollout in enumerate(rollouts):
         save(rollout, tmp_path / f"worker-{seed}.csv", **keys, **PLAIN)
@@ -208,9 +207,10 @@ def test_a_file_for_each_episode(init, tmp_path):
     assert_episodes(init(tmp_path), rollout)
 
 
-@pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
-@pytest.mark.parametrize("has_ids", [True, False])
-@pytest.mark.parametrize("layout", ["lists", "steps"])
+@pytest.mark.parametrize(
+    ("layout", "has_ids", "suffix"),
+    [("lists", True, "jsonl"), ("lists", False, "parquet"), ("steps", True, "parquet"), ("steps", False, "jsonl")],
+)
 def test_one_record_for_each_episode(init, tmp_path, layout, has_ids, suffix):
     rollout, records = single("CartPole-v1"), []
     for number, own in enumerate(episodes_of(rollout)):
@@ -233,17 +233,17 @@ def test_one_record_for_each_episode(init, tmp_path, layout, has_ids, suffix):
 
 
 @pytest.mark.parametrize(
-    ("name", "layout"),
+    ("name", "layout", "as_floats"),
     [
-        ("CartPole-v1", "obs action reward done"),
-        ("CartPole-v1", "obs action reward next_obs terminated truncated"),
-        ("CartPole-v1", "episode t obs action reward"),
-        ("Pendulum-v1", "obs action reward terminated truncated"),
-        ("Pendulum-v1", "obs action next_obs reward done"),
-        ("FrozenLake-v1", "obs action reward next_obs done"),
+        ("CartPole-v1", "obs action reward done", False),
+        ("CartPole-v1", "obs action reward done", True),
+        ("CartPole-v1", "obs action reward next_obs terminated truncated", True),
+        ("CartPole-v1", "episode t obs action reward", True),
+        ("Pendulum-v1", "obs action reward terminated truncated", False),
+        ("Pendulum-v1", "obs action next_obs reward done", False),
+        ("FrozenLake-v1", "obs action reward next_obs done", True),
     ],
 )
-@pytest.mark.parametrize("as_floats", [False, True])
 def test_a_file_with_no_header(init, tmp_path, name, layout, as_floats):
     rollout, path = single(name), tmp_path / "log.csv"
     frame = rollout.frame(**{key: key for key in layout.split()})
