@@ -18,6 +18,8 @@ def numeric_splits(export: Export, library: str) -> Iterator[tuple[str, Iterator
     ranking = None if values is None else np.argsort(values)
     if values is not None and (values != np.arange(len(values))).any():
         export.notices.append(f"Actions are written as ids. From 0, they stand for: {listing(values)}.")
+    if not export.observations.is_one_array and len(export.observations.parts) > 1:
+        export.notices.append(f"The observation's parts come in this order: {listing(export.observations.parts)}.")
     if export.manifest.spec["returns"]["clock"] != "steps":
         export.notices.append(f"{library} discounts by the step, and not by returns.clock.")
 

@@ -1,6 +1,8 @@
 """What each trainer is given, checked without the trainer. .ci/trainers opens the same data in the real ones."""
 
 import json
+import runpy
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -19,6 +21,7 @@ from tests.loader.logs import build, steps
 from tests.trainers import logs
 
 EXPORTED = logs.NAMES[:3]
+EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 @pytest.fixture(scope="module")
@@ -126,6 +129,26 @@ def test_discounts_that_d3rlpy_cannot_use_are_reported(tmp_path, tables):
         d3rlpy_episodes(rlprep.load(tmp_path / "data"))
     if "episodes" in tables:
         assert "logged discount below 1" in " ".join(export(tmp_path / "data", tmp_path / "out", "rllib").notices)
+
+
+def test_several_observed_columns_become_one_vector(tmp_path):
+    rows = [row | {"speed": [7, 8]} for row in steps(4)]
+    build(tmp_path / "data", rows, columns={"observations": ["speed"]})
+    assert "order: speed, state_features" in " ".join(export(tmp_path / "data", tmp_path / "out", "rllib").notices)
+    table = pq.read_table(tmp_path / "out/train")
+    assert [[row["obs"][at] for at in (0, 1, 3)] for row in table.to_pylist()] == [
+        [7, 8, t.as_py()] for t in table["t"]
+    ]
+    for episode in d3rlpy_episodes(rlprep.load(tmp_path / "data")):
+        assert episode.observations[:, 1:].tolist() == [[at, 7, 8] for at in range(len(episode.actions))]
+
+
+def test_the_example_for_decision_transformer(built, monkeypatch):
+    monkeypatch.setattr("sys.argv", ["", str(built["discrete"])])
+    inputs = runpy.run_path(str(EXAMPLES / "decision_transformer.py"))["inputs"]
+    shapes = [list(tensor.shape) for tensor in inputs.values()]
+    assert shapes == [[24, 20, 3], [24, 20, 4], [24, 20, 1], [24, 20], [24, 20]]
+    assert inputs["actions"].sum(axis=2).equal(inputs["attention_mask"].float())
 
 
 def test_joined_rows_that_do_not_chain_stay_apart(tmp_path):

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from rlprep.pipelines.exports import shards
 from rlprep.pipelines.exports.episodes import Episode, Export
 from rlprep.pipelines.exports.numeric import numeric_splits
-from rlprep.pipelines.sources.episodic.trees import Tree, cut
+from rlprep.pipelines.sources.episodic.trees import Tree, leaves
 
 HOLDS_BYTES = False
 GROUP_BYTES = 8 << 20
@@ -30,7 +30,8 @@ def write(export: Export, folder: Path) -> None:
                 for each in chain([group], own):
                     writer.write_table(each)
     actions = _space(first.action) if export.action_values is None else f"Discrete({len(export.action_values)})"
-    export.notices.append(f"RLlib needs observation_space={_space(first.observation)} and action_space={actions}.")
+    seen = _space(_one_array(first.observation))
+    export.notices.append(f"RLlib needs observation_space={seen} and action_space={actions}.")
 
 
 def _row_groups(episodes: Iterator[pa.RecordBatch]) -> Iterator[pa.Table]:
@@ -39,15 +40,15 @@ def _row_groups(episodes: Iterator[pa.RecordBatch]) -> Iterator[pa.Table]:
 
 
 def _steps(episode: Episode) -> pa.RecordBatch:
-    count = len(episode.action)
+    count, seen = len(episode.action), _one_array(episode.observation)
     is_last = np.arange(count) == count - 1
     columns = {
         "eps_id": pa.repeat(episode.id, count),
         "t": np.arange(count),
-        "obs": _column(cut(episode.observation, 0, count)),
+        "obs": _column(seen[:-1]),
         "actions": _column(episode.action),
         "rewards": np.asarray(episode.reward, np.float32),
-        "new_obs": _column(cut(episode.observation, 1, None)),
+        "new_obs": _column(seen[1:]),
         "terminateds": is_last & episode.terminated,
         "truncateds": is_last & (not episode.terminated),
     }
@@ -58,11 +59,16 @@ def _steps(episode: Episode) -> pa.RecordBatch:
     return pa.record_batch(columns)
 
 
-def _column(tree: Tree) -> pa.Array:
+def _one_array(observation: Tree) -> np.ndarray:
+    """Join the parts of a dict. RLlib's default models take none, and Ray would drop the shapes of its arrays."""
+    parts = [np.asarray(part) for _, part in leaves(observation)]
+    if len(parts) == 1 and parts[0].ndim > 2:
+        return parts[0]
+    return np.concatenate([part.reshape(len(part), -1) for part in parts], axis=1, dtype=np.float32)
+
+
+def _column(array: np.ndarray) -> pa.Array:
     """Return arrays as Arrow's tensors, which Ray gives to RLlib with their shape."""
-    if isinstance(tree, dict):
-        return pa.StructArray.from_arrays(list(map(_column, tree.values())), list(tree))
-    array = np.asarray(tree)
     if array.ndim == 1:
         return pa.array(array)
     flat = pa.array(array.ravel())
@@ -70,11 +76,8 @@ def _column(tree: Tree) -> pa.Array:
     return pa.ExtensionArray.from_storage(pa.fixed_shape_tensor(flat.type, array.shape[1:]), storage)
 
 
-def _space(tree: Tree) -> str:
+def _space(array: np.ndarray) -> str:
     """Spell the Gymnasium space that holds every value of this type and shape."""
-    if isinstance(tree, dict):
-        return f"Dict({{{', '.join(f'{name!r}: {_space(part)}' for name, part in tree.items())}}})"
-    array = np.asarray(tree)
     limits = "-np.inf, np.inf" if array.dtype.kind == "f" else "0, 1"
     if array.dtype.kind in "iu":
         limits = f"{np.iinfo(array.dtype).min}, {np.iinfo(array.dtype).max}"
