@@ -37,10 +37,10 @@ def built(folder, log, workers=1, date=None, **spec):
     return support.build(folder / "out", log if is_data else None, workers, date, **spec)
 
 
-def small_chunks(monkeypatch):
+def small_chunks(monkeypatch, size=2000):
     """Make the sample see only a file's first rows."""
-    monkeypatch.setattr(lines, "_BLOCK_BYTES", 2000)
-    monkeypatch.setattr(parquet, "CHUNK_BYTES", 1000)
+    monkeypatch.setattr(lines, "_BLOCK_BYTES", size)
+    monkeypatch.setattr(parquet, "CHUNK_BYTES", size // 2)
 
 
 def said(result):

@@ -43,15 +43,15 @@ def test_copies_that_differ_only_for_the_filter_are_no_conflict(tmp_path):
     assert results[0].table() == results[1].table()
 
 
+AGGREGATES = [
+    "not bool_or(bot)", "sum(n) = 3", "last(word) = 'z'", "max(len(tags)) = 2", "min(cart.total) > 1",
+    "max(timestamp) - min(timestamp) < interval 1 hour", "count(*) filter (word = 'z') > 0", "bool_or(flag)",
+]  # fmt: skip
+
+
 @pytest.mark.parametrize("suffix", FORMATS)
-@pytest.mark.parametrize(
-    "test",
-    [
-        "not bool_or(bot)", "sum(n) = 3", "last(word) = 'z'", "max(len(tags)) = 2", "min(cart.total) > 1",
-        "max(timestamp) - min(timestamp) < interval 1 hour", "count(*) filter (word = 'z') > 0", "bool_or(flag)",
-    ],
-)  # fmt: skip
-def test_aggregates_of_each_type(tmp_path, suffix, test):
+def test_aggregates_of_each_type(tmp_path, suffix):
+    """Each is true for the episode a and false for b."""
     good = {"bot": False, "tags": ["p", "q"], "cart": {"total": 1.5}, "flag": 1}
     bad = {"bot": True, "tags": ["p"], "cart": {"total": 0.5}, "flag": 0, "n": 7, "word": "y"}
     rows = [
@@ -60,7 +60,9 @@ def test_aggregates_of_each_type(tmp_path, suffix, test):
         row("a", 0, n=1, word="y", **good),
         row("b", 1, **bad),
     ]
-    assert kept(built(tmp_path, saved(tmp_path / f"log.{suffix}", rows), episodes={"filter": test})) == ["a"]
+    log = saved(tmp_path / f"log.{suffix}", rows)
+    for joint in (" and ", " or "):
+        assert kept(built(tmp_path, log, episodes={"filter": joint.join(AGGREGATES)})) == ["a"]
 
 
 def test_a_late_fraction_is_not_rounded(tmp_path, monkeypatch):

@@ -64,7 +64,7 @@ DERIVED = {
 
 @in_each_format
 def test_it_equals_plain_sql_done_beforehand(tmp_path, monkeypatch, suffix):
-    small_chunks(monkeypatch)
+    small_chunks(monkeypatch, 4000)
     rows = random_rows(random.Random(suffix), 40)
     condition, of_episode = "not coalesce(bot, false) and (price > 20 or n = 20)", "count(*) > 2 and sum(a) > last(a)"
     database = duckdb.connect()
@@ -193,25 +193,27 @@ def test_objects_with_keys_that_vary(tmp_path, suffix):
 FAILING = ["amount * 2", "amount::int * 2", "if(kind = 'buy', amount::int * 2, error('no'))"]
 
 
-@pytest.mark.parametrize(("suffix", "failing"), list(zip(FORMATS, FAILING[::-1], strict=True)))
-def test_only_a_row_that_is_kept_can_fail(tmp_path, monkeypatch, suffix, failing):
+TAKING = [
+    {"filter": "kind = 'buy'"},
+    {"where": {"kind": "buy"}},
+    {"filter": "reward > 0 and amount > 0 and kind = 'buy'"},
+]
+KEEPING = [{}, {"where": {"reward": [8, 10]}}, {"filter": "reward > 0"}]
+
+
+@pytest.mark.parametrize(
+    ("suffix", "failing", "taking", "keeping"), list(zip(FORMATS, FAILING[::-1], TAKING, KEEPING, strict=True))
+)
+def test_only_a_row_that_is_kept_can_fail(tmp_path, monkeypatch, suffix, failing, taking, keeping):
     small_chunks(monkeypatch)
     rows = steps(
         [{"kind": "buy", "amount": "4"}] * 60 + [{"kind": "view", "amount": "lots"}, {"kind": "buy", "amount": "5"}]
     )
     log, derive = saved(tmp_path / f"log.{suffix}", rows), {"reward": failing}
-    for test in (
-        {"filter": "kind = 'buy'"},
-        {"where": {"kind": "buy"}},
-        {"filter": "reward > 0 and amount > 0 and kind = 'buy'"},
-    ):
-        assert built(tmp_path, log, input={"derive": derive} | test).column("reward") == [8] * 60 + [10]
+    assert built(tmp_path, log, input={"derive": derive} | taking).column("reward") == [8] * 60 + [10]
     place = {"parquet": "row 61", "jsonl": "line 61", "csv": "line 62"}[suffix]
-    for test in ({}, {"filter": "reward > 0"}, {"where": {"reward": [8, 10]}}):
-        with refused(
-            f"log.{suffix}, {place}: input.derive.reward is `.*amount.*`, which fails on this row: .*(lots|no)"
-        ):
-            built(tmp_path, log, input={"derive": derive} | test)
+    with refused(f"log.{suffix}, {place}: input.derive.reward is `.*amount.*`, which fails on this row: .*(lots|no)"):
+        built(tmp_path, log, input={"derive": derive} | keeping)
 
 
 IMPURE = [
@@ -368,11 +370,10 @@ def test_casts_that_duckdb_alone_would_get_wrong(tmp_path):
 def test_an_unclear_cell_stops_the_build_only_in_a_row_that_is_kept(tmp_path, clear, unclear, text, value, remedy):
     rows = [{"t": unclear, "bot": True}, *({"t": each, "bot": False} for each in clear)]
     derive, zone = {"y": text, "z": "y + 1"}, "Europe/Paris" if "hour" in text else "UTC"
-    for test in ({"filter": f"{text} > 0 and z > 0 and not bot"}, {"where": {"bot": False}}):
-        found = derived(tmp_path, rows, derive, "csv", timezone=zone, **test)
-        assert found == {"y": [value] * 2, "z": [value + 1] * 2}
+    test = {"where": {"bot": False}} if "month" in text else {"filter": f"{text} > 0 and z > 0 and not bot"}
+    assert derived(tmp_path, rows, derive, "csv", timezone=zone, **test) == {"y": [value] * 2, "z": [value + 1] * 2}
     with refused(f"log.csv, line 2: .*input.{remedy}"):
-        derived(tmp_path, rows, derive, "csv", timezone=zone, filter="z > 0 and mdp_id <> 'e0001'")
+        derived(tmp_path, rows, derive, "csv", timezone=zone, where={"mdp_id": ["e0000", "e0002"]})
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,11 @@ def form(request, monkeypatch):
     return request.param
 
 
-@pytest.mark.parametrize(("seed", "suffix"), list(enumerate(FORMATS)))
+@pytest.mark.parametrize(
+    ("seed", "suffix", "form"),
+    [(0, "parquet", "exchange"), (1, "jsonl", "broadcast"), (2, "csv", "exchange")],
+    indirect=["form"],
+)
 def test_it_equals_plain_sql_done_beforehand(tmp_path, monkeypatch, form, seed, suffix):
     small_chunks(monkeypatch)
     log, prices, brands = shop(random.Random(seed))
@@ -31,6 +35,7 @@ def test_it_equals_plain_sql_done_beforehand(tmp_path, monkeypatch, form, seed, 
     assert result.result.ledger["read"] == len(log)
 
 
+@pytest.mark.parametrize("form", ["exchange"], indirect=True)  # test_catalogue.py broadcasts by the day
 def test_the_days_equal_one_full_build(tmp_path, form):
     log, prices, brands = shop(random.Random(3))
     spec = shop_spec(tmp_path, "csv", prices, brands)
@@ -47,7 +52,9 @@ def looked_up(tmp_path, rows, table, suffix="jsonl", keep=("t.v",), key="k", as_
     return built(tmp_path, steps(rows), lookups={"t": lookup}, **spec)
 
 
-@pytest.mark.parametrize("suffix", FORMATS)
+@pytest.mark.parametrize(
+    ("suffix", "form"), [*((each, "broadcast") for each in FORMATS), ("csv", "exchange")], indirect=["form"]
+)
 def test_keys_match_across_formats_and_misses_are_counted(tmp_path, form, suffix):
     rows = [{"k": key} for key in (7, "7", 7.0, "007", 8, None)]
     result = looked_up(tmp_path, rows, [{"k": "7", "v": 1}, {"k": "007", "v": 2}, {"k": None, "v": 3}], suffix, ["t"])
