@@ -62,7 +62,7 @@ class ChosenRows(Table):
 def choose(table: Table, rows: np.ndarray) -> Table:
     """Return the table of these rows, which may repeat."""
     if isinstance(table, ChosenRows):
-        table, rows = table.source, table.rows[rows]
+        return choose(table.source, table.rows[rows])
     homes = np.searchsorted(table.edges, rows, side="right") - 1
     sizes = np.array([group.bytes / len(group.rows) for group in table.groups])[homes]
     runs = (np.cumsum(sizes) - sizes) // (tables.POOL_BYTES / _GROUPS_IN_A_POOL)

@@ -141,7 +141,7 @@ class MixedBatches(Iterator[Batch]):
         done = {each.get("rank"): whole_number("batches", each.get("batches"), 0) for each in states}
         if len(states) > 1 and (len(states) != ranks or done.keys() != set(range(ranks))):
             raise InputError(f"these positions are not those of {ranks} ranks.\nGive one for each rank, or one alone.")
-        counts = [done.get(rank, states[0]["batches"]) for rank in range(ranks)]
+        counts = [done.get(rank, max(done.values())) for rank in range(ranks)]
         lefts = list(map(Left.from_json, states[0]["left"], self._totals))
         if (size, ranks) == (self._order.batch_size, self._order.world_size):
             self._lefts, self._done, self._streams = lefts, counts[self._order.rank], None

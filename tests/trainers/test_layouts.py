@@ -151,6 +151,18 @@ def test_the_example_for_decision_transformer(built, monkeypatch):
     assert inputs["actions"].sum(axis=2).equal(inputs["attention_mask"].float())
 
 
+def test_encoded_images_are_handed_over_as_pixels(built, tmp_path):
+    plain = rlprep.load(built["pixels"])
+    spec = {"input": {"path": built["pixels"]}, "output": {"path": tmp_path / "data", "images": "encoded"}}
+    rlprep.build(spec | {"checks": {"enabled": False}})
+    data = rlprep.load(tmp_path / "data")
+    assert logs.of_d3rlpy(d3rlpy_episodes(data)) == logs.transitions("pixels")
+    assert np.array_equal(*(np.stack(each.to_pandas()["next_seen"].tolist()) for each in (plain, data)))
+    batch = next(rlprep.mix([plain, data]).batches(2 * len(data)))
+    assert batch.seen[batch.source == 0].sum() == batch.seen[batch.source == 1].sum()
+    assert export(tmp_path / "data", tmp_path / "out", "rllib").steps == {"train": len(data)}
+
+
 def test_joined_rows_that_do_not_chain_stay_apart(tmp_path):
     pairs = [(0.0, 1.0), (1.0, 2.0), (5.0, 6.0), (6.0, 7.0)]
     rows = [

@@ -12,6 +12,7 @@ from rlprep.pipelines.sources.episodic.trees import leaves
 
 HOLDS_BYTES = False
 _CLOSED = "truncated episodes end with one more entry, whose observation is the final one and which is no transition"
+_TUPLE = "episodes have a tuple as their observation: the images first, then all other parts as one vector"
 _TURNED = "episodes have images whose channels are moved first, as d3rlpy needs"
 
 
@@ -28,6 +29,7 @@ def write(export: Export, folder: Path) -> None:
                     else:
                         file[f"{name}_{count}"] = value
                 export.counts[_CLOSED] += not each.terminated
+                export.counts[_TUPLE] += isinstance(episode.observations, list)
                 export.counts[_TURNED] += any(map(for_d3rlpy.has_channels_last, parts.values()))
                 seems_discrete = seems_discrete if count else bool((episode.actions % 1 == 0).all())
                 count, highest = count + 1, max(highest, episode.actions.max())
