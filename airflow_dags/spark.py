@@ -4,6 +4,7 @@ The exit status of spark-submit cannot tell a failed gate from a failed cluster,
 So the operator asks the dataset what happened.
 """
 
+import sys
 from collections.abc import Sequence
 from datetime import date
 from importlib.resources import files
@@ -14,7 +15,7 @@ from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowException, AirflowFailException
 
 from rlprep.airflow_dags.operators import FINAL, build_day, day_of, open_dataset
-from rlprep.airflow_dags.spark_hook import prepare_hook
+from rlprep.airflow_dags.spark_hook import is_cluster_mode
 
 
 class SparkBuild(SparkSubmitOperator):
@@ -31,9 +32,14 @@ class SparkBuild(SparkSubmitOperator):
     def _submit(self, words: list[str], context: Context) -> None:
         day, dataset = day_of(context), open_dataset(self.spec)
         before, submission = dataset.build_id(day), dataset.submission()
-        driver_runs_here = prepare_hook(self)
+        if is_cluster_mode(self):
+            words = words[1:]  # the driver cannot see the spec's file
+            own = {"spark.yarn.maxAppAttempts": "1"}  # Airflow decides what is worth another try
+        else:
+            own = {"spark.pyspark.driver.python": sys.executable}  # the one in which rlprep is installed
+        self.conf = own | (self.conf or {})
         self.application = self.application or str(files("rlprep.jobs") / "spark_main.py")
-        self.application_args = [*(words if driver_runs_here else words[1:]), f"--submission={submission.encoded()}"]
+        self.application_args = [*words, f"--submission={submission.encoded()}"]
         try:
             super().execute(context)
             cause = "spark-submit ended, and the day has not been published. See the log of Spark's driver."

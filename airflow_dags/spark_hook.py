@@ -3,17 +3,10 @@
 The deploy mode comes from the operator or from its connection, and only the hook knows which of them has won.
 """
 
-import sys
-
 from airflow.providers.apache.spark.operators.spark_submit import SparkSubmitOperator
 
 
-def prepare_hook(operator: SparkSubmitOperator) -> bool:
-    """Give an operator the hook that its next `execute` will use, and tell whether the driver runs on this machine."""
-    hook = operator._hook = operator._get_hook()
-    runs_here = hook._connection["deploy_mode"] != "cluster"
-    if runs_here:
-        hook._conf.setdefault("spark.pyspark.driver.python", sys.executable)  # the one in which rlprep is installed
-    else:
-        hook._conf.setdefault("spark.yarn.maxAppAttempts", "1")  # Airflow decides what is worth another try
-    return bool(runs_here)
+def is_cluster_mode(operator: SparkSubmitOperator) -> bool:
+    """Tell whether the driver will run on the cluster. The operator also forgets the hook of any earlier try."""
+    operator._hook = None
+    return bool(operator._get_hook()._connection["deploy_mode"] == "cluster")
