@@ -11,7 +11,7 @@ def check_file_ends(order: Order) -> None:
     _leave_out_first_states(order)
     if time := _time_across_files(order):
         ids = [each.path for each in order.ids if each.path != "_file"] or ["stream"]
-        keys = {} if len(order.ids) > 1 else {"input.derive.stream": "0"}
+        keys: dict[str, object] = {} if len(order.ids) > 1 else {"input.derive.stream": "0"}
         keys |= {"columns.mdp_id": ids, "columns.sequence_number": time.path}
         order.roles.draft.doubt(
             f"whether episodes run on from file to file: by {time.path}, each file begins after another stops",

@@ -60,6 +60,7 @@ TRUNCATED = _names(
 )
 SHORT_FLAGS = {"d": "r", "term": "trunc"}  # each is an end flag only beside a column of the other name
 GOES_ON = _names("not_done not_dones notdone not_terminal nonterminal non_terminal")
+FILLED = _names("mask masks valid is_valid valid_mask filled attention_mask")  # 0 on the rows that pad an episode
 STARTED = _names("episode_start episode_starts is_first")
 QUOTED_NUMBERS = frozenset(
     (*PAYOFF, *EARNED, *AMOUNT, *PROBABILITY, *STEP, *CLOCK)

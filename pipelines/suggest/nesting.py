@@ -155,3 +155,5 @@ def guess_record_ends(order: Order, flags: EndFlags) -> None:
         draft.guess(
             "columns.terminated", "_last", "the last row of each record; write truncated if they were cut short"
         )
+        if draft.value("input.filter"):
+            draft.guess("episodes.unflagged", "terminated", "likewise, where the filter takes a record's last row")

@@ -16,6 +16,7 @@ from rlprep.pipelines.suggest.fields import Field, has_word
 from rlprep.pipelines.suggest.header import guess_header, placeholders
 from rlprep.pipelines.suggest.nesting import guess_unnest, with_entries
 from rlprep.pipelines.suggest.orders import Order
+from rlprep.pipelines.suggest.padding import guess_padding
 from rlprep.pipelines.suggest.roles import Roles
 from rlprep.pipelines.suggest.rows import sample_rows
 from rlprep.pipelines.suggest.suspects import is_observed
@@ -102,6 +103,9 @@ def _read(draft: Draft, has_reward_log: bool) -> Reading:
         within = [f"{earlier[-1]}.{path}" if earlier else path for path in lists]
         draft.guess("input.unnest", [*earlier, *within], "each entry of these lists is a row")
         roles = sampled()
+    if roles.rows.of_records is not None and not spec.input.filter and (mask := guess_padding(roles)):
+        roles = sampled()
+        roles.spent |= {field for field in roles.fields if field.path == mask.path}
     before = dict(draft.entries), list(draft.remarks)
     guess_decision(roles)
     if spec.input.where or not (found := guess_filter(roles)):

@@ -269,6 +269,12 @@ def test_a_group_for_each_episode(tmp_path, parent, count):
     assert (result.result.ledger["read"], result.result.ledger["closing"]) == (len(steps) + count, count)
     assert "outside the groups of steps are not read: mean" in "".join(result.result.notices)
 
+    if count > 1:
+        with h5py.File(path, "a") as file:
+            del file[f"{parent}run_7/act"]
+        with pytest.raises(InputError, match='no column "act"'):
+            built(path, tmp_path / "lost", columns={"mdp_id": ["_file", "_group"]})
+
     named = {
         role: f"{parent.replace('/', '.')}run_0.{COLUMNS[role]}" for role in ("state_features", "action", "reward")
     }

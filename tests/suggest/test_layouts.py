@@ -30,6 +30,24 @@ def test_arrays_with_the_episodes_first(init, tmp_path):
     assert_episodes(init(tmp_path / "log.npz"), rollout)
 
 
+def test_padded_episodes(init, tmp_path):
+    rollout = single("CartPole-v1")
+    arrays, padded = rollout.pick(**PLAIN, **FLAGS) | {"mask": np.ones(300)}, {}
+    for key, own in arrays.items():
+        padded[key] = np.zeros((len(rollout.expected()[1]), 25, *own.shape[1:]), own.dtype)
+        padded[key][rollout.arrays["episode"], rollout.arrays["t"]] = own
+
+    def found(*keys):
+        np.savez(tmp_path / "log.npz", **{key: padded[key] for key in keys})
+        return init(tmp_path / "log.npz")
+
+    assert_episodes(flagged := found(*padded), rollout)
+    assert_endings(flagged, rollout)
+    assert_episodes(unflagged := found(*PLAIN, "mask"), rollout)
+    assert unflagged.built.ledger["published"] == 300
+    assert "as padding does" in found(*PLAIN).notices
+
+
 def test_a_record_for_each_step_of_a_vector(init, tmp_path):
     rollout = vector("CartPole-v1", "next")
     frame = pd.DataFrame({key: own.tolist() for key, own in rollout.pick(**PLAIN, **FLAGS).items()})

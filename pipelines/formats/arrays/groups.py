@@ -13,7 +13,10 @@ def groups_of(arrays: Arrays, roles: Roles) -> dict[str, Arrays]:
         return {}
     holders = {holder for name in arrays if (holder := _holder_of_action(name, roles)) is not None}
     depth = min(map(len, holders), default=0)
-    groups: dict[Path, Arrays] = {each: {} for each in sorted(holders, key=_by_numbers) if len(each) == depth > 0}
+    # A group that is numbered like the others is one of them, even if it has lost its actions.
+    stems = {_stem(each) for each in holders if len(each) == depth > 0}
+    paths = {name[:depth] for name in arrays if len(name) > depth and _stem(name[:depth]) in stems}
+    groups: dict[Path, Arrays] = {each: {} for each in sorted(paths, key=_by_numbers)}
     for name, array in arrays.items():
         if name[:depth] in groups:
             groups[name[:depth]][name[depth:]] = array
@@ -31,6 +34,10 @@ def outside(arrays: Arrays, groups: dict[str, Arrays]) -> list[str]:
 def _holder_of_action(name: Path, roles: Roles) -> Path | None:
     places = (at for at, part in enumerate(name) if ACTION.fullmatch(part) or is_among(name[at:], roles.action))
     return next((name[:at] for at in places), None)
+
+
+def _stem(name: Path) -> str:
+    return re.sub(r"\d+", "#", "/".join(name))
 
 
 def _by_numbers(name: Path) -> list[tuple[int, str]]:
