@@ -63,7 +63,7 @@ class PastErasures(Erasures):
         paths = censor.prose([origin.path for origin in job.origins])
         return replace(
             job,
-            reading=replace(job.reading, logs=job.reading.logs | {"steps": log}, screen=screen),
+            reading=replace(job.reading, logs={**job.reading.logs, "steps": log}, screen=screen),
             episodes=replace(job.episodes, screen=screen),
             writing=replace(job.writing, packing=replace(packing, tokens=screen.tokens(packing.tokens))),
             origins=[replace(origin, path=path) for origin, path in zip(job.origins, paths, strict=True)],
