@@ -1,6 +1,7 @@
 """Random days with launches, new features and erasures, against one full build without the erased ids."""
 
 import os
+import zlib
 from dataclasses import replace
 
 import numpy as np
@@ -17,7 +18,14 @@ from tests.incremental.random_logs import DAYS, RandomLog
 from tests.incremental.reference import Step
 
 SEEDS = int(os.environ.get("RLPREP_SEEDS", "3"))
-_FRIENDS = [f"<id{at}>" for at in range(6)]
+
+
+def named(name):
+    """Return an id that the compressed bytes of other ids do not spell by chance."""
+    return f"<{name}-{zlib.crc32(name.encode()):x}>"
+
+
+_FRIENDS = [named(f"id{at}") for at in range(6)]
 _VALUES = {
     "colour": ["red", "blue", "amber", "teal"],
     "level": [5, 7, 2, 6],
@@ -68,7 +76,7 @@ class GrowingLog(RandomLog):
             row["action"] = step.action and actions[chance % len(actions)]
             row["possible_actions"] = actions if chance % 3 else None
             row["items"] = [items[(chance + at) % len(items)] for at in range(chance % 4)]
-        return [[row | {"mdp_id": f"<{row['mdp_id']}>"} for row in rows] for rows in (steps, rewards)]
+        return [[row | {"mdp_id": named(row["mdp_id"])} for row in rows] for rows in (steps, rewards)]
 
     def _day_of(self, step):
         return int(step.id[6]) if step.id.startswith("herald") else int(dict(step.state)["x"] // 10) + 1
@@ -105,7 +113,9 @@ def comparable(project, table, ids):
     rows = {}
     for day in [None] if project.manifest.latest.day is None else range(1, DAYS + 1):
         for row in (row for row in project.table(table, day) if row["mdp_id"] in ids):
-            if not is_continuing or (row["episode_value_complete"] and row.pop("step_index") is not None):
+            if is_continuing:  # a day cannot know where the log will stop
+                del row["truncated"], row["step_index"]
+            if not is_continuing or row["episode_value_complete"]:
                 rows[row["mdp_id"], str(row["sequence_number"])] = row, day
     return rows
 
@@ -128,14 +138,15 @@ def test_days_that_grow_and_forget_equal_one_full_build_but_for_earlier_masks(tm
         assert [own[: len(before)] for own, before in zip(now, known, strict=True)] == list(known)
         if day in erasures:
             rlprep.forget(project.dataset, erasures[day])
-        known = project.manifest.features, project.manifest.actions
+        if project.manifest.shards_of("transitions"):  # which fixes the transform
+            known = project.manifest.features, project.manifest.actions
     assert_whole(project.dataset)
     assert traces(project.dataset, *gone) == []
     assert sorted(actions := project.manifest.actions) == sorted(log.actions_of(DAYS))
 
     whole = clean.in_full(features=clean.spec["features"] | CLOSED["features"] | {"from": project.dataset})
     assert transform(whole).names == transform(project).names
-    ids = {f"<{name}>" for name in log.punctual}
+    ids = set(map(named, log.punctual))
     for table in ("transitions",) if log.rules.kind == "continuing" else ("transitions", "episodes"):
         days, full = (comparable(each, table, ids) for each in (project, whole))
         assert days.keys() == full.keys() != set()
