@@ -39,6 +39,7 @@ OF_REWARDS = {
     "late": Cause("it came too long after its step", "window"),
     "too_late": Cause("its step had been published on an earlier day", "window"),
     "unmatched": Cause("no step of its episode has its number, or lies at or before its time"),
+    "keyless": Cause("no step that the build took has its key, at or before its time", "key"),
     "filtered": Cause("its episode is filtered"),
     "carried_out": Cause("its step is not due yet"),
     "awaited": Cause("its step may still come", "window"),
@@ -55,7 +56,7 @@ _OF_QUARANTINE = {
     "missing_action": Cause("it has no action, and closes no episode", "columns.action"),
     "unknown_action": Cause("it names an action outside the list that was fixed beforehand", "actions.names"),
     "action_not_possible": Cause("its action is not among the possible ones", "columns.possible_actions"),
-    "step_after_end": Cause("it ends the episode, and later steps follow", "columns.terminated"),
+    "step_after_end": Cause("it has terminated or truncated set, and later steps follow", "episodes.cut.flags"),
     "unreadable": Cause("its number, or a time that is needed, cannot be read", "columns.sequence_number"),
     "late": Cause("an earlier day had finished with this part of its episode", "episodes.idle_timeout"),
 }

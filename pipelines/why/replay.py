@@ -32,7 +32,7 @@ from rlprep.pipelines.why.asked import Asked
 from rlprep.pipelines.why.keys import KeyedScreen, Keys, keys_of
 from rlprep.pipelines.why.logs import FoundLogs, NoReplayError
 from rlprep.pipelines.why.narrowing import narrowed, own_rows
-from rlprep.pipelines.why.rows import STEPS, Row
+from rlprep.pipelines.why.rows import STEPS, Row, as_carried
 from rlprep.pipelines.why.stored import StoredRows
 from rlprep.pipelines.why.witness import Witness
 from rlprep.schemas.manifest import Run
@@ -96,7 +96,7 @@ class _Replay:
         for is_light in self._readings(work.job.reading.logs[STEPS], found):
             rows = self._outcomes(plan, work, self._tasks(work, found, is_light), list(filtered))
             if stored.agree_with(day, rows):
-                return rows
+                return as_carried(rows, stored.of_day(day))
         return None
 
     def keys(self) -> Keys:

@@ -43,6 +43,27 @@ def across_days(days: Iterable[list[Row]]) -> list[Row]:
     return [*settled, *(row for rows in carried.values() for row in rows)]
 
 
+def as_carried(rows: list[Row], stored: list[Row]) -> list[Row]:
+    """Any of several equal copies may be the one that counts. Make it the one that the dataset has carried."""
+
+    def place(row: Row) -> tuple[Any, ...]:
+        return row.log == STEPS, row.file, row.position
+
+    def likeness(row: Row) -> tuple[Any, ...]:
+        return row.log, row.logged_id, row.sequence_number, row.reward
+
+    held, rows = {place(row) for row in stored if row.outcome == "carried_out"}, list(rows)
+    copies = defaultdict(list)
+    for at, row in enumerate(rows):
+        if row.outcome == "duplicate" and place(row) in held:
+            copies[likeness(row)].append(at)
+    for at, row in enumerate(rows):
+        if row.outcome == "carried_out" and place(row) not in held and copies[likeness(row)]:
+            other = copies[likeness(row)].pop()
+            rows[at], rows[other] = _placed_as(row, rows[other]), _placed_as(rows[other], row)
+    return rows
+
+
 def in_order(rows: Iterable[Row]) -> list[Row]:
     return sorted(rows, key=_order)
 
@@ -81,7 +102,11 @@ def _continued(row: Row, earlier: list[Row]) -> Row:
     if not (fitting := list(filter(is_same, earlier))):
         return row
     earlier.remove(before := next((each for each in fitting if each.file == row.file), fitting[0]))
-    return replace(row, file=before.file, unit=before.unit, position=before.position, read_on=before.read_on)
+    return _placed_as(row, before)
+
+
+def _placed_as(row: Row, other: Row) -> Row:
+    return replace(row, file=other.file, unit=other.unit, position=other.position, read_on=other.read_on)
 
 
 def _order(row: Row) -> tuple[Any, ...]:

@@ -50,7 +50,7 @@ class Witness(Observer):
             name, number = row["id"], row["number"]
             episode = self._episode(row["episode"]) if "episode" in row else self._parts.get((name, number), name)
             rows.append(Row(log, episode, name, "filtered", *_within(log, row["cause"]), number, **place))
-        return [row for row in rows if self._asked.columns or row.mdp_id == self._asked.text]
+        return [row for row in rows if self._asked.columns or row.mdp_id in (self._asked.text, *self._asked.stepless)]
 
     def _steps(self, decisions: Decisions) -> Iterator[Row]:
         bucket, outcomes, linked = decisions.bucket, decisions.settled.outcomes, decisions.steps.linked.steps
@@ -128,11 +128,12 @@ class Witness(Observer):
         reasons = np.full(len(bucket.ids), SOUND)
         np.minimum.at(reasons, bucket.rows.episode, decisions.settled.outcomes.reason[bucket.rows.index])
         numbers = np.where(matches.has_step, np.append(matches.steps.number, 0)[matches.step], LOWEST).tolist()
-        is_event = rows.has("event")
+        is_event, has_key = rows.has("event"), rows.has("key")
         for at, (names, place) in enumerate(zip(self._names(bucket, rows), self._places_of(rows), strict=True)):
             outcome, reason = _name(outcomes[at]), None
             special = {"duplicate": "same_event"} if is_event[at] else {}
             special |= {} if matches.has_step[at] else {"late": "too_late", "carried_out": "awaited"}
+            special |= {"unmatched": "keyless"} if has_key[at] else {}
             if outcome == "quarantined":
                 reason = REASONS[reasons[rows.episode[at]]]
                 cause = causes.of_quarantine(reason, False, True, False, False)

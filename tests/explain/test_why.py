@@ -4,11 +4,13 @@ import shutil
 import sys
 from dataclasses import replace
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import rlprep
+from rlprep.arrays import take
 from rlprep.pipelines.sources import parquet
 from rlprep.pipelines.why import replay
 from tests import support
@@ -154,11 +156,11 @@ def test_rewards_whose_key_leads_them_to_no_step(tmp_path, cut):
         (1, 0, "joined", None),
         (2, 0, "filtered", "rewards.filter"),
         (3, 0, "quarantined", "rewards.columns.reward"),
-        (4, 1, "unmatched", None),
+        (4, 1, "unmatched", "rewards.key"),
     ]
 
 
-@pytest.mark.parametrize("ids", ["mdp_id"])
+@pytest.mark.parametrize("ids", ["mdp_id", None])
 def test_a_reward_by_key_on_the_day_before_or_after_its_step(tmp_path, ids):
     project = Project(tmp_path, checks=NO_CHECKS, columns={"mdp_id": ids}, rewards={"key": "request", "window": "2h"})
     early, late = ({"request": "r1", "timestamp": days.at(hour), "reward": 1} for hour in (23.5, 49))
@@ -168,6 +170,21 @@ def test_a_reward_by_key_on_the_day_before_or_after_its_step(tmp_path, ids):
     found = rlprep.why(project.dataset, project.table("transitions", 2)[0]["mdp_id"])
     assert told(found.reward_rows, "read_on", "day", "outcome") == [(ds(1), ds(2), "joined"), (ds(3), ds(3), "late")]
     assert [day["reward_ledger"] for day in found.days] == [run.reward_ledger for run in project.manifest.runs]
+
+
+def test_of_equal_copies_the_one_that_was_carried_counts(tmp_path, monkeypatch):
+    project = Project(tmp_path, checks=NO_CHECKS, rewards={"window": "2h"})
+    project.night(1, [days.step("A", 0, 23)] * 2, [click("A", 23)] * 2)
+    project.night(2, [last("A", 1, 25)])
+    before, read = rlprep.why(project.dataset, "A"), replay._read
+
+    def backwards(*given):
+        parts, stats = read(*given)
+        return [take(block, np.arange(len(block))[::-1]) for block in parts], stats
+
+    monkeypatch.setattr(replay, "_read", backwards)
+    assert rlprep.why(project.dataset, "A") == before
+    assert told(before.reward_rows, "position", "outcome") == [(1, "joined"), (2, "duplicate")]
 
 
 def test_a_reward_that_came_before_any_step(tmp_path):

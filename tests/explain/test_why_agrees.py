@@ -75,6 +75,10 @@ def messy_log(pick):
                 rewards[day].append(
                     click | {"reward": pick.choice([1.0, 2.0, -1.0] * 4 + [None]), "event": pick.randrange(30)}
                 )
+    sound = {"mdp_id": "sound", "timestamp": at(1), "action": "go", "possible_actions": ["go"], "reward": 1.0}
+    sound |= {"state_features": [1.0, 0.0], "kind": "k", "size": 1}  # so that a full build has steps to publish
+    steps[1] += [sound | {"sequence_number": n, "request": f"sound-{n}", "terminated": n == 2} for n in range(3)]
+    rewards[1].append({"mdp_id": "sound", "request": "sound-0", "timestamp": at(1), "reward": 1.0, "event": 99})
     return steps, rewards
 
 
