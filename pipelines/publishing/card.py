@@ -5,6 +5,7 @@ import re
 import yaml
 
 from rlprep.errors import listing
+from rlprep.schemas.images import has_encoded_images
 from rlprep.schemas.manifest import LEDGER_IN, LEDGER_OUT, Manifest
 from rlprep.schemas.tables import TABLES, decode_schema
 from rlprep.text import escape_controls
@@ -65,6 +66,7 @@ def _card(manifest: Manifest, licence: str, notices: list[str], usage: list[str]
         "Licence": about["license"],
         "Supervised keys": listing(about["supervised_keys"] or ()),
         "Discounting": listing(f"{key} {value}" for key, value in returns.items() if value is not None),
+        "Images": has_encoded_images(manifest) and "encoded; rlprep.load gives pixels, and other tools only their keys",
         "Features": listing(manifest.features),
         f"Actions ({manifest.action_kind})": listing(manifest.actions),
     }

@@ -21,7 +21,7 @@ _THREAD_BYTES = 256 << 10  # of pixels; fewer do not repay the start of a thread
 
 def digest(data: bytes | np.ndarray) -> int:
     """Return the key of a clip's first image. It leaves room for the later ones, and is never negative."""
-    return xxhash.xxh3_64_intdigest(data) % (2**63 - 2**16)
+    return xxhash.xxh3_64_intdigest(data.data if isinstance(data, np.ndarray) else data) % (2**63 - 2**16)
 
 
 def clip_of_pixels(pixels: np.ndarray) -> bytes:

@@ -67,10 +67,7 @@ class ImageTable(Table):
     def _read_arrow(self, group: Group, names: list[str]) -> pa.Table:
         stored, change = self.keyed._read_arrow(group, names), partial(as_pixels, images=self.store.images)
         schema = pa.schema(map(self.schema.field, names))
-        # Episode by episode, because one Arrow list holds at most 2^31 values.
-        batches = stored.to_batches(1 if CLIPS in self.keyed.schema.names else None)
-        columns = [pa.chunked_array([replaced_in_table(batch[name], change) for batch in batches]) for name in names]
-        return pa.table(columns, schema=schema)
+        return pa.table([replaced_in_table(stored[name].combine_chunks(), change) for name in names], schema=schema)
 
     def _decoded(self, rows: Columns, names: list[str]) -> Columns:
         return {name: self._lazy(rows[name], is_due=True) for name in names}

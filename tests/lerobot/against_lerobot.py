@@ -71,8 +71,9 @@ def test_a_set_goes_in_and_out_again(theirs, key):
     np.testing.assert_array_equal(after["action"][: LENGTHS[0]], motion(1000, LENGTHS[0], 6))
     for camera in (FRONT, WRIST):
         assert distance(after[camera], before[camera]) < CODEC_ERROR
-        # The bound is tight enough to tell each frame from its neighbour.
-        assert np.abs(after[camera][1:].astype(float) - before[camera][:-1]).mean(axis=(1, 2, 3)).min() > CODEC_ERROR
+        # Some neighbours differ by less than that, so each frame must also be nearest to its own.
+        errors = [np.abs(after[camera] - np.roll(before[camera], shift, 0).astype(float)) for shift in (0, -1, 1)]
+        assert not np.mean(errors, axis=(2, 3, 4)).argmin(axis=0).any()
     for name in ("observation.state", "action", "next.reward", FRONT, STILL):
         for which in ("mean", "std", *(() if name == FRONT else ("min", "max"))):
             found, wanted = statistics_after[name][which], statistics[name][which]

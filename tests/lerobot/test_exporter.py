@@ -102,6 +102,8 @@ def test_splits_become_ranges_and_images_that_fit_no_video_become_png(tmp_path):
     spec = {"columns": {"observations": ["camera", "depth"]}, "splits": {"fractions": {"train": 0.5, "valid": 0.5}}}
     _, info, notices = export_log(rows, tmp_path, about={"robot": {"fps": 12.5}}, **spec)
     assert (info["fps"], info["features"]["observation.camera"]["dtype"]) == (12.5, "image")
+    marks = json.loads(pq.read_schema(next((tmp_path / "out").glob("data/*/*"))).metadata[b"huggingface"])
+    assert marks["info"]["features"] == {"observation.camera": {"_type": "Image"}}
     assert f"valid is {info['splits']['valid']}" in notices
     build(tmp_path / "out", tmp_path / "again", "encoded")
     for split in ("train", "valid"):

@@ -213,6 +213,21 @@ def test_bad_input_is_named(v21, tmp_path, spoil, message, images):
         build(v21, tmp_path / "out", images)
 
 
+@pytest.mark.parametrize(
+    ("data", "message"), [(None, "only the paths"), (b"II*\0", "TIFF"), (b"", "not a PNG or JPEG")]
+)
+def test_images_that_cannot_be_read_can_be_left_out(v21, tmp_path, data, message):
+    camera = {"observation.depth": {"dtype": "image", "shape": [8, 8, 1]}}
+    edit_json(v21 / "meta/info.json", lambda info: info["features"].update(camera))
+    for path in v21.glob("data/*/*"):
+        table, kind = pq.read_table(path), pa.struct([("bytes", pa.binary()), ("path", pa.string())])
+        images = pa.array([{"bytes": data, "path": "frame"}] * len(table), kind)
+        pq.write_table(table.append_column(*camera, images), path)
+    with pytest.raises(InputError, match=f'(?s){message}.*without "observation.depth"'):
+        build(v21, tmp_path / "out", "encoded")
+    assert build(v21, tmp_path / "out", columns={"observations": [LAPTOP]}).ledger["read"] == 38
+
+
 def test_much_video_is_announced_before_it_is_decoded(pick, monkeypatch, caplog):
     monkeypatch.setattr("rlprep.pipelines.formats.lerobot.reader._MANY_PIXEL_BYTES", 1e6)
     open_source(pick, output={"images": "pixels"})

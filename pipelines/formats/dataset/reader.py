@@ -100,7 +100,7 @@ def open_source(files: list[File], spec: Spec) -> Source | None:
     if others := [file.path for file in files if not file.path.startswith(f"{file.root}/{VERSIONS}/")]:
         raise InputError(f"the input holds both a published dataset and logs: {listing(others, 3)}.\nName one of them.")
     input_splits: list[InputSplit] = []
-    defaults, splits, notices = [], list[str](), list[str]()
+    defaults, splits, notices = list[dict[str, Any]](), list[str](), list[str]()
     for root, version in versions.items():
         folder = Folder(root)
         manifest = read_manifest(folder, version)

@@ -12,8 +12,9 @@ import numpy as np
 from rlprep.errors import require
 
 _LEAST_SIDE = 32
-# A keyframe every other frame is LeRobot's choice. Its crf is 30; these frames may have been through that once already.
-_OPTIONS = {"g": "2", "crf": "23", "preset": "12"}
+# A keyframe every other frame is LeRobot's choice. Its crf of 30 and preset of 12 are coarser than these, but an
+# export's frames have often been through those once already.
+_OPTIONS = {"g": "2", "crf": "23", "preset": "10"}
 
 
 def fits_video(dtype: np.dtype, shape: tuple[int, ...]) -> bool:

@@ -99,7 +99,8 @@ class Frames(Deferred):
                 raise DamageError(f"it has no keyframe for over {video.MOST_PACKETS:,} frames")
             ranks = np.argsort(np.argsort(seconds[span], kind="stable"))
             places[own] = ranks[chosen[own] - span.start]
-            data.append(video.pack(description, bool(self._depth), [each.data for each in packets[span]], ranks))
+            stored = [each.data for each in packets[span]]
+            data.append(video.pack(description, bool(self._depth), stored, ranks.tolist()))
         return _Clips(kind, data, np.array(list(map(digest, data)), np.int64), numbers, places)
 
     def _require(self, is_found: np.ndarray) -> None:

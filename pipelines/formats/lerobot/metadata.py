@@ -146,7 +146,7 @@ def splits_of(info: Info, episodes: list[Listed]) -> dict[int, str] | None:
         own = [each.index for each in episodes if int(span[1]) <= each.index < int(span[2])]
         if found.keys() & own:
             return None
-        found |= dict.fromkeys(own, name)
+        found |= dict.fromkeys(own, str(name))
     return found if len(found) == len(episodes) else None
 
 

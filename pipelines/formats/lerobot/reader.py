@@ -184,7 +184,7 @@ def _episode(dataset: _Dataset, file: DataFile, listed: Listed, share: float) ->
 
     observation = grow({path: leaf(key) for key, path in roles.observed.items()})
     action = decoded(grow({path: leaf(key) for key, path in roles.action.items()}))
-    steps = {"reward": file.numbers(REWARD, rows)} if REWARD in info.features else {}
+    steps: dict[str, Any] = {"reward": file.numbers(REWARD, rows)} if REWARD in info.features else {}
     metadata = {key: leaf(key) for key in roles.metadata} | {"timestamp": stamps}
     steps |= step_metadata(metadata | {"task": _tasks(dataset, file.numbers("task_index", rows))})
     terminated = ends_with(DONE) and not ends_with(TRUNCATED)

@@ -34,7 +34,7 @@ class Roles:
         if len(set(seen.values())) < len(seen):  # as with both "image" and "observation.image"
             seen = {name: short if name.startswith("observation.") else f"{name}_" for name, short in seen.items()}
         whole = next((name for name in ("action", "actions") if name in features), None)
-        parts = {name: (name.removeprefix("action."),) for name in features if name.startswith("action.")}
+        parts: dict[str, Path] = {name: (name[len("action.") :],) for name in features if name.startswith("action.")}
         action: dict[str, Path] = {whole: ()} if whole else parts
         for role, found in (("observation", seen), ("action", action)):
             if not found:

@@ -99,13 +99,15 @@ class Spool:
         return {name: each.stored() for name, each in self._totals.items()}
 
     def episodes(self) -> Iterator[Numbered]:
-        first_row = 0
+        # Hugging Face takes a struct for an image only where the file's metadata says so.
+        images = {name: {"_type": "Image"} for name, each in self.features.items() if each["dtype"] == "image"}
+        marks, first_row = {"huggingface": json.dumps({"info": {"features": images}})}, 0
         for index, episode in enumerate(self._episodes):
             self._file.seek(episode.span[0])
             rows = pa.ipc.open_stream(self._file.read(episode.span[1] - episode.span[0])).read_all()
             statistics, tasks = json.loads(rows.schema.metadata[b"statistics"]), rows["task"].to_pylist()
-            rows, steps = rows.drop_columns("task").replace_schema_metadata(), np.arange(episode.length)
-            positions = {
+            rows, steps = rows.drop_columns("task").replace_schema_metadata(marks), np.arange(episode.length)
+            positions: dict[str, np.ndarray] = {
                 "timestamp": (steps / self.fps).astype(np.float32),
                 "frame_index": steps,
                 "episode_index": np.full(episode.length, index),

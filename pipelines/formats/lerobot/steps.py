@@ -16,6 +16,7 @@ from rlprep.pipelines.formats.lerobot.metadata import Feature, Listed
 from rlprep.pipelines.sources.episodic.images import Stills
 from rlprep.pipelines.sources.episodic.trees import Leaf, children, is_list, reshaped, to_numpy
 
+_TIFF = (b"II*\0", b"MM\0*")
 _NUMBER_KINDS = ("bool", "int", "uint", "float")
 
 
@@ -94,4 +95,7 @@ def _stills(name: str, column: pa.Array) -> Stills:
             f'the data files hold only the paths of the images in "{name}", which are not followed.\n'
             "Save the dataset again with LeRobot, which embeds them."
         )
-    return Stills(blobs.to_pylist(), partial(decode_images, channels=None, extra="lerobot"))
+    files = blobs.to_pylist()
+    if isinstance(files[0], bytes) and files[0].startswith(_TIFF):
+        raise InputError(f'"{name}" holds TIFF images, and only PNG and JPEG are read.\nRecord depth as video.')
+    return Stills(files, partial(decode_images, channels=None, extra="lerobot"))
