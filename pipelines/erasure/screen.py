@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -146,13 +147,12 @@ def _only(bucket: Bucket, chosen: Flags) -> Bucket:
         own = rows.where(chosen[rows.episode])
         return EpisodeRows(own.columns, own.index, place[own.episode])
 
-    known = replace(
-        known,
-        logged_ids=take(known.logged_ids, index),
-        has_ended=known.has_ended[index],
-        is_spoiled=known.is_spoiled[index],
-        extents={name: take(column, index) for name, column in known.extents.items()},
-    )
+    def of_chosen(values: Any) -> Any:
+        if isinstance(values, dict):
+            return {name: of_chosen(own) for name, own in values.items()}
+        return values[index] if isinstance(values, np.ndarray) else take(values, index)
+
+    known = replace(known, **of_chosen(vars(known)))  # every field has an entry for each id
     ids = take(bucket.ids, index)
     return replace(bucket, ids=ids, rows=narrowed(bucket.rows), rewards=narrowed(bucket.rewards), episodes=known)
 
