@@ -10,7 +10,7 @@ from rlprep.errors import InputError
 from rlprep.evaluation.log import Log, Steps
 from rlprep.loader.batch import Batch
 
-_MOST_TIMES = 64  # in a block; the estimators hold that many numbers for each resample
+_MOST_TIMES = 256  # in a block; the estimators hold that many numbers for each resample
 
 
 def places(batch: Batch, log: Log) -> Steps:
