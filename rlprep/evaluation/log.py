@@ -72,7 +72,7 @@ class Log:
             encoded = rows["mdp_id"].cast(pa.large_string()).dictionary_encode().chunks
             own = np.concatenate([from_arrow(chunk.indices) for chunk in encoded], dtype=np.intp) + count
             if self._table == "episodes":
-                own = own.repeat(np.concatenate([from_arrow(chunk) for chunk in rows["length"].chunks]))
+                own = own.repeat(np.concatenate([np.asarray(from_arrow(chunk)) for chunk in rows["length"].chunks]))
             numbers.append(own)
             count += len(encoded[-1].dictionary)
         return np.concatenate(numbers)

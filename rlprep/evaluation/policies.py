@@ -96,7 +96,7 @@ class Scorer:
         if given.min() < 0:
             _refuse_any((by_row < 0).any(axis=1), batch, "the policy's probabilities are negative", by_row.min(axis=1))
         if given.ndim == 1:
-            is_over = (given > 1 + _SUM_TOLERANCE) & np.logical_not(self._choices.may_have_density(offer))
+            is_over = np.where(self._choices.may_have_density(offer), False, given > 1 + _SUM_TOLERANCE)
             _refuse_any(is_over, batch, "the policy's probability of the logged action is above 1", given)
         elif offer and not np.einsum("ba->b", offer.possible).all():
             self._choices.refuse("a policy that returns [B, A]")

@@ -133,6 +133,15 @@ def test_an_id_that_returns_on_a_later_day_is_another_episode(tmp_path, table):
     assert ips(rlprep.load(days, days="2026-03-02..")) == pytest.approx(1.5 * (4 + 8) / 2)
 
 
+@pytest.mark.parametrize("table", BOTH)
+def test_an_action_that_came_later_was_not_possible_before(tmp_path, table):
+    rows = [flip(f"1{action}", 0, action, timestamp=at(1)) for action in "ab"]
+    rows += [flip(f"2{action}", 0, action, 6, action_probability=1 / 3, timestamp=at(2)) for action in "abc"]
+    days = nightly(tmp_path, rows, [table], 2, episodes={"idle_timeout": "2h"}, actions={"on_new": "extend"})
+    assert ips(days, "uniform") == pytest.approx(4)
+    assert rlprep.evaluate(days, always(0, 0, 1)).unsupported == pytest.approx(0.4)
+
+
 def test_continuing_episodes_are_evaluated_from_their_start_and_refused_in_pieces(tmp_path):
     rows = [flip("user", t, reward=t + 1, timestamp=at(1, 8 * t)) for t in range(6)]
     spec = {"episodes": {"continuing": True, "idle_timeout": "3d"}, "returns": HALVED | {"horizon": 2}}
