@@ -16,7 +16,7 @@ def grown(home, names=(None, None)):
     """Day 2 refuses the new action, and day 3 takes it in, along with an episode that day 2 has carried."""
     tables = {"tables": ["transitions", "episodes"], "keep_versions": 9}
     project = Project(home, checks={"enabled": False}, output=tables, actions={"names": names[0]})
-    project.night(1, [step("A", 0, 1), closing("A", 1, 2), step("B", 0, 23)])
+    project.night(1, [step("A", 0, 1), closing("A", 1, 2) | {"terminated": True}, step("B", 0, 23)])
     project.night(2, [last("B", 1, 25), last("C", 0, 25, **NEW), step("D", 0, 47, **NEW)])
     later = EXTEND | {"actions": EXTEND["actions"] | {"names": names[1]}}
     project.night(3, [last("D", 1, 49), last("E", 0, 49, **NEW)], **later)
