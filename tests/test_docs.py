@@ -109,7 +109,7 @@ def test_the_example_of_a_new_check(tmp_path, monkeypatch):
 
 def test_the_upgrade_page_tells_a_released_dataset_from_a_new_one(tmp_path):
     build(tmp_path / "new" / "dataset", [step("A", 0)])
-    (tmp_path / "dataset").symlink_to(next((ROOT / "tests" / "released").rglob("_versions")).parent)
+    (tmp_path / "dataset").symlink_to(next((ROOT / "tests/released/format-1").rglob("_versions")).parent)
     script = blocks("docs/upgrading.md", "bash")[0]
     assert [shell(script, folder).strip() for folder in (tmp_path, tmp_path / "new")] == ["False", "True"]
 

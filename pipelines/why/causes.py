@@ -14,7 +14,6 @@ OF_STEPS = {
     "published": Cause(""),
     "closing": Cause("it has no action, so it only gives the final state", "columns.action"),
     "reset": Cause("it only gives the final state", "episodes.autoreset"),
-    "unbegun": Cause("the log stops at this first state, before any action", "episodes.autoreset"),
     "unflagged": Cause("the episode has no end flag and no final state", "episodes.unflagged"),
     "no_next_state": Cause("the episode was truncated, and has no final state", "columns.next_state_features"),
     "duplicate": Cause("another row has the same number and values"),

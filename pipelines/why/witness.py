@@ -89,7 +89,6 @@ class Witness(Observer):
             (is_copy & is_seen, "seen"),
             (is_copy & (time < keys.max(time)) & (options.on_conflict == "latest"), "superseded"),
             (is_copy, "duplicate"),
-            (is_filtered & bucket.episodes.is_unbegun[rows.episode], "unbegun"),
             (is_filtered & decisions.lacks_required[rows.episode], "unpaid"),
             (is_filtered & decisions.is_unwanted[rows.episode], "unwanted"),
             (is_filtered & among(distinct, lengths > (options.max_steps or np.inf)), "too_long"),

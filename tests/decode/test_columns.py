@@ -12,7 +12,7 @@ import pytest
 
 import rlprep
 from rlprep.infos import decode_info
-from rlprep.pipelines.sources import memory
+from rlprep.pipelines.sources import held
 from tests.logs import FLAT, as_csv, as_lines, refused, step
 from tests.support import build, cli
 
@@ -121,7 +121,7 @@ def test_a_tensor_that_is_null_only_on_closing_rows_keeps_its_size(build):
 
 
 def test_a_null_tensor_that_the_sample_missed_is_refused(build, monkeypatch):
-    monkeypatch.setattr(memory, "CHUNK_BYTES", 1)
+    monkeypatch.setattr(held, "CHUNK_BYTES", 1)
     table = pa.Table.from_pylist([step(number=at) for at in range(3)]).append_column("k", KEPT["vector"])
     with refused("row 2.*k: list"):
         build(table, columns={"keep": "k"})

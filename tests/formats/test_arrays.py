@@ -249,7 +249,7 @@ def test_a_vector_rollout_that_stops_at_any_step_keeps_the_returns_of_its_episod
         result = built(path, tmp_path / "out", **BY_ENV, episodes={"cut": {"flags": True}, "autoreset": True})
         assert sum(result.column("reward")) == arrays["rew"].sum() == result.result.ledger["published"]
         only_reset = (arrays["terminated"] | arrays["truncated"])[-2].sum()
-        assert (result.result.ledger["quarantined"], result.result.ledger["filtered"]) == (0, only_reset)
+        assert result.result.ledger["quarantined"] == result.result.quarantine.get("missing_action", 0) == only_reset
         lone += only_reset
     assert lone
 

@@ -73,8 +73,7 @@ def _assemble(
     distinct, repeats, in_conflict = drop_repeats(rules.repeats, bucket, new)
     join = rules.rewards.join(bucket, distinct.where(~rules.log.closing_rows(distinct)), history)
     passes, tested = rules.filter.keeps(distinct, history.episodes_due)
-    is_unwanted = unwanted_episodes(distinct, passes, join.lacks_required) | bucket.episodes.is_unbegun
-    is_unwanted &= ~bucket.episodes.is_spoiled
+    is_unwanted = unwanted_episodes(distinct, passes, join.lacks_required) & ~bucket.episodes.is_spoiled
     wanted, unwanted = drop_episodes(distinct, is_unwanted, history.episodes_due)
     faults = rules.faults.first_faults(bucket, wanted, in_conflict[~is_unwanted[distinct.episode]])
     sound, bad = quarantine(wanted, new, faults, history.may_quarantine(wanted))

@@ -29,7 +29,6 @@ class Episodes:
     logged_ids: pa.Array  # what its rows had as their id, which they get back if they are carried
     has_ended: Flags  # a cut has ended it, though perhaps no row of its own says so
     is_spoiled: Flags  # an unreadable row may be one of its own
-    is_unbegun: Flags  # its stream stops at the first state after a reset
     extents: Arrays  # further columns for its entry among the seen rows
 
 
@@ -93,7 +92,7 @@ def _sorted(packing: Packing, schema: pa.Schema, ids: LoggedIds, merged: blocks.
         references={name: column for name, column in referring.items() if name in packing.spaces},
         packing=packing,
         tokens=merged.tokens,
-        episodes=Episodes(ids.as_logged(encoded.dictionary), none, none, none, {}),
+        episodes=Episodes(ids.as_logged(encoded.dictionary), none, none, {}),
     )
 
 

@@ -95,14 +95,13 @@ class Parts:
         tables = {"filtered": take(pa.table(renamed(filtered, filtered.columns).columns), filtered.index)}
         if seen := bucket.tables.get(SEEN_TABLE):
             tables[SEEN_TABLE] = keep(seen, ~self._holds_seen | (to_numpy(seen["named"]) == LOWEST))
-        rows, rewards = renamed(rows, bucket.rows.columns), renamed(rewards, rewards.columns)
         known = Episodes(
             logged_ids=streams,
             has_ended=np.append(self._has_ended, none == 0)[used],
             is_spoiled=np.append(self._spoiled(files, resumed), none == 0)[used],
-            is_unbegun=self._unbegun(rows, used),
             extents=extents_of(every, streams),
         )
+        rows, rewards = renamed(rows, bucket.rows.columns), renamed(rewards, rewards.columns)
         return replace(bucket, ids=ids, rows=rows, rewards=rewards, tables=tables, episodes=known)
 
     def held(self, merged: Merged) -> Iterator[Block]:
@@ -215,15 +214,6 @@ class Parts:
         order = np.lexsort((earliest, episodes.stream))
         from_here_on = earliest[order[np.minimum.accumulate(np.argsort(order)[::-1])[::-1]]]
         return latest_before(episodes.stream, from_here_on, stream, time)
-
-    def _unbegun(self, rows: EpisodeRows, used: Ints) -> Flags:
-        """Mark each stream's last episode if it is only the state that a reset gave, as in arrays with T+1 states."""
-        episodes, is_unbegun = self._cuts.episodes, np.zeros(len(self._is_held), bool)
-        if self._rules.autoreset:
-            is_alone = (episodes.low == episodes.high) & (episodes.traits == cuts.NO_ACTION)
-            is_unbegun[: len(episodes)] = is_alone & ~self._cuts.is_followed & (episodes.kind == cuts.ROW)
-            is_unbegun[used[rows.episode[rows.values("reward", 0.0) != 0]]] = False
-        return is_unbegun[used]
 
     def _spoiled(self, files: Ints, resumed: tuple[str, int]) -> Flags:
         """Mark the episodes that an unreadable row of their file may belong to. Their numbers are `_row`."""
