@@ -94,7 +94,8 @@ class Scorer:
         totals = np.einsum("ba->b", by_row)
         _refuse_any(~np.isfinite(totals), batch, "the policy's probabilities are NaN or infinite")
         if given.min() < 0:
-            _refuse_any((by_row < 0).any(axis=1), batch, "the policy's probabilities are negative", by_row.min(axis=1))
+            least = by_row.min(axis=1)
+            _refuse_any(least < 0, batch, "the policy's probabilities are negative", least)
         if given.ndim == 1:
             is_over = np.where(self._choices.may_have_density(offer), False, given > 1 + _SUM_TOLERANCE)
             _refuse_any(is_over, batch, "the policy's probability of the logged action is above 1", given)
