@@ -72,7 +72,7 @@ def measure(rows: int, days: int, home: Path) -> dict[str, np.ndarray]:
     return times
 
 
-def main(rows: int = 100_000, days: int = 30) -> None:
+def main(rows: int = 50_000, days: int = 30) -> None:
     with tempfile.TemporaryDirectory() as home:
         for name, (seconds, cpu) in measure(rows, days, Path(home)).items():
             print(f"{name:28} {seconds:6.2f} s, {cpu:6.2f} s of CPU")

@@ -128,3 +128,14 @@ def test_a_table_that_is_added_on_the_night_of_a_change(new):
     project.night(2, [one("B", 2, {"y": 1})])
     project.build(1)
     assert_equals_a_full_build(project)
+
+
+@pytest.mark.parametrize("images", ["pixels", "encoded"])
+def test_images_come_through_the_rewrite(new, images):
+    project = new(columns={"observations": ["camera"]}, output={"images": images})
+    for day in (1, 2):
+        rows = [step(f"E{day}", 0, 24 * day - 23), ending(f"E{day}", day, {f"y{day}": 2.5})]
+        rows = [row | {"camera": np.full((16, 16, 3), 10 * day + at, np.uint8)} for at, row in enumerate(rows)]
+        rlprep.build(project.spec | {"input": {}}, rows, date=ds(day))
+    batch = next(iter(rlprep.load(project.dataset).batches(4)))
+    assert (batch.state_features.shape, sorted(batch["camera"][:, 0, 0, 0])) == ((4, 3), [10, 11, 20, 21])

@@ -9,15 +9,16 @@ from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 import xxhash
 
 from rlprep.arrays import take
 from rlprep.errors import InputError, counted
+from rlprep.loader.shards import ShardFile
 from rlprep.pipelines.codecs.parquet.file import to_parquet
 from rlprep.pipelines.codecs.parquet.pages import Part
 from rlprep.pipelines.incremental.growth.columns import Padding
 from rlprep.pipelines.incremental.same_dataset import check_same_columns
+from rlprep.pipelines.kernels.segments import plain
 from rlprep.pipelines.stages import write
 from rlprep.pipelines.stages.blocks import Keyed
 from rlprep.pipelines.stages.job import Job, JobResult, Work
@@ -107,11 +108,15 @@ class _Widening(Pass):
 
     def _groups(self, data: bytes, table: str) -> Iterator[pa.Table]:
         """Yield the padded row groups. One that grows a lot is cut up, since it is the loader's unit of memory."""
-        file, narrow, wide = pq.ParquetFile(pa.BufferReader(data)), self.narrow[table], self.wide[table]
-        for number in range(file.num_row_groups):
-            group = file.read_row_group(number, use_threads=False)
-            columns = {each.name: group[each.name].combine_chunks().cast(each.type) for each in narrow}
-            size = group.nbytes * _numbers_in(pa.struct(wide)) / _numbers_in(pa.struct(narrow))
+        file, narrow, wide = ShardFile(pa.BufferReader(data), is_remote=False), self.narrow[table], self.wide[table]
+        for number in range(file.metadata.num_row_groups):
+            group = file.read_lean(number, narrow.names)
+            columns = {each.name: plain(group[each.name]).cast(each.type) for each in narrow}
+            size = (
+                sum(each.nbytes for each in columns.values())
+                * _numbers_in(pa.struct(wide))
+                / _numbers_in(pa.struct(narrow))
+            )
             count = min(math.ceil(size / (2 * write.ROW_GROUP_BYTES)), len(group))
             for rows in np.array_split(np.arange(len(group)), count):
                 part = columns if count == 1 else {name: take(column, rows) for name, column in columns.items()}
