@@ -42,6 +42,8 @@ def build_day(task: Any, context: Context, run: Callable[[list[str]], object]) -
 
 
 class WaitForLogs(BaseSensorOperator):
+    poke_interval: float
+
     def __init__(self, *, spec: str, delay: timedelta, ready: str | None, **kwargs: Any) -> None:
         kwargs = {"mode": "reschedule", "poke_interval": 300, "timeout": delay + timedelta(days=1)} | kwargs
         super().__init__(**kwargs)

@@ -20,6 +20,8 @@ from rlprep.airflow_dags.spark_hook import is_cluster_mode
 
 class SparkBuild(SparkSubmitOperator):
     template_fields = ()
+    application: str
+    conf: dict[str, Any] | None
 
     def __init__(self, *, spec: str, first_day: date, arguments: Sequence[str], **kwargs: Any) -> None:
         super().__init__(**kwargs)

@@ -44,7 +44,7 @@ def build(
         stack.enter_context(engine.explaining())
         engine.start()  # YARN gives a driver 100 s to start Spark, and listing the logs may take longer
         frame = engine.table(table, where) if table else None
-        build_and_report(spec or (sent and sent.spec), logs, output, engine, date, overrides, data=frame)
+        build_and_report(sent.spec if sent and not spec else spec, logs, output, engine, date, overrides, data=frame)
 
 
 if __name__ == "__main__":

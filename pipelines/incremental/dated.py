@@ -186,9 +186,9 @@ class DatedBuild(FullBuild):
             )
 
         notices += [
-            f"the {table} table lacks earlier days, which were built without it. Rebuild with --date {day_span(days)}"
+            f"the {table} table lacks earlier days, which were built without it. Rebuild with --date {day_span(own)}"
             for table in manifest.schemas
-            if (days := manifest.days_without(table))
+            if (own := manifest.days_without(table))
         ]
 
         def noted(run: Run) -> Run:

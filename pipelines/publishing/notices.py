@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 
 from rlprep.errors import counted, listing
 from rlprep.pipelines.decode.vocabulary import Token
@@ -20,7 +21,10 @@ from rlprep.transform.stored import Fit
 def notices_of(build: FullBuild, job: Job, result: JobResult) -> list[str]:
     """Return the build's notices, or raise `InputError` if a full build's spec names a column that no row has."""
     spec, stats, fit = build.spec, result.stats, result.fitted.fit
-    steps = [*(step for log in job.reading.logs.values() for step in log.preparation.steps), job.episodes.filter]
+    steps: list[Any] = [
+        *(step for log in job.reading.logs.values() for step in log.preparation.steps),
+        job.episodes.filter,
+    ]
     prepared = [notice for step in steps for notice in step.notices(stats.prepared, is_dated=bool(build.day))]
     notices, never_present = [*sorted(stats.notices), *prepared, *fit.news.notices], []
     for space, features in fit.by_space.items():

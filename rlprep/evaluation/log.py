@@ -70,7 +70,7 @@ class Log:
         for table in self._tables():
             rows = table.to_arrow(["mdp_id", "length"] if self._table == "episodes" else ["mdp_id"])
             encoded = rows["mdp_id"].cast(pa.large_string()).dictionary_encode().chunks
-            own = count + np.concatenate([np.asarray(from_arrow(each.indices), np.intp) for each in encoded])
+            own = count + np.concatenate([np.asarray(from_arrow(each.indices)).astype(np.intp) for each in encoded])
             if self._table == "episodes":
                 own = own.repeat(np.concatenate([np.asarray(from_arrow(chunk)) for chunk in rows["length"].chunks]))
             numbers.append(own)

@@ -94,7 +94,7 @@ class Scorer:
         totals = np.einsum("ba->b", by_row)
         _refuse_any(~np.isfinite(totals), batch, "the policy's probabilities are NaN or infinite")
         if given.min() < 0:
-            least = by_row.min(axis=1)
+            least = np.asarray(by_row.min(axis=1))
             _refuse_any(least < 0, batch, "the policy's probabilities are negative", least)
         if given.ndim == 1:
             is_over = np.where(self._choices.may_have_density(offer), False, given > 1 + _SUM_TOLERANCE)
