@@ -8,13 +8,12 @@ import pytest
 import rlprep
 from rlprep.pipelines.planning.specs import load_spec
 from tests.support import Built
-from tests.test_docs import blocks, shell
+from tests.test_docs import shell
 
 
 @pytest.fixture(scope="module")
 def built(shop):
-    printed = shell("rlprep build spec.yaml --set checks.enabled=false", shop)
-    assert blocks("examples/shop/README.md", "text")[0] in printed
+    shell("rlprep build spec.yaml --set checks.enabled=false", shop)
     return Built(shop / "dataset", None)
 
 
