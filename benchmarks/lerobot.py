@@ -27,7 +27,7 @@ FRONT, WRIST = "observation.images.front", "observation.images.wrist"
 LARGE = "video, 2 x 480x640"  # as pixels, it would take longer to build than all the rest
 # The episodes' lengths, the cameras, and the batches that are timed. LeRobot's writer makes each with its defaults.
 ROBOTS = {
-    LARGE: ([100] * 4, {FRONT: ("video", 480, 640), WRIST: ("video", 480, 640)}, 10),
+    LARGE: ([100] * 4, {FRONT: ("video", 480, 640), WRIST: ("video", 480, 640)}, 20),
     "video, 1 x 96x96": ([125] * 20, {FRONT: ("video", 96, 96)}, 60),
 }
 STILLS = ("RLDS, PNG 128x128", "Minari, JPEG 84x84")
@@ -67,7 +67,7 @@ def megabytes(folder: Path) -> float:
 
 
 def load_steps(folder: str, batches: int) -> None:
-    """Runs in a process of its own. Prints the steps per second after the first batch, and per CPU second."""
+    """Runs in a process of its own. Prints the steps per second once it has started, and per CPU second."""
     episodes, cpu = rlprep.load(folder).episodes(), time.process_time()
     loader = episodes.steps(BATCH, history=HISTORY, chunk=CHUNK, repeat=True)
     first = next(loader)

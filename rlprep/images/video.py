@@ -16,6 +16,7 @@ _COUNTS = struct.Struct("<cHH")  # that byte, the length of the stream's descrip
 _PACKET = struct.Struct("<IH")  # its size, and its frame's place in the order of display
 _DEPTH = struct.Struct("<ddd?")
 _DEPTH_LEVELS = 4096
+_AV1_SEQUENCE_HEADER = b"\x0a"
 
 
 class Depth(NamedTuple):
@@ -36,11 +37,14 @@ class Depth(NamedTuple):
         return np.rint(metres * 1000).clip(0, 0xFFFF).astype(np.uint16)
 
 
-def describe(context: Any, depth: Depth | None) -> bytes:
+def describe(context: Any, depth: Depth | None, keyframes: Sequence[bytes]) -> bytes:
     """Return all that a decoder needs to know of a stream, given its PyAV codec context."""
     colours = bytes([int(context.color_range), int(context.colorspace)])
     levels = _DEPTH.pack(*depth) if depth else b""
-    return b"".join([levels, colours, context.codec.canonical_name.encode(), b"\0", context.extradata or b""])
+    name, extradata = context.codec.canonical_name, context.extradata or b""
+    if name == "av1" and all(keyframe.startswith(_AV1_SEQUENCE_HEADER) for keyframe in keyframes):
+        extradata = b""  # the keyframes overrule it, and it would weigh on clips of small frames
+    return b"".join([levels, colours, name.encode(), b"\0", extradata])
 
 
 def pack(description: bytes, is_depth: bool, packets: Sequence[bytes], places: Sequence[int]) -> bytes:
