@@ -8,6 +8,7 @@ import apache_beam as beam
 import pyarrow as pa
 import pytest
 from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.runners.portability.local_job_service import LocalJobServicer
 from apache_beam.utils.timestamp import Timestamp
 
 from rlprep import InputError, RunError
@@ -54,6 +55,17 @@ def test_a_pcollection_gives_what_its_rows_do(tmp_path, monkeypatch, made, expec
     monkeypatch.setattr(beam_input, "SPLIT_BYTES", 20_000)
     assert contents(build_on("local", tmp_path, data=made(), **QUICK)) == expected
     assert not list((tmp_path / "_staging").iterdir())
+
+
+def test_a_portable_runner_runs_both_pipelines(tmp_path, expected):
+    service = LocalJobServicer(str(tmp_path / "jobs"))
+    flags = ["--runner=PortableRunner", f"--job_endpoint=localhost:{service.start_grpc_server()}"]
+    try:
+        rows = collection(ROWS, *flags, "--environment_type=LOOPBACK")
+        assert contents(build_on("local", tmp_path / "data", data=rows, **QUICK)) == expected
+        assert len(service.GetJobs(None).job_info) == 2
+    finally:
+        service.stop()
 
 
 def test_beam_s_times_are_times(tmp_path):

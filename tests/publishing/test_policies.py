@@ -10,10 +10,13 @@ import uuid
 import pytest
 
 import rlprep
+from rlprep.jobs.demo.logs import write_logs
+from rlprep.storage import Folder
 from tests.formats.peers import PEERS
 from tests.publishing.logs import assert_settled, loaded, rows, spec
 
 pytestmark = pytest.mark.engine
+DAYS = "2026-03-01..2026-03-02"
 ROOT = {"aws_access_key_id": "the-owner", "aws_secret_access_key": "the-secret"}
 
 
@@ -48,6 +51,10 @@ class Bucket:
 
     def put_log(self, key, mark):
         self.s3.put_object(Bucket=self.name, Key=key, Body="\n".join(map(json.dumps, rows(mark))).encode())
+
+    def upload(self, folder, prefix):
+        for file in (file for file in folder.rglob("*") if file.is_file()):
+            self.s3.upload_file(file, self.name, f"{prefix}/{file.relative_to(folder)}")
 
     def use_keys_for(self, *prefixes):
         """Take on the policy that docs/storage.md shows."""
@@ -111,8 +118,7 @@ def test_a_public_bucket_is_read_with_no_keys(bucket, tmp_path):
     bucket.put_log("logs/a.jsonl", 1)
     bucket.publish()
     rlprep.build(spec(tmp_path / "data", input={"path": f"{bucket.uri}/logs"}))
-    for file in (file for file in (tmp_path / "data").rglob("*") if file.is_file()):
-        bucket.s3.upload_file(file, bucket.name, str(file.relative_to(tmp_path)))
+    bucket.upload(tmp_path / "data", "data")
     assert loaded(f"{bucket.uri}/data") == 1
     with pytest.raises(rlprep.RunError, match="found no AWS credentials"):
         rlprep.build(spec(f"{bucket.uri}/data"), rows(2))
@@ -123,8 +129,7 @@ def test_a_public_delta_table_is_read_with_no_keys(bucket, tmp_path):
     from deltalake import write_deltalake
 
     write_deltalake(tmp_path / "table", pa.Table.from_pylist(rows(1)))
-    for file in (file for file in (tmp_path / "table").rglob("*") if file.is_file()):
-        bucket.s3.upload_file(file, bucket.name, str(file.relative_to(tmp_path)))
+    bucket.upload(tmp_path / "table", "table")
     bucket.publish()
     rlprep.build(spec(tmp_path / "data", input={"path": f"{bucket.uri}/table"}))
     assert loaded(tmp_path / "data") == 1
@@ -134,3 +139,23 @@ def test_a_private_bucket_with_no_keys_names_the_cause(bucket, tmp_path):
     bucket.put_log("logs/a.jsonl", 1)
     with pytest.raises(rlprep.RunError, match="Either no AWS keys are set"):
         rlprep.build(spec(tmp_path / "data", input={"path": f"{bucket.uri}/logs"}))
+
+
+@pytest.mark.parametrize("engine", ["spark", "beam"])
+def test_an_engine_builds_days_from_s3_to_s3(bucket, engine, tmp_path):
+    bucket.use_keys_for("team")
+    write_logs(tmp_path / "logs", episodes=400, days=2)
+    bucket.upload(tmp_path / "logs", "team/logs")
+    keys = {"episodes": {"idle_timeout": "2h"}, "checks": {"enabled": False, "max_quarantined": 1}}
+    local, remote = (
+        rlprep.build(
+            spec(f"{root}/data", input={"path": f"{root}/logs"}, output={"shard_rows": 1500}, **keys),
+            None,
+            each,
+            date=DAYS,
+        )
+        for root, each in ((tmp_path, "local"), (f"{bucket.uri}/team", engine))
+    )
+    assert remote.ledger == local.ledger and local.ledger["carried_in"]
+    assert rlprep.load(remote.path).to_arrow() == rlprep.load(local.path).to_arrow()
+    assert not Folder(remote.path).files("_staging")
