@@ -55,6 +55,7 @@ class Run:
     launched: list[int] = field(default_factory=list)  # the ids of the actions that were not possible before this day
     basis: dict[str, Any] = field(default_factory=dict)  # digests of its logs, and what was fixed before it began
     spec: dict[str, Any] = field(default_factory=dict)  # the sections in which its spec differs from the manifest's
+    gapped_episodes: int | None = None  # a filter took rows from their middle; None: only the notices say
 
     def wrote(self, table: str) -> bool:
         """Tell whether this run wrote one of the manifest's tables. A dataset of days may gain one later."""

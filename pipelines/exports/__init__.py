@@ -12,7 +12,7 @@ from rlprep.errors import InputError, RunError, listing
 from rlprep.pipelines.exports.episodes import Export, Report
 from rlprep.storage import Folder
 
-# Each target has an `exporter` in `formats`, with `write` and `HOLDS_BYTES`.
+# Each target has an `exporter` in `formats`, with `write` and `HOLDS_BYTES`, and `ONLY_METADATA` if it drops the rest.
 TARGETS = ("imitation", "rlds", "minari")  # these take any observation, action and metadata
 NARROW_TARGETS = ("d3rlpy", "rllib", "lerobot", "lerobot-v2.1")  # these refuse some
 _EXPORTERS = {"lerobot-v2.1": "lerobot.exporter_v21"}
@@ -30,7 +30,8 @@ def export(
         raise InputError(f'cannot export to "{to}".\nChoose one of: {listing(TARGETS + NARROW_TARGETS)}.')
     module = _EXPORTERS.get(to, f"{to}.exporter")
     target, folder = import_module(f"rlprep.pipelines.formats.{module}"), Folder(destination)
-    source = Export(Folder(dataset), folder.location.rpartition("/")[2], observation, target.HOLDS_BYTES, days)
+    name, metadata = folder.location.rpartition("/")[2], getattr(target, "ONLY_METADATA", None)
+    source = Export(Folder(dataset), name, observation, target.HOLDS_BYTES, days, metadata)
     if folder.info().is_file or folder.entries():
         raise InputError(f"{folder} is not empty.\nRemove it, or export to another folder.")
     try:

@@ -32,8 +32,12 @@ _NOT_METADATA = re.compile(
 )
 _DROPPED_ACTIONS = "truncated episodes have no final observation, so their last action and its reward are left out"
 _DROPPED_EPISODES = "of those episodes had no other step, and are left out"
-_REPEATED = "terminated episodes have no final observation, so their last one is repeated in its place"
+REPEATED = "terminated episodes have no final observation, so their last one is repeated in its place"
 _ABSENT = "states or actions lack some features, which are written as 0"
+_JOINED = (
+    "This is a joined log. Where its rows chain, a step's next observation is the next row's state, even if the step "
+    "logged another."
+)
 
 
 @dataclass(frozen=True)
@@ -59,12 +63,20 @@ class Report:
 
 class Export:
     def __init__(
-        self, folder: Folder, name: str, observation: Sequence[str], holds_bytes: bool, days: str | None = None
+        self,
+        folder: Folder,
+        name: str,
+        observation: Sequence[str],
+        holds_bytes: bool,
+        days: str | None = None,
+        only_metadata: Sequence[str] | None = None,
     ) -> None:
         self.manifest = manifest = exported_manifest(folder, days)
         self.name = name
         self.about = {key: value for key, value in manifest.spec.get("about", {}).items() if value}
-        self.notices: list[str] = []
+        self.notices: list[str] = (
+            [_JOINED] if manifest.spec["episodes"]["joined"] and manifest.inferred.get("number") else []
+        )
         self.counts: Counter[str] = Counter()  # by the rest of the sentence that reports it
         self._folder, self._holds_bytes = folder, holds_bytes
         self._written: dict[str, Counter[str]] = {"episodes": Counter(), "steps": Counter()}
@@ -85,6 +97,7 @@ class Export:
         self._per_episode = set(manifest.spec["columns"].get("per_episode", ()))
         observed = {*manifest.inferred.get("observations", ()), *id_columns(manifest.inferred.get("id_lengths", ()))}
         stored = [name for name in schema.names if name not in observed]
+        stored = [name for name in stored if only_metadata is None or name in only_metadata]
         self.metadata, self.as_json = self._survey([name for name in stored if not _NOT_METADATA.fullmatch(name)])
         core = ["mdp_id", "terminated", "has_final_state", "reward", "discount", self._action, "action_presence"]
         self._columns = [name for name in schema.names if name in (*core, *self.observations.columns, *self.metadata)]
@@ -177,7 +190,7 @@ class Export:
         for at, (name, (start, stop)) in enumerate(zip(table["mdp_id"].to_pylist(), pairwise(step_edges), strict=True)):
             states = cut(observation, state_edges[at], state_edges[at + 1])
             if not has_final[at] and terminated[at]:
-                self.counts[_REPEATED] += 1
+                self.counts[REPEATED] += 1
                 states = _with_last_repeated(states)
             elif not has_final[at]:
                 stop -= 1

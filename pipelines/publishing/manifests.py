@@ -29,6 +29,7 @@ def run_of(publication: Publication, job: Job, stats: Stats, notices: list[str])
         transitions={split: stats.transitions[split] for split in job.episodes.output.splits},
         notices=notices,
         reward_ledgers=[vars(stats.reward_log(at)[0]) for at in range(logs) if logs > 1],
+        gapped_episodes=stats.remarks.gapped_episodes,
     )
 
 

@@ -10,8 +10,8 @@ from rlprep.evaluation.log import Log
 from rlprep.loader.batch import Batch
 
 _SAMPLED_CANDIDATES = 2**19
-# A candidate may be offered only once, as a generated text is. It counts as never tried only if the policy would have
-# chosen it at least this often.
+# A candidate may be offered only once, as a generated text is. It counts as never tried only if the policy, or a
+# uniform one, would have chosen it at least this often.
 _LEAST_CHOSEN = 5
 
 
@@ -95,6 +95,7 @@ class Candidates(Choices):
         self._tried: list[np.ndarray] = []
         self._keys: list[np.ndarray] = []
         self._mass: list[np.ndarray] = []
+        self._even_mass: list[np.ndarray] = []
 
     def offer(self, batch: Batch) -> Offer:
         possible = batch.possible_actions_mask.copy()
@@ -109,14 +110,17 @@ class Candidates(Choices):
         sample = self._sample()
         self._keys.append(offer.keys)
         self._mass.append(mass[sample][offer.possible[sample]])
+        options = offer.possible[sample].sum(axis=1)
+        self._even_mass.append(1 / options.repeat(options))
         self._rows, self._sampled = self._rows + len(mass), self._sampled + len(mass[sample])
 
     def untried(self) -> tuple[float, str]:
         if not self._sampled:
             return 0.0, ""
         keys, which = np.unique(np.concatenate(self._keys), return_inverse=True)
-        mass = np.bincount(which, np.concatenate(self._mass))
-        keys, mass = keys[mass >= _LEAST_CHOSEN], mass[mass >= _LEAST_CHOSEN]
+        mass, even = (np.bincount(which, np.concatenate(each)) for each in (self._mass, self._even_mass))
+        counts = np.maximum(mass, even).round(6) >= _LEAST_CHOSEN
+        keys, mass = keys[counts], mass[counts]
         return float(mass[~np.isin(keys, np.concatenate(self._tried))].sum() / self._sampled), ""
 
     def _sample(self) -> slice:

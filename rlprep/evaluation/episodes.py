@@ -52,7 +52,7 @@ def lay_out(parts: list[Steps], log: Log) -> Episodes:
     steps = {name: np.concatenate([part.pop(name) for part in parts]) for name in list(parts[0])}
     if log.has_one_step:
         return Episodes(steps, np.array([len(steps["reward"])]), 0)
-    episode, index, is_cut = log.episode_numbers(), steps.pop("index"), steps.pop("truncated")
+    episode, index = log.episode_numbers(), steps.pop("index")
     number, next_number = steps.pop("number", None), steps.pop("next_number", None)
     lengths = np.bincount(episode)
     if (is_broken := _breaks(episode, index, lengths, number, next_number)).any():
@@ -61,6 +61,8 @@ def lay_out(parts: list[Steps], log: Log) -> Episodes:
             "form one chain.\nA joined log needs each step of an episode, and an id for each episode. Drop the others "
             "with episodes.filter."
         )
+    # A joined log need not flag its truncations.
+    is_cut = ~steps.pop("terminated") & (index == lengths[episode] - 1)
     if log.horizon:
         elapsed, tick = index, log.tick or 1
         if log.tick and number is not None:

@@ -1,5 +1,6 @@
 """This module finds the table that holds every logged step and its own reward, or refuses a dataset that has none."""
 
+import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
@@ -15,12 +16,14 @@ from rlprep.loader.columns import from_arrow
 from rlprep.loader.dataset import Dataset
 from rlprep.loader.order import Order
 from rlprep.loader.table import Table
+from rlprep.schemas.manifest import Run
 from rlprep.schemas.tables import decode_schema
 
 Steps = dict[str, np.ndarray]  # one number for each step, by name
 
 _BATCH_BYTES, _MOST_BATCH_ROWS = 8 * 2**20, 16_384
-_GAP_NOTICE = "took rows from the middle of"  # a manifest records this only among the build's notices
+_OLD_GAP_NOTICE = r"took rows from the middle of ([\d,]+) episode"  # as written before manifests had the count
+_ROW_FILTERS = ("input.where", "input.filter")
 _OWN_COLUMNS = (
     "sequence_number", "step_index", "action_probability", "reward", "discount", "time_diff", "terminated", "truncated",
 )  # fmt: skip
@@ -34,7 +37,7 @@ class Log:
         self._runs = [run for run in self.manifest.runs if run.day in data._days]
         self._returns, episodes = self.manifest.spec["returns"], self.manifest.spec["episodes"]
         self.is_joined: bool = episodes["joined"]
-        self.has_one_step = self.manifest.inferred["number"] is None  # each row is an episode
+        self.has_one_step = self.manifest.inferred.get("number") is None  # each row is an episode
         self.has_slates = self.manifest.action_kind.endswith("slate")
         self.columns = {name for schema in self.manifest.schemas.values() for name in decode_schema(schema).names}
         if "reward" not in self.columns:
@@ -105,7 +108,7 @@ class Log:
             else:
                 logged = np.log(batch.discount, dtype=np.float64)
                 steps["log_factor"] = logged + by_clock if self._table == "episodes" else logged
-        return steps | {"truncated": batch.truncated.copy()}
+        return steps | {"terminated": batch.terminated.copy()}
 
     @property
     def horizon(self) -> int | None:
@@ -128,11 +131,7 @@ class Log:
         """Say how the published episodes may differ from those that the policy would meet."""
         if cut_short:
             yield f"truncation cut {counted(cut_short, 'episode')} short, and what would have followed counts as 0"
-        spec, rewards = self.manifest.spec, self.manifest.spec["rewards"]
-        sections = rewards if isinstance(rewards, list) else [rewards]
-        keys = [f"episodes.{key}" for key in ("filter", "max_steps") if spec["episodes"].get(key)]
-        keys += ["rewards.required"] * any(section.get("required") for section in sections)
-        keys += [f"input.{key}" for key in ("where", "filter") if spec["input"].get(key)]
+        keys = self._keys_set("episodes.filter", "episodes.max_steps", "rewards.required", *_ROW_FILTERS)
         if keys and (filtered := self._total("filtered")):
             yield (
                 f"the build filtered {counted(filtered, 'row')}; the estimates are biased if {listing(keys)} chose "
@@ -145,6 +144,16 @@ class Log:
 
     def _tables(self) -> Iterator[Table]:
         return (self._data._table(self._table, day) for day in self._days)
+
+    def _keys_set(self, *keys: str) -> list[str]:
+        """Return those of these keys that the spec of any day had."""
+
+        def is_set(run: Run, key: str) -> bool:
+            section, name = key.split(".")
+            own = self.manifest.spec_of(run)[section]
+            return any(each.get(name) for each in (own if isinstance(own, list) else [own]))
+
+        return [key for key in keys if any(is_set(run, key) for run in self._runs)]
 
     def _total(self, outcome: str) -> int:
         return sum(run.ledger[outcome] for run in self._runs)
@@ -179,9 +188,10 @@ class Log:
             )
 
     def _refuse_gaps(self) -> None:
-        if notice := next((each for run in self._runs for each in run.notices if _GAP_NOTICE in each), None):
+        if count := sum(map(_gapped_episodes, self._runs)):
             raise InputError(
-                f"{self.title} is missing steps: {notice.partition(';')[0]}.\n"
+                f"{self.title} is missing steps: {' and '.join(self._keys_set(*_ROW_FILTERS))} took rows from the "
+                f"middle of {counted(count, 'episode')}.\n"
                 "Drop whole episodes with episodes.filter. If those rows held no decision and no reward, pass "
                 "--ignore-gaps (ignore_gaps=True)."
             )
@@ -197,3 +207,9 @@ class Log:
             f"{self.title} has a null action_probability in the episode {excerpt(next(names))}, and each step needs "
             f"its propensity.\n{remedy}"
         )
+
+
+def _gapped_episodes(run: Run) -> int:
+    if run.gapped_episodes is not None:
+        return run.gapped_episodes
+    return sum(int(count.replace(",", "")) for count in re.findall(_OLD_GAP_NOTICE, "\n".join(run.notices)))

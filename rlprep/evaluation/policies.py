@@ -86,7 +86,8 @@ class Scorer:
             if offer is None or options is None or not options.all():
                 self._choices.refuse("the uniform policy")
             return offer.possible / options[:, None]
-        size, given = len(batch.action_probability), _called("the policy", self._policy, batch)
+        seen = _with_own_arrays(batch) if self._q else batch  # q must see the steps as they were logged
+        size, given = len(batch.action_probability), _called("the policy", self._policy, seen)
         if given.shape not in ((size,), offer and offer.possible.shape):
             every = f"{list(offer.possible.shape)}, over the {self._choices.unit}, or " if offer else ""
             self._refuse_shape("the policy", given, f"{every}[{size}], for the logged action")
@@ -117,6 +118,12 @@ def _loaded(what: str, given: Function | str, builtins: str) -> Function:
     from rlprep.functions import UserFunction
 
     return UserFunction(what, given, [Path.cwd()]).load()
+
+
+def _with_own_arrays(batch: Batch) -> Batch:
+    return Batch._of(
+        {name: _with_own_arrays(each) if isinstance(each, Batch) else each.copy() for name, each in batch.items()}
+    )
 
 
 def _called(what: str, function: Function, batch: Batch) -> np.ndarray:

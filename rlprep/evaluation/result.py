@@ -75,7 +75,9 @@ class Evaluation:
 
 def judged(estimates: dict[str, Estimate], weights: Weights, support: Support, notices: list[str]) -> Evaluation:
     ess, episodes = weights.ess, weights.count
-    causes, unsupported = [], support.impossible + support.untried
+    # A long sum's last digits must not decide the verdict: one action of 20 is 0.05, and not more.
+    causes, unsupported = [], round(support.impossible + support.untried, 9)
+    mean_ratio = float(f"{support.mean_ratio:.10g}")
     if unsupported > MOST_UNSUPPORTED:
         named = f" ({support.untried_names})" if support.untried_names else ""
         kinds = {"were never tried" + named: support.untried, "were not possible": support.impossible}
@@ -84,17 +86,15 @@ def judged(estimates: dict[str, Estimate], weights: Weights, support: Support, n
     if ess < LEAST_ESS:
         remedy = "Log more episodes" + (", or evaluate a policy closer to the logged one" * (episodes >= LEAST_ESS))
         causes.append(f"There are too few effective episodes: {ess:.1f}, where {LEAST_ESS} are needed. {remedy}.")
-    if not RATIO_RANGE[0] <= support.mean_ratio <= RATIO_RANGE[1]:
+    if not RATIO_RANGE[0] <= mean_ratio <= RATIO_RANGE[1]:
         cause = "the propensities are wrong, or there are too few steps"
-        if support.mean_ratio < 1:
+        if mean_ratio < 1:
             cause = f"it takes actions that the logging policy did not take in those states, {cause}"
-        causes.append(f"Its probabilities average {support.mean_ratio:.3g} times the logged ones, not 1: {cause}.")
+        causes.append(f"Its probabilities average {mean_ratio:.3g} times the logged ones, not 1: {cause}.")
     elif weights.mean < RATIO_RANGE[0]:
         notices = [
             f"the episodes' weights average {weights.mean:.2g}, not 1, so the logs lack episodes that this policy "
             "would often have; ips is too near 0, and every interval may be too narrow",
             *notices,
         ]
-    return Evaluation(
-        not causes, causes, estimates, ess, unsupported, support.mean_ratio, episodes, support.steps, notices
-    )
+    return Evaluation(not causes, causes, estimates, ess, unsupported, mean_ratio, episodes, support.steps, notices)

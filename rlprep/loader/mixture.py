@@ -1,7 +1,7 @@
 """This module draws each batch from several datasets, in fixed proportions."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from fractions import Fraction
 from numbers import Real
@@ -20,13 +20,14 @@ from rlprep.loader.position import Saved, refuse_changes, states_in
 from rlprep.loader.schedule import Left, Schedule, left_after
 
 _SHUFFLE_OF_A_BATCH = 2**32  # no epoch has this number, so its draws are not those of an epoch's order
+_FIXED = {"shuffle": True, "repeat": True, "epoch": 0}
 
 
 def mix(datasets: Sequence[Dataset], weights: Sequence[float] | None = None) -> "Mixture":
     """Mix datasets with the same features, actions and transform. Without weights, each has an equal share."""
     if not isinstance(datasets, list | tuple) or not datasets or not all(isinstance(d, Dataset) for d in datasets):
         raise InputError("mix takes a list of datasets.\nWrite rlprep.mix([rlprep.load(A), rlprep.load(B)]).")
-    given = [1] * len(datasets) if weights is None else list(weights)
+    given = [1] * len(datasets) if weights is None else list(weights) if isinstance(weights, Iterable) else []
     are_numbers = all(isinstance(weight, Real) and 0 <= float(weight) < math.inf for weight in given)
     if len(given) != len(datasets) or not are_numbers or not any(given):
         raise InputError(
@@ -35,9 +36,12 @@ def mix(datasets: Sequence[Dataset], weights: Sequence[float] | None = None) -> 
     first = _meaning(datasets[0])
     for number, data in enumerate(datasets[1:], 1):
         if differing := [name for name, value in _meaning(data).items() if value != first[name]]:
+            remedy = f"Build {data._folder} with features.from: {datasets[0]._folder}, and the same actions.names."
+            if str(data._folder) == str(datasets[0]._folder):
+                remedy = "Load both from one version, and tell them apart with split or days."
             raise InputError(
                 f"datasets 0 and {number} differ in their {differing[0]}, so their columns do not mean the same.\n"
-                f"Build {data._folder} with features.from: {datasets[0]._folder}, and the same actions.names."
+                + remedy
             )
     return Mixture(list(datasets), [float(weight) for weight in given])
 
@@ -72,6 +76,12 @@ class Mixture:
         **form: Unpack[ActionOptions],
     ) -> "MixedBatches":
         """Iterate without end. `source` is the place of each row's dataset, which repeats in shuffled epochs."""
+        for name, value in form.items():
+            if name in _FIXED and repr(value) != repr(_FIXED[name]):  # 1 equals True, and means one epoch
+                raise InputError(
+                    f"a mixture is always shuffled and never ends, so it cannot take {name}={value!r}.\n"
+                    "Leave it out. Another seed gives another order."
+                )
         order = Order(batch_size, seed=seed, rank=rank, world_size=world_size, repeat=True)
         schemas = [data._table("transitions").schema for data in self._datasets]
         if columns is None:

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from rlprep.errors import InputError, listing, require
 from rlprep.loader.actions import ActionForm, ActionOptions
 from rlprep.loader.batch import Batch
+from rlprep.loader.columns import to_arrow
 from rlprep.loader.for_d3rlpy import Episode, Parts, check_actions, episode
 from rlprep.loader.keys import observed
 
@@ -37,8 +38,9 @@ def d3rlpy_episodes(data: "Dataset", observation: Sequence[str] | None = None) -
     """Return the episodes that have a transition, from the episodes table or else by chaining the transitions."""
     manifest = data._manifest
     check_actions(manifest.action_kind)
-    has_episodes = "episodes" in manifest.schemas and not set(manifest.days_without("episodes")) & set(data._days)
-    stored = data._table("episodes" if has_episodes else "transitions").schema.names
+    # Only transitions have the next state that each row of a joined log gave.
+    uses_episodes = _has(data, "episodes") and not (manifest.spec["episodes"]["joined"] and _has(data, "transitions"))
+    stored = data._table("episodes" if uses_episodes else "transitions").schema.names
     ids = [f"{name}_ids" for name in manifest.inferred.get("id_lengths", ())]
     observations = [*manifest.inferred.get("observations", ()), *ids]
     known = [name for name in ("state_features", *observations) if name in stored]
@@ -51,9 +53,13 @@ def d3rlpy_episodes(data: "Dataset", observation: Sequence[str] | None = None) -
     _check_rows(data)
     if "reward" not in stored:
         warnings.warn("these are demonstrations, and d3rlpy needs rewards, so each is 0.", stacklevel=4)
-    read = _from_episodes if has_episodes else _from_transitions
+    read = _from_episodes if uses_episodes else _from_transitions
     episodes = read(data, states, paths, [name for name in ("reward", "discount") if name in stored])
     return [each for each in episodes if each.terminated or len(each.actions) > 1]
+
+
+def _has(data: "Dataset", table: str) -> bool:
+    return table in data._manifest.schemas and not set(data._manifest.days_without(table)) & set(data._days)
 
 
 def _from_episodes(data: "Dataset", states: list[str], paths: Sequence[str], values: list[str]) -> Iterator[Episode]:
@@ -102,8 +108,12 @@ def tensordict(data: "Dataset", columns: Sequence[str] | None, form: ActionOptio
 
 def _by_episode(data: "Dataset", columns: Sequence[str] | None, form: ActionOptions) -> tuple[Batch, np.ndarray]:
     """Return all transitions with each episode's in order, and flags for the rows that no next step follows."""
-    table, keys = data._table("transitions"), ["mdp_id", "sequence_number", "step_index"]
-    places = np.asarray(pc.sort_indices(table.to_arrow(keys), [(key, "ascending") for key in keys])).astype(np.int64)
+    table = data._table("transitions")
+    # An id that returns on a later day is another episode, whose numbers may start again.
+    days = np.unique([group.shard.day or "" for group in table.groups], return_inverse=True)[1]
+    keys = table.to_arrow(["mdp_id", "sequence_number", "step_index"])
+    keys = keys.add_column(1, "day", to_arrow(days.astype(np.int32).repeat(np.diff(table.edges))))
+    places = np.asarray(pc.sort_indices(keys, [(key, "ascending") for key in keys.column_names])).astype(np.int64)
     own = table.take(places, ["mdp_id", "step_index", "terminated", "truncated", "step"])
     is_last = (own["terminated"] | own["truncated"]) & (own["step"] == 1)
     is_last[:-1] |= (own["mdp_id"][1:] != own["mdp_id"][:-1]) | (own["step_index"][1:] != own["step_index"][:-1] + 1)

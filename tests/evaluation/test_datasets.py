@@ -1,5 +1,6 @@
 """Each kind of dataset gives the right answer, or is refused by name."""
 
+import json
 import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
@@ -105,6 +106,7 @@ def test_a_joined_log_must_chain(tmp_path, table):
         return built(tmp_path / name, rows, [table], episodes={"joined": True}, returns=HALVED, **spec)
 
     assert ips(joined("whole", [0, 1, 2])) == 1.75
+    assert "truncation cut 1 episode short" in rlprep.evaluate(joined("unended", [0, 1]), "logged").notices[0]
     with pytest.raises(InputError, match="missing steps: the rows of the episode 'A'"):
         ips(joined("holed", [0, 2]))
     with pytest.raises(InputError, match="do not chain into episodes"):
@@ -236,3 +238,30 @@ def test_evaluation_needs_only_numpy_and_pyarrow(tmp_path):
     code = "import sys, rlprep; [rlprep.evaluate(sys.argv[1], p) for p in ('uniform', 'logged')]; print(*sys.modules)"
     modules = set(subprocess.check_output([sys.executable, "-c", code, tmp_path], text=True).split())
     assert modules & {"rlprep.evaluation", "rlprep.pipelines", "scipy", "pandas", "pydantic"} == {"rlprep.evaluation"}
+
+
+@pytest.mark.parametrize("lost", [{"notices": []}, {"gapped_episodes": None}])
+def test_gaps_are_known_from_the_count_or_from_an_older_manifests_notice(tmp_path, lost):
+    built(tmp_path, [flip("A", t, kind=t % 2) for t in range(3)], input={"where": {"kind": [0]}})
+    stored = json.loads((path := tmp_path / "_versions/00000001.json").read_text())
+    path.write_text(json.dumps(stored | {"runs": [stored["runs"][0] | lost]}))
+    with pytest.raises(InputError, match=r"input\.where took rows from the middle of 1 episode"):
+        ips(tmp_path)
+
+
+def test_a_filter_that_only_an_earlier_day_had_is_named(tmp_path):
+    rows = [flip(f"{day}{kind}", 0, kind=kind, timestamp=at(day)) for day in (1, 2) for kind in "xy"]
+    spec = {"episodes": {"idle_timeout": "2h"}, "checks": {"enabled": False}, "output": {"path": tmp_path / "days"}}
+    for day, where in ((1, {"kind": ["x"]}), (2, {})):
+        write_lines(tmp_path / f"logs/ds=2026-03-0{day}/part.jsonl", rows[2 * day - 2 : 2 * day])
+        rlprep.build(spec | {"input": {"path": tmp_path / "logs", "where": where}}, date=f"2026-03-0{day}", workers=1)
+    assert ["input.where" in each for each in rlprep.evaluate(tmp_path / "days", "logged").notices] == [True]
+
+
+def test_a_dataset_that_has_read_no_row_yet_is_refused(tmp_path):
+    write_lines(tmp_path / "logs/ds=2026-03-01/part.jsonl", [])
+    spec = {"input": {"path": tmp_path / "logs"}, "output": {"path": tmp_path / "days"}}
+    spec |= {"episodes": {"idle_timeout": "2h"}, "checks": {"enabled": False, "allow_empty": True}}
+    rlprep.build(spec, date="2026-03-01", workers=1)
+    with pytest.raises(InputError, match="has no steps"):
+        ips(tmp_path / "days")

@@ -149,3 +149,26 @@ def test_the_command(folder, tmp_path):
         True,
         False,
     )
+
+
+def test_q_sees_the_steps_that_the_policy_changed_as_they_were_logged(tmp_path):
+    def centring(batch):
+        batch.state_features[:] -= 1
+        return always(0.5, 0.5)(batch)
+
+    found = rlprep.evaluate(built(tmp_path, coin_flips([1] * 9)), centring, lambda b: np.tile(b.state_features, 2))
+    assert values(found)["dm"] == 0
+
+
+def test_rounding_does_not_decide_a_verdict_at_its_limit(tmp_path):
+    log = coin_flips([1] * 4000, action=np.arange(4000) % 19, action_probability=0.05)
+    found = rlprep.evaluate(built(tmp_path / "a", log, actions={"names": list(map(str, range(20)))}), "uniform")
+    assert (found.unsupported, found.reliable) == (0.05, True)
+    found = rlprep.evaluate(built(tmp_path / "b", coin_flips([1] * 777, action_probability=0.625)), "uniform")
+    assert (found.mean_ratio, found.reliable) == (0.8, True)
+
+
+def test_a_little_mass_on_a_candidate_that_a_short_log_always_offers(tmp_path):
+    rows = [step(at, 0, "xy"[at % 2], action_probability=0.5, possible_actions=list("xyz")) for at in range(40)]
+    found = rlprep.evaluate(built(tmp_path, rows, actions={"open": True}), always(0.45, 0.45, 0.1))
+    assert (found.unsupported, found.reliable) == (0.1, False)

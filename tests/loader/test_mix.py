@@ -84,7 +84,7 @@ def test_datasets_with_one_fitted_transform_mix(tmp_path):
     assert len(next(rlprep.mix([rlprep.load(first), rlprep.load(second)]).batches(4))) == 4
 
 
-@pytest.mark.parametrize("weights", [[1], [1, -1], [0, 0], [1, float("nan")], [1, "2"]])
+@pytest.mark.parametrize("weights", [[1], [1, -1], [0, 0], [1, float("nan")], [1, "2"], 3])
 def test_bad_weights_are_refused(both, weights):
     with pytest.raises(InputError, match="weights is"):
         rlprep.mix(both, weights)
@@ -93,3 +93,17 @@ def test_bad_weights_are_refused(both, weights):
 def test_a_dataset_must_have_a_row_for_each_rank(both):
     with pytest.raises(InputError, match="dataset 1 has"):
         rlprep.mix(both).batches(8, world_size=100)
+
+
+@pytest.mark.parametrize("option", [{"epoch": 3}, {"shuffle": False}, {"repeat": 2}, {"repeat": 1}])
+def test_an_option_that_would_have_no_effect_is_refused(both, option):
+    with pytest.raises(InputError, match="always shuffled and never ends"):
+        rlprep.mix(both).batches(8, **option)
+    assert len(next(rlprep.mix(both).batches(8, shuffle=True, repeat=True))) == 8
+
+
+def test_versions_that_differ_are_not_told_to_fit_on_themselves(tmp_path):
+    first = rlprep.load(logs.build(tmp_path, logs.steps(4)))
+    second = rlprep.load(logs.build(tmp_path, logs.steps(4), features={"names": ["y", "x"]}))
+    with pytest.raises(InputError, match="from one version"):
+        rlprep.mix([first, second])

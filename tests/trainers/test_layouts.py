@@ -15,8 +15,10 @@ from rlprep import InputError
 from rlprep.loader.columns import to_arrow
 from rlprep.loader.for_d3rlpy import Episode
 from rlprep.loader.for_torchrl import torchrl_keys
-from rlprep.loader.replay import d3rlpy_episodes
+from rlprep.loader.replay import _by_episode, d3rlpy_episodes
 from rlprep.pipelines.exports import export
+from tests.evaluation.test_datasets import at as time_on
+from tests.evaluation.test_datasets import flip, nightly
 from tests.loader.logs import build, steps
 from tests.trainers import logs
 
@@ -120,6 +122,7 @@ def test_parts_of_an_observation_for_d3rlpy(parts, tmp_path):
             export(parts, tmp_path / to, to)
     notices = " ".join(export(parts, tmp_path / "out", "d3rlpy", ["seen.arm"]).notices)
     assert "3 steps have no reward" in notices and "CONTINUOUS, action_size=1" in notices
+    assert "JSON" not in notices and "repeated" not in notices  # neither tags nor a final observation is written
 
 
 @pytest.mark.parametrize("tables", [["transitions"], ["episodes"]])
@@ -171,9 +174,11 @@ def test_joined_rows_that_do_not_chain_stay_apart(tmp_path):
     ]
     numbered = [row | {"mdp_id": "a", "sequence_number": at} for at, row in enumerate(rows)]
     for name, log in {"anonymous": rows, "numbered": numbered}.items():
-        data = rlprep.load(build(tmp_path / name, log, tables=["transitions"], episodes={"joined": True}))
+        data = rlprep.load(build(tmp_path / name, log, episodes={"joined": True}))
         found = [each[:5] for each in logs.of_d3rlpy(d3rlpy_episodes(data))]
         assert found == [logs.row(now, 0, now, then, then == 7, False)[:5] for now, then in pairs]
+        notices = " ".join(export(tmp_path / name, tmp_path / f"{name}-out", "rllib").notices)
+        assert ("even if the step logged another" in notices) == (name == "numbered")
 
 
 def test_what_d3rlpy_cannot_take_is_refused(tmp_path):
@@ -198,3 +203,12 @@ def test_a_data_frame_keeps_shapes_and_large_integers(parts, built):
     for name in frame:
         assert np.array_equal(np.stack(frame[name].tolist()), batch[name])
     assert list(data.to_pandas(["reward"])) == ["reward"]
+
+
+def test_an_id_that_returns_on_a_later_day_is_another_trajectory(tmp_path):
+    rows = [flip("A", t, reward=day, timestamp=time_on(day, t)) for day in (1, 4) for t in range(3)]
+    rows += [flip(f"B{day}", 0, reward=9, timestamp=time_on(day)) for day in (2, 3)]
+    days = nightly(tmp_path, rows, ["transitions"], 4, episodes={"idle_timeout": "2h", "memory": "1d"})
+    rows, is_last = _by_episode(rlprep.load(days), None, {})
+    assert (rows.reward.tolist(), np.flatnonzero(is_last).tolist()) == ([1, 1, 1, 4, 4, 4, 9, 9], [2, 5, 6, 7])
+    assert [len(each.actions) for each in d3rlpy_episodes(rlprep.load(days))] == [3, 3, 1, 1]

@@ -5,12 +5,13 @@ from pathlib import Path
 import numpy as np
 
 from rlprep.loader import for_d3rlpy
-from rlprep.pipelines.exports.episodes import Export
+from rlprep.pipelines.exports.episodes import REPEATED, Export
 from rlprep.pipelines.exports.numeric import numeric_splits
 from rlprep.pipelines.formats.hdf5 import h5py
 from rlprep.pipelines.sources.episodic.trees import leaves
 
 HOLDS_BYTES = False
+ONLY_METADATA = ()
 _CLOSED = "truncated episodes end with one more entry, whose observation is the final one and which is no transition"
 _TUPLE = "episodes have a tuple as their observation: the images first, then all other parts as one vector"
 _TURNED = "episodes have images whose channels are moved first, as d3rlpy needs"
@@ -42,3 +43,4 @@ def write(export: Export, folder: Path) -> None:
                 f"ReplayBuffer.load would guess the wrong actions for {split}.h5. Give its episodes to "
                 f"ReplayBuffer(..., action_space=d3rlpy.ActionSpace.{space}, action_size={size})."
             )
+    del export.counts[REPEATED]  # d3rlpy holds no observation after a termination

@@ -14,6 +14,7 @@ from rlprep.pipelines.exports.numeric import numeric_splits
 from rlprep.pipelines.sources.episodic.trees import Tree, leaves
 
 HOLDS_BYTES = False
+ONLY_METADATA = ("action_probability",)
 GROUP_BYTES = 8 << 20
 _GROUP_EPISODES = 1024  # tiny ones take more memory as objects than their values do
 
