@@ -14,11 +14,13 @@ from rlprep.errors import InputError
 from rlprep.pipelines.codecs.printed import has_long_integer, parse_json
 from rlprep.pipelines.sources.base import CHUNK_BYTES, Chunk, File, InputSplit, Wanted
 from rlprep.pipelines.sources.data_frames import rows_of_frame
+from rlprep.pipelines.sources.json_lists import lists_of_objects, refuse_lists
 from rlprep.pipelines.sources.lines import BOM, GROWTH, Lines, TextSplit
 from rlprep.schemas.limits import MAX_JSON_ARRAY_BYTES
 from rlprep.schemas.spec import Spec
 
 _SPACE = re.compile(r"[\s,]*")
+_NEXT_ARRAY = re.compile(r"\]\s*\[")
 # An array of objects, or an object that is printed over several lines.
 _DOCUMENT = re.compile(rb"\s*(\[\s*[{\]]|\{[ \t]*[\r\n]+\s*\")")
 # What follows an object when the next begins on the same line. This cannot occur within valid JSON: were the braces in
@@ -45,7 +47,9 @@ class JsonSplit(TextSplit):
         return not _DOCUMENT.match(head)
 
     def chunks(self, wanted: Wanted) -> Iterator[Chunk]:
-        if self.start or self.can_split(self.head()):
+        head = b"" if self.start else self.head()
+        refuse_lists(self.path, head)
+        if self.can_split(head):
             return map(_with_frames, map(self._chunk, self.blocks()))
         return map(_with_frames, self._document())
 
@@ -90,6 +94,8 @@ class JsonSplit(TextSplit):
             while (at := _SPACE.match(text, at).end()) < len(text) and text[at] != "]":  # type: ignore[union-attr]
                 line, counted = line + text.count("\n", counted, at), at
                 row, at = decode(text, at)
+                if isinstance(row, list):
+                    raise lists_of_objects(self.path, f"has a list in place of an object on line {line}")
                 if not isinstance(row, dict):
                     raise json.JSONDecodeError("Expecting an object", text, counted)
                 if text.find("\\u", counted, at) >= 0:
@@ -99,8 +105,12 @@ class JsonSplit(TextSplit):
                 if (size := (at - start) * GROWTH) >= CHUNK_BYTES:
                     yield Chunk(rows, np.array(positions, np.int64), at / len(text), size=size)
                     rows, positions, start = [], [], at
+            if is_array and _NEXT_ARRAY.match(text, at):
+                raise lists_of_objects(self.path, "holds several lists of objects")
             if text[at:].strip() != ("]" if is_array else ""):
                 raise json.JSONDecodeError("Expecting the array to end with the file", text, at)
+        except InputError:
+            raise
         except (ValueError, RecursionError) as error:
             raise InputError(
                 f"{self.path} is cut off or is not valid JSON: {error}.\nFix it, or write one object on each line."
