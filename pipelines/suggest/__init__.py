@@ -19,8 +19,10 @@ from rlprep.pipelines.suggest.draft import Draft, Entry
 from rlprep.pipelines.suggest.episodes import guess_episodes
 from rlprep.pipelines.suggest.features import guess_features
 from rlprep.pipelines.suggest.joins import guess_lookup, holds_rewards, reward_section
+from rlprep.pipelines.suggest.nesting import point_out_lists
 from rlprep.pipelines.suggest.reading import on_every_day, read_log
 from rlprep.pipelines.suggest.roles import Roles, release_namesakes
+from rlprep.pipelines.suggest.unknown_action import ask_for_action
 from rlprep.schemas.spec import Spec, listed
 from rlprep.storage import Folder
 
@@ -73,7 +75,7 @@ def _describe_format(source: Source, draft: Draft) -> str:
 def _describe_log(source: Source, roles: Roles, others: list[Table]) -> str:
     """Fill in the draft with guesses from a sample of the log, and return the spec's heading."""
     draft = roles.draft
-    if not draft.value("columns.action"):
+    if lacks_action := not draft.value("columns.action"):
         draft.put("columns.action", "action", "TO DO: no column is named like an action")
     shape = guess_episodes(roles)
     catalogues = _guess_reward_logs(roles, others)
@@ -83,6 +85,9 @@ def _describe_log(source: Source, roles: Roles, others: list[Table]) -> str:
     ]
     for person in (each for each in people if each.is_named(names.PERSON) and names.ID_WORDS.intersection(each.words)):
         draft.offer("splits.by", person.path, "keeps all of one's episodes in one split")
+    point_out_lists(roles, lacks_action)
+    if lacks_action:
+        ask_for_action(roles, shape)
     guess_features(roles, shape)
     for table in catalogues:
         if table.filter:

@@ -94,6 +94,8 @@ def _guess_action(roles: Roles) -> None:
             draft.guess("actions.open", True, f"{items:,} items in the sample, so they stay as logged")
     elif action.kind in names.IDS and action.distinct > _MOST_ACTIONS:
         draft.guess("actions.open", True, f"{action.distinct:,} actions in the sample, so they stay as logged")
+    elif any(field.is_free_text for field in action.walk()):
+        draft.guess("actions.open", True, f"{action.path} holds free text, so the actions stay as logged")
     elif action.kind == "integer" and any("." in str(cell) for cell in action.cells):
         draft.guess("actions.kind", "discrete", "whole numbers, though written as floats")
 

@@ -22,6 +22,7 @@ from rlprep.transform.values import fold
 
 _CHECK = "check that each was known before the action was chosen"
 _FEWEST_FOR_GLOB = 4
+_FREE_TEXT = "free text"
 _DECIMAL = re.compile(r"-?\d+(\.\d+)?([eE][+-]?\d+)?")
 
 
@@ -75,6 +76,8 @@ def _choose_columns(roles: Roles, outcomes: Outcomes, shape: LogShape) -> None:
         if field.members:
             parts = [part for member in field.members for part in usable(member)]
             yield from [field] if parts == field.members else parts
+        elif field.is_free_text and roles.rows.of_records is not None and not by_name(field):
+            left_out[field] = _FREE_TEXT
         elif why := unusable(field) or (None if field in paired else by_name(field) or _not_observed(field, shape)):
             left_out[field] = why
         else:
@@ -105,9 +108,14 @@ def _choose_columns(roles: Roles, outcomes: Outcomes, shape: LogShape) -> None:
         _guess_next(roles, chosen, shape)
     else:
         draft.guess("columns.state_features", None, "no other column will do")
-    for field in left_out:
-        if field.kind in ("list", "bytes", "text") and field.is_named((*names.STATE, "image", "pixels", "text")):
-            draft.guess("columns.observations", [field.path], "no features, so it passes through as it is")
+    observed = [
+        field.path
+        for field, why in left_out.items()
+        if field.kind in ("list", "bytes", "text")
+        if why == _FREE_TEXT or field.is_named((*names.STATE, "image", "pixels", "text"))
+    ]
+    if observed:
+        draft.guess("columns.observations", observed, "no features, so each passes through as it is")
     guess_ids(roles, outcomes, list(left_out))
     taken = roles.taken
     _remark(
@@ -127,10 +135,17 @@ def _choose_columns(roles: Roles, outcomes: Outcomes, shape: LogShape) -> None:
 def _not_observed(field: Field, shape: LogShape) -> str | None:
     if shape.order and field.is_named(names.ESTIMATE) and any(map(is_observed, shape.order.roles.top)):
         return "named like an output of the policy"
+    if shape.order and _names_records(field, shape.order.roles):
+        return "other text in each record, as an id has"
     is_counter = field.is_named((*names.STEP, *names.CLOCK, *names.TRAJECTORY, *names.ENVIRONMENT, *names.STARTED))
     if is_counter and shape.order and shape.order.number.path == "_row":
         return "it counts steps, episodes or time"
     return None
+
+
+def _names_records(field: Field, roles: Roles) -> bool:
+    is_of_records = field.kind == "text" and field.path in (roles.rows.of_records or ())
+    return is_of_records and 2 < field.distinct == len(np.unique(roles.rows.record))
 
 
 def _is_state(field: Field, why: str, shape: LogShape) -> bool:

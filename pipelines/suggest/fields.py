@@ -107,6 +107,12 @@ class Field:
         except CellError:
             return None
 
+    @cached_property
+    def is_free_text(self) -> bool:
+        """Say whether most values are phrases that do not recur, unlike the names of categories."""
+        texts = [str(cell) for cell in self.cells if cell is not None] if self.kind == "text" else []
+        return 2 * sum(len(text.split(maxsplit=2)) > 2 for text in set(texts)) > len(texts)
+
     def is_named(self, wanted: Iterable[str]) -> bool:
         return not self.spellings.isdisjoint(wanted)
 

@@ -24,6 +24,7 @@ STEP = _names(
 )
 TIME = _names("timestamp ts time event_time event_timestamp datetime created_at logged_at date")
 CLOCK = _names("sim_time simulation_time elapsed elapsed_time time_s t_s") + TIME  # these may count from any instant
+STEPS = _names("steps turns transitions timesteps trajectory rollout rounds moves frames ticks messages")  # lists
 SLOT = _names("position slot rank pos")
 EVENT_TYPE = _names("event_type event_name event type kind")
 SLATE = _names("slate items item_ids ranking recommendations recs shown shown_items displayed")

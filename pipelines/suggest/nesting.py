@@ -1,5 +1,6 @@
 """This module recognizes logs with one record for each episode or request, whose lists hold the rows."""
 
+import shlex
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -28,7 +29,8 @@ def guess_unnest(roles: Roles) -> list[str]:
         usual = names.CALLED_ACTION if actions else names.ACTION
         sought = {"_".join(words_of(name.rpartition(".")[2])) for name in given} or set(usual)
         nested = (field for field in lists if not field.is_named(names.POSSIBLE))
-        return [field.path for field in nested if _holds(field.items[0], sought)][:1]
+        found = [field.path for field in nested if _holds(field.items[0], sought)]
+        return (found or ([] if actions or given else _unfamiliar_steps(roles)))[:1]
     action = actions[0]
     if action.kind != "list" or roles.draft.value("actions.slate"):
         return []
@@ -39,6 +41,41 @@ def guess_unnest(roles: Roles) -> list[str]:
         has_states or any(field.is_named(_FLAGS) for field in in_step) or (has_outcomes and not is_slate(action))
     )
     return [field.path for field in in_step] if is_episode else []
+
+
+def _lists_of_objects(roles: Roles) -> list[Field]:
+    """Return the lists of objects that have no role and may be steps, the likeliest first."""
+    taken = roles.taken
+    found = [
+        field
+        for field in roles.fields
+        if field.kind == "list" and field.items and isinstance(field.items[0], Mapping) and field not in taken
+        if not field.is_named(names.POSSIBLE)
+    ]
+    return sorted(found, key=lambda field: (not field.is_named(names.STEPS), -len(field.items)))
+
+
+def _unfamiliar_steps(roles: Roles) -> list[str]:
+    """Return the lists that seem to hold steps, though none of their fields is named like an action."""
+    if roles.named(names.PROBABILITY, names.NUMBERS):  # the record itself is a decision
+        return []
+    is_episode = roles.rows.of_records is None and (len(roles.top) <= 2 or roles.named(names.EPISODE, names.IDS))
+    return [
+        field.path
+        for field in _lists_of_objects(roles)
+        if field.is_named(names.STEPS) or (is_episode and names.HISTORY_WORDS.isdisjoint(field.words))
+    ]
+
+
+def point_out_lists(roles: Roles, lacks_action: bool) -> None:
+    """Name `input.unnest`, if the spec takes each record for one row though a list in it may hold the steps."""
+    if "input.unnest" in roles.draft.entries:
+        return
+    for field in [each for each in _lists_of_objects(roles) if lacks_action or each.is_named(names.STEPS)][:1]:
+        roles.draft.warn(
+            f"{field.path} is a list of objects, and is not read; if its entries are the steps, "
+            f"run init again with --set {shlex.quote(f'input.unnest=[{field.path}]')}"
+        )
 
 
 def _holds(item: object, sought: set[str], depth: int = 0) -> bool:
