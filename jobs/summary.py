@@ -1,6 +1,7 @@
 """This module summarizes a build on one screen."""
 
 import os
+import re
 import shlex
 import textwrap
 
@@ -12,6 +13,10 @@ from rlprep.storage import Folder
 from rlprep.transform.stored import Fit, parse_fit
 
 _WIDTH = 118
+# The spaces at which a line must not break, so that a number stays with its label and a role with its column.
+_WITHIN_ITEM = re.compile(r"(?<![,;:]) ")
+_AFTER_NUMBER = re.compile(r"(?<=\d) (?=\w)")
+_WITHIN_TERM = re.compile(r"(?<=\d) |(?<=[+=]) ")
 _AS_LOGGED = (None, "ENUM", "DISCRETE_ACTION", "DO_NOT_PREPROCESS")
 
 
@@ -34,18 +39,7 @@ def summary(manifest: Manifest, run: Run, path: str, seconds: float | None = Non
         *(("notice", notice) for notice in run.notices),
         *(("warning", f"{warning['check']}: {warning['message']}") for warning in run.warnings),
     ]
-    lines = [
-        textwrap.fill(
-            printable(text),
-            _WIDTH,
-            initial_indent=f"  {name:13}",
-            subsequent_indent=" " * 15,
-            break_long_words=False,
-            break_on_hyphens=False,
-        )
-        for name, text in rows
-        if text
-    ]
+    lines = [_wrapped(name, text) for name, text in rows if text]
     if "report" in run.files:
         lines.append(f"  {'report':13}{path}/{run.files['report']}")
     how = "batches(1024)" if "transitions" in manifest.schemas else "episodes()"
@@ -64,6 +58,27 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
+def _wrapped(name: str, text: str) -> str:
+    is_sum, is_prose = name.startswith(("ledger", "rewards")), name in ("notice", "warning")
+    kept = _WITHIN_TERM if is_sum else _AFTER_NUMBER if is_prose else _WITHIN_ITEM
+    return textwrap.fill(
+        kept.sub("\0", printable(text)),
+        _WIDTH,
+        initial_indent=f"  {name:13}",
+        subsequent_indent=" " * 15,
+        break_long_words=False,
+        break_on_hyphens=False,
+    ).replace("\0", " ")
+
+
+def _reward_sources(manifest: Manifest, layout: Layout) -> list[str]:
+    if not manifest.latest.reward_ledger:
+        return list(layout.reward)
+    logs = "the reward logs" if len(manifest.latest.reward_ledgers) > 1 else "the reward log"
+    # Beside a reward log, the main log need not have the column.
+    return [f"{logs} (plus any {listing(layout.reward, 3)} in the main log)" if layout.reward else logs]
+
+
 def _inferred(manifest: Manifest, layout: Layout, fit: Fit) -> list[tuple[str, str]]:
     """Describe the columns, features and actions that the build used."""
     roles = {
@@ -71,7 +86,7 @@ def _inferred(manifest: Manifest, layout: Layout, fit: Fit) -> list[tuple[str, s
         "sequence_number": [layout.number] if layout.number else [],
         "state_features": [],
         "action": [],
-        "reward": [*layout.reward, *(["the reward log"] if manifest.latest.reward_ledger else [])],
+        "reward": _reward_sources(manifest, layout),
     } | {role: [name] for role, name in layout.roles.items()}
     roles |= {role: logged.columns for role, logged in layout.features.items()}
     used = [role if names == [role] else f"{role} = {listing(names, 3)}" for role, names in roles.items() if names]
@@ -102,5 +117,7 @@ def _endings(manifest: Manifest, run: Run) -> str:
     text = f"{run.endings['terminated']:,} terminated, {run.endings['truncated']:,} truncated"
     if run.endings["unflagged"]:
         count, ending = run.endings["unflagged"], manifest.inferred["unflagged"]
-        text += f"; {count:,} had no end flag and count as {ending} (episodes.unflagged)"
+        text += (
+            f"; {count:,} had no end flag and {'counts' if count == 1 else 'count'} as {ending} (episodes.unflagged)"
+        )
     return text

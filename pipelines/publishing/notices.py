@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from rlprep.errors import counted, listing
+from rlprep.pipelines.decode.layout import Layout
 from rlprep.pipelines.decode.vocabulary import Token
 from rlprep.pipelines.incremental.full import FullBuild
 from rlprep.pipelines.publishing.value_notices import value_notices
@@ -36,7 +37,22 @@ def notices_of(build: FullBuild, job: Job, result: JobResult) -> list[str]:
     named |= {f"reward.{name}": name for name in spec.columns.reward} if isinstance(spec.columns.reward, dict) else {}
     absent = {role: name for role, name in named.items() if role not in stats.roles_met}
     notices += [*build.absent_notices(absent, never_present, stats), *job.episodes.increment.notices()]
+    notices += _leak_notices(job.fitting.layout)
     return [*notices, *_type_notices(spec, fit), *_remarks(spec, stats), *value_notices(result)]
+
+
+def _leak_notices(layout: Layout) -> Iterator[str]:
+    columns = {role: logged.columns for role, logged in layout.features.items()}
+    actions = columns.get("action", [layout.roles.get("action")])
+    if both := [name for name in columns.get("state_features", ()) if name in actions]:
+        yield (
+            f"the state gives the action away, since columns.action and columns.state_features both name "
+            f"{listing(both, 5)}; remove that from columns.state_features"
+        )
+
+
+def _verb(count: int, for_one: str, for_several: str) -> str:
+    return for_one if count == 1 else for_several
 
 
 def _type_notices(spec: Spec, fit: Fit) -> Iterator[str]:
@@ -69,29 +85,45 @@ def _remarks(spec: Spec, stats: Stats) -> Iterator[str]:
     for place, name in enumerate(reward_log_names(spec)):
         yield from _reward_remarks(spec, stats, place, name)
     if count := remarks.stateless_steps:
-        yield f"{count:,} steps have no state features; all of theirs are absent"
+        yield f"{counted(count, 'step')} {_verb(count, 'has', 'have')} no state features; all are marked absent"
     if count := remarks.empty_final_states:
-        yield f"{count:,} truncated episodes end in a state with no feature; log null if it is not known"
+        yield (
+            f"{counted(count, 'truncated episode')} {_verb(count, 'ends', 'end')} in a state with no feature; "
+            "log null if it is not known"
+        )
     if (count := remarks.empty_actions) and not spec.actions.lookup:  # a lookup counts its own misses
-        yield f"{count:,} steps have an action with no feature; log null if there is none"
+        yield (
+            f"{counted(count, 'step')} {_verb(count, 'has', 'have')} an action with no feature; "
+            "log null if there is none"
+        )
     if count := remarks.broken_chains:
-        yield f"time_diff skips a row in {count:,} places; episode_value stops there"
+        yield f"time_diff skips a row in {counted(count, 'place')}; episode_value stops there"
     if (count := remarks.flagged_twice) > stats.endings.truncated:
         yield (
-            f"{count:,} episodes have both end flags and count as terminated; if they timed out, "
+            f"{counted(count, 'episode')} {_verb(count, 'has', 'have')} both end flags and "
+            f"{_verb(count, 'counts', 'count')} as terminated; if {_verb(count, 'it', 'they')} timed out, "
             "set columns.terminated: null and episodes.unflagged: terminated"
         )
 
 
 def _reward_remarks(spec: Spec, stats: Stats, place: int, name: str) -> Iterator[str]:
     (ledger, remarks), own, title = stats.reward_log(place), spec.rewards.sections[place], spec.rewards.title(place)
-    if count := remarks.unpaid_steps:
+    if count := remarks.unpaid_episodes:
         yield (
-            f"{count:,} of {counted(stats.steps.total(), 'step')} have no match in {name}, and get the default "
-            f"of {own.default:g} from it ({title}.default)"
+            f"{count:,} of {counted(remarks.payable_episodes, 'episode')} {_verb(count, 'has', 'have')} no match in "
+            f"{name}; to leave such episodes out, set {title}.required: true"
+        )
+    # A reward for a whole episode never matches its earlier steps, which matters only if they get something instead.
+    if (count := remarks.unpaid_steps) and (own.scope != "episode" or own.default):
+        yield (
+            f"{count:,} of {counted(stats.steps.total(), 'step')} {_verb(count, 'has', 'have')} no match in {name}, "
+            f"and {_verb(count, 'gets', 'get')} the default of {own.default:g} from it ({title}.default)"
         )
     if count := remarks.unusable_rewards:
-        yield f"{count:,} rows of {name} are quarantined; their steps go without them"
+        yield (
+            f"{counted(count, 'row')} of {name} "
+            + _verb(count, "is quarantined; its step goes without it", "are quarantined; their steps go without them")
+        )
     if ledger.late > ledger.joined:
         yield f"more rewards are late than joined; check {title}.window, and both logs' time zones"
     if count := remarks.contested_rewards:

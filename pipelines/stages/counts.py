@@ -76,6 +76,8 @@ class Remarks(Counts):
     empty_final_states: int = 0
     empty_actions: int = 0
     unpaid_steps: int = 0  # no row of the reward log has joined them
+    payable_episodes: int = 0  # those that are kept, counted for a reward log with `scope: episode`
+    unpaid_episodes: int = 0  # of those, the ones that no row of it has joined
     unusable_rewards: int = 0  # quarantined as they were read
     filtered_rewards: int = 0  # taken by their own log's filter, and so not judged by the gate
     waiting_rewards: int = 0  # carried in the hope that their step is still to come

@@ -1,5 +1,6 @@
 """This module holds what an evaluation found, and judges whether the logs support it."""
 
+import math
 from dataclasses import dataclass
 
 from rlprep.errors import counted
@@ -54,8 +55,9 @@ class Evaluation:
 
     def __str__(self) -> str:
         verdict = f"The logs {'can' if self.reliable else 'cannot'} judge this policy."
+        form = _number_format(list(self.estimates.values()))
         table = [
-            f"  {name:8}{each.value:>12.5g}   {each.low:.5g} to {each.high:.5g}"
+            f"  {name:8}{each.value:>12{form}}   {each.low:{form}} to {each.high:{form}}"
             for name, each in self.estimates.items()
         ]
         return "\n".join(
@@ -66,11 +68,23 @@ class Evaluation:
                 f"  {'':8}{'return':>12}   95% interval{'' if self.reliable else ', not to be trusted'}",
                 *table,
                 "",
-                f"  effective episodes  {self.ess:,.1f} of {self.episodes:,}, in {counted(self.steps, 'step')}",
+                f"  effective episodes  {self.ess:,.0f} of {self.episodes:,}, in {counted(self.steps, 'step')}",
                 f"  unsupported mass    {self.unsupported:.1%}",
-                f"  mean ratio          {self.mean_ratio:.4g}",
+                f"  mean ratio          {self.mean_ratio:.3f}",
             ]
         )
+
+
+def _number_format(estimates: list[Estimate]) -> str:
+    """Return one format for the whole table, with four digits of the least estimate and two of any interval's width."""
+    sizes = [max(abs(each.low), abs(each.value), abs(each.high)) for each in estimates]
+    widths = [
+        each.high - each.low for each, size in zip(estimates, sizes, strict=True) if each.high - each.low > size / 1e6
+    ]
+    if not (sizes := [size for size in sizes if 0 < size < math.inf]):
+        return ".3f"
+    decimals = max(0, 3 - math.floor(math.log10(min(sizes))), *(1 - math.floor(math.log10(each)) for each in widths))
+    return f",.{decimals}f" if decimals <= 8 and max(sizes) < 1e9 else ".3e"
 
 
 def judged(estimates: dict[str, Estimate], weights: Weights, support: Support, notices: list[str]) -> Evaluation:

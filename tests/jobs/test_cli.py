@@ -18,7 +18,7 @@ def dataset(tmp_path_factory):
     run = cli("build", folder / "spec.toml", "--set", "returns.gamma=0.5", *QUICK)
     assert (run.returncode, run.stdout) == (0, "")
     assert "4 read = 2 published + 1 duplicate + 1 quarantined" in run.stderr
-    assert "1 had no end flag and count as terminated" in run.stderr
+    assert "1 had no end flag and counts as terminated" in run.stderr
     return folder / "out"
 
 

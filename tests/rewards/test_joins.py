@@ -206,6 +206,16 @@ def test_a_reward_for_an_episode_needs_no_time_and_is_noticed_where_it_makes_no_
     assert any(each.startswith("1 reward of a whole episode") for each in built.result.notices)
 
 
+@pytest.mark.parametrize(("scored", "default"), [("ABC", 0), ("A", 0), ("AB", 0), ("ABC", -1)])
+def test_rewards_for_episodes_are_missed_by_episodes(tmp_path, scored, default):
+    rows = [step(name, n, reward=0, terminated=name != "B" and n == 2) for name in "ABC" for n in range(3)]
+    path = orders(tmp_path, *({"mdp_id": name, "reward": 1} for name in scored))
+    built = build(tmp_path / "out", rows, rewards={"path": path, "scope": "episode", "default": default})
+    missed = [each.partition(" no match")[0] for each in built.result.notices if " no match" in each]
+    expected = {"A": ["2 of 3 episodes have"], "AB": ["1 of 3 episodes has"], "ABC": []}[scored]
+    assert missed == expected + ["6 of 9 steps have"] * bool(default)
+
+
 def test_a_reward_for_a_stream_goes_to_the_episode_of_its_time(tmp_path):
     rows = [step("u", n, reward=0, timestamp=at(minutes)) for n, minutes in enumerate([0, 5, 100, 105])]
     path = orders(tmp_path, *({"mdp_id": "u", "timestamp": at(minutes), "reward": minutes} for minutes in (2, 200)))

@@ -221,7 +221,7 @@ def test_an_empty_closing_state_yields_to_a_logged_one_and_is_otherwise_noted(tm
     log = [step("A", 0, truncated=True, next_state_features={"x": 5}), step("B", 0, truncated=True)]
     built = build(tmp_path, log + [step(name, 1, None, None, state={}) for name in "AB"])
     assert built.column("next_state_features") == [[5], [0]]
-    assert built.result.notices[0].startswith("1 truncated episodes end in a state with no feature")
+    assert built.result.notices[0].startswith("1 truncated episode ends in a state with no feature")
 
 
 def test_rewards_that_are_mixed_from_different_terms_conflict(tmp_path):
@@ -256,6 +256,6 @@ def test_episodes_with_both_flags_are_pointed_out_and_the_remedy_works(tmp_path)
     log = [step(name, 0, terminated=True, truncated=name == "A", next_state_features={"x": 1}) for name in "AB"]
     built = build(tmp_path, log)
     assert built.column("terminated") == [True, True]
-    assert "1 episodes have both end flags" in " ".join(built.result.notices)
+    assert "1 episode has both end flags" in " ".join(built.result.notices)
     fixed = build(tmp_path, log, columns={"terminated": None}, episodes={"unflagged": "terminated"})
     assert fixed.column("terminated") == [False, True]

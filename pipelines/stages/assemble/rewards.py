@@ -117,8 +117,14 @@ class _Log:
         earlier = steps.values("time", LOWEST)[matches.step[by_time] - 1]
         since_earlier = (matches.time[by_time] - earlier)[earlier != LOWEST]
         is_stranded = of_steps[matches.step[is_joined]] == Outcome.NO_NEXT_STATE
+        is_kept = np.isin(of_steps, (Outcome.PUBLISHED, Outcome.NO_NEXT_STATE))
+        is_unpaid = is_kept.copy()
+        is_unpaid[self.paid] = False
+        last_steps = steps.episodes.ends if rules.pays_last_step else np.zeros(0, np.int64)
         remarks = Remarks(
-            unpaid_steps=np.isin(np.delete(of_steps, self.paid), (Outcome.PUBLISHED, Outcome.NO_NEXT_STATE)).sum(),
+            unpaid_steps=is_unpaid.sum(),
+            payable_episodes=is_kept[last_steps].sum(),
+            unpaid_episodes=is_unpaid[last_steps].sum(),
             waiting_rewards=(self._waits & ~matches.has_step & (outcome == Outcome.CARRIED_OUT)).sum(),
             contested_rewards=len(since_earlier) if rules.window is None else (since_earlier <= rules.window).sum(),
             stranded_rewards=is_stranded.sum() * rules.pays_last_step,
