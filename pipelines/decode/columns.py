@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from rlprep.arrays import keep, take
 from rlprep.errors import InputError
 from rlprep.pipelines.codecs.printed import BLANK, parse_cell, spells_nested
+from rlprep.pipelines.decode.tensors import has_tensors, shaped
 from rlprep.pipelines.kernels.segments import is_list, offsets_of, plain, unlist
 from rlprep.transform.values import fold
 
@@ -143,6 +144,14 @@ class Columns:
     @cached_property
     def _spellings(self) -> dict[str, list[str]]:
         return _spellings(tuple(self.names))
+
+    def with_shapes(self) -> "Columns":
+        """Return these columns with the axes of each Arrow tensor, which otherwise reads as one flat vector."""
+        rows = self.rows
+        if isinstance(rows, list) or not any(map(has_tensors, rows.schema.types)):
+            return self
+        arrays = [shaped(each.combine_chunks()) if has_tensors(each.type) else each for each in rows.columns]
+        return Columns(pa.Table.from_arrays(arrays, rows.column_names), self.untyped, self.constants, self.added)
 
     def get(self, name: str) -> Column | None:
         if fold(name) in self._added:

@@ -26,6 +26,7 @@ from rlprep.pipelines.decode.entries import under_both_names
 from rlprep.pipelines.decode.features import FeatureDecoder, matched_columns
 from rlprep.pipelines.decode.ids import id_lists
 from rlprep.pipelines.decode.layout import FeatureKinds, Layout, Tokens, passed
+from rlprep.pipelines.decode.tensors import has_axes
 from rlprep.pipelines.decode.times import has_fraction, holds_times, instants, nanoseconds
 from rlprep.pipelines.decode.vocabulary import Vocabulary
 from rlprep.pipelines.kernels.hashing import hash_values, salt
@@ -206,9 +207,8 @@ class StepDecoder:
                     f'there is a column "next_{name}", which the files sampled lack.\nGive it to all files or none.',
                 )
         for name, expected in self._spec.expect.items():
-            passthrough.check_expected(
-                columns.or_nulls(name), name, expected, columns.is_untyped(name), self._spec.input.decimal
-            )
+            column = columns.with_shapes().or_nulls(name)
+            passthrough.check_expected(column, name, expected, columns.is_untyped(name), self._spec.input.decimal)
 
     def _reward(self, columns: Columns) -> dict[str, pa.Array]:
         if not self._layout.reward.keys().isdisjoint(self._layout.by_position):
@@ -302,7 +302,8 @@ class StepDecoder:
             if (name in given.observations or name in given.keep) and not is_timeline:
                 sources = {passed(name): name} | ({f"next.{name}": f"next_{name}"} if name in layout.logs_next else {})
                 for target, source in sources.items():
-                    column, declared = columns.or_nulls(source), given.types.get(name)
+                    column = (columns.with_shapes() if has_axes(field.type) else columns).or_nulls(source)
+                    declared = given.types.get(name)
                     steps[target] = passthrough.conform(
                         column, source, field.type, declared, columns.is_untyped(source), self._spec.input.decimal
                     )

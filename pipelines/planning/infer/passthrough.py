@@ -44,7 +44,7 @@ def _type_of(log: Evidence, name: str) -> pa.DataType:
     has_values, kind, has_gaps = log.has_values(name), pa.null(), False
     for part in log.sample.parts:
         with part.located():
-            column, untyped = part.columns.get(name), part.columns.is_untyped(name)
+            column, untyped = part.columns.with_shapes().get(name), part.columns.is_untyped(name)
             # The type that a writer gave to an empty column counts only if there is no other.
             if column is None or (has_values and is_all_null(column)):
                 has_gaps |= bool(_is_published(log, name, part).any())
