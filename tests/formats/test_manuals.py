@@ -15,7 +15,7 @@ from tests.test_docs import blocks
 def test_the_page_on_arrays(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(*blocks("docs/arrays.md", "python"), {})
-    ledger = rlprep.build(yaml.safe_load(*blocks("docs/arrays.md", "yaml")) | {"checks": {"enabled": False}}).ledger
+    ledger = rlprep.build(yaml.safe_load(blocks("docs/arrays.md", "yaml")[0]) | {"checks": {"enabled": False}}).ledger
     assert (ledger["published"], ledger["closing"]) == (400, 4)
     assert rlprep.load("data").to_arrow()["mdp_id"].unique().to_pylist().count("rollout.npz|3#90") == 1
 

@@ -103,4 +103,5 @@ def test_hugging_face(folder):
     assert isinstance(data.to_hf(), datasets.Dataset)
     assert data.to_hf().to_dict() == stored(folder).to_pydict()
     assert data.to_hf(["reward"]).column_names == ["reward"]
-    assert data.episodes()[5:30:2].dataset.to_list() == stored(folder, "episodes").to_pylist()[5:30:2]
+    episodes = stored(folder, "episodes").drop_columns("for_rebuilds")
+    assert data.episodes()[5:30:2].dataset.to_list() == episodes.to_pylist()[5:30:2]

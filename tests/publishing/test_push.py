@@ -81,6 +81,8 @@ def test_each_push_replaces_the_one_before_in_one_commit(hub, tmp_path):
     arrived = downloaded("transitions", "episodes")
     for split in ("train", "valid"):
         assert arrived["transitions"][split] == rlprep.load(out, split).to_arrow().to_pylist()
+        for episode in arrived["episodes"][split]:
+            del episode["for_rebuilds"]  # the loader leaves it out
         assert arrived["episodes"][split] == rlprep.load(out, split).episodes().dataset.to_list()
 
     theirs = {"paper.pdf": b"a", "transitions/NOTES.md": b"b", "_versions/notes.txt": b"c", ".gitignore": b"*.parquet"}

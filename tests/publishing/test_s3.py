@@ -206,7 +206,7 @@ def test_a_failed_mirror_is_a_warning_since_the_version_is_published(s3, caplog)
 def test_a_refusal_is_named_without_the_secrets_that_s3_repeats_in_it(s3, methods):
     echo = "<AWSAccessKeyId>hush-key</AWSAccessKeyId><Token-0>hush-token</Token-0>"
     s3.meddle = lambda request, _: request.method in methods and s3.refusal(403, "InvalidAccessKeyId", echo)
-    with pytest.raises(RunError, match=f"{s3.bucket}.*(403|ACCESS_DENIED)") as raised:
+    with pytest.raises(RunError, match=f"{s3.bucket}.*(InvalidAccessKeyId|INVALID_ACCESS_KEY_ID)") as raised:
         build(f"{s3.uri}/data", 1)
     assert "hush" not in f"{raised.value} {raised.value.__cause__}"
 
