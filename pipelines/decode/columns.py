@@ -22,6 +22,7 @@ from rlprep.transform.values import fold
 # Rows from JSON stay Python values until their role is known, since Arrow would read each sparse map as a struct.
 Column: TypeAlias = pa.Array | list[Any]
 _STACKED_CELLS = 1 << 17
+_LONG_RUN = 200  # rows; runs that long are quicker to copy whole than row by row
 _ENCODED_NAMES = pa.list_(pa.dictionary(pa.int32(), pa.string()))
 ORDER_COLUMNS = ("_file", "_row", "_env", "_group")  # where a row stands in the input; globs pass over them
 SQL_NULL = "\\N"  # as PostgreSQL, MySQL and Hive write a null into text
@@ -299,7 +300,7 @@ def _matching(names: tuple[str, ...], pattern: str) -> tuple[str, ...]:
 
 
 def _kept_rows(table: pa.Table, kept: Any) -> pa.Table:
-    """Do what `keep` does, but filter a map's keys and values as flat arrays, which is several times as fast."""
+    """Do what `keep` does, but several times as fast on maps: by copying runs, or by filtering flat arrays."""
 
     def of_map(column: pa.Array) -> pa.Array:
         counts, pairs = unlist(column)
@@ -311,6 +312,10 @@ def _kept_rows(table: pa.Table, kept: Any) -> pa.Table:
     is_map = [_is_flat_map(kind) for kind in table.schema.types]
     if not any(is_map) or not np.any(kept):
         return keep(table, kept)
+    runs = np.flatnonzero(np.diff(np.asarray(kept, bool), prepend=False, append=False)).reshape(-1, 2)
+    if len(runs) * _LONG_RUN < len(table) and len(batches := table.to_batches()) == 1:
+        slices = [batches[0].slice(start, stop - start) for start, stop in runs.tolist()]
+        return pa.Table.from_batches([pa.concat_batches(slices)])
     columns = [
         of_map(plain(each)) if own else keep(each, kept) for each, own in zip(table.columns, is_map, strict=True)
     ]

@@ -1,11 +1,15 @@
 """Columns of Arrow's own tensor type."""
 
+from itertools import compress
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import rlprep
+from rlprep.pipelines.decode.columns import Columns
+from rlprep.pipelines.decode.tensors import shaped
 from tests.support import build, step
 
 IMAGES = np.random.default_rng(0).integers(256, size=(40, 5, 6, 3), dtype=np.uint8)
@@ -53,3 +57,13 @@ def test_days_that_began_flat_stay_flat(tmp_path):
     (batch,) = rlprep.load(tmp_path).batches(99)
     np.testing.assert_array_equal(batch.image, IMAGES.reshape(40, -1)[batch.place])
     assert len(batch.place) == 80
+
+
+@pytest.mark.parametrize("share", [0.001, 0.5])
+def test_a_filter_leaves_tensors_and_maps_with_their_rows(share):
+    random = np.random.default_rng(1)
+    images, kept = random.integers(256, size=(5000, 2, 3)), random.random(4990) > share
+    maps = pa.array([[(at, 0.5)] * (at % 2) for at in range(5000)], pa.map_(pa.int64(), pa.float64()))
+    table = pa.table({"image": shaped(pa.FixedShapeTensorArray.from_numpy_ndarray(images)), "map": maps}).slice(10)
+    assert Columns(table).where(kept).rows.to_pylist() == list(compress(table.to_pylist(), kept))
+    assert not kept.all()
