@@ -3,11 +3,13 @@
 import os
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from queue import SimpleQueue
+from threading import Thread
 from typing import TypeVar
 
 import loky
@@ -108,11 +110,23 @@ class LocalEngine(Engine):
         return self._pool
 
 
-def _results(executor: Executor | None, calls: Iterable[Callable[[], Result]]) -> Iterator[Result]:
+def _results(executor: Executor | None, calls: Sequence[Callable[[], Result]]) -> Iterator[Result]:
     if executor is None:
         return (call() for call in calls)
-    # The futures go through a generator, so that no list holds on to the results that have been handed over.
-    return (future.result() for future in as_completed(executor.submit(call) for call in calls))
+    done: SimpleQueue[Future[Result]] = SimpleQueue()
+
+    def submit_all() -> None:
+        try:
+            for call in calls:
+                executor.submit(call).add_done_callback(done.put)
+        except Exception as error:  # the pool has broken, or has been shut down
+            failed: Future[Result] = Future()
+            failed.set_exception(error)
+            done.put(failed)
+
+    # Ctrl-C raises in this thread at any point. Were it holding a future's lock just then, the pool could never end.
+    Thread(target=submit_all, daemon=True).start()
+    return (done.get().result() for _ in calls)
 
 
 @contextmanager

@@ -1,7 +1,9 @@
 import os
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +13,7 @@ import pytest
 from rlprep import InputError
 from rlprep.pipelines.engines import exchange, local
 from rlprep.pipelines.engines.exchange import Exchange, Memory
-from rlprep.pipelines.engines.local import LocalEngine
+from rlprep.pipelines.engines.local import LocalEngine, _results
 from rlprep.pipelines.planning import sizing
 from rlprep.pipelines.sources.base import Chunk, InputSplit
 from rlprep.pipelines.stages import blocks, read
@@ -112,3 +114,19 @@ def test_an_error_in_one_thread_stops_the_others(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="no good"):
         build_on(engine, tmp_path, data=pa.Table.from_pylist([step("e", 0)]))
     assert not [each for each in threading.enumerate() if each.name.startswith("rlprep_")]
+
+
+def test_the_thread_that_gets_ctrl_c_hands_out_no_task():
+    """An interrupt while it held a lock of the pool's would hang the build."""
+    callers = set()
+
+    class Watched(ThreadPoolExecutor):
+        def submit(self, call):
+            callers.add(threading.current_thread())
+            return super().submit(call)
+
+    with Watched(2) as pool:
+        assert sorted(_results(pool, [partial(abs, -each) for each in range(50)])) == list(range(50))
+    assert callers and threading.current_thread() not in callers
+    with pytest.raises(RuntimeError, match="after shutdown"):
+        list(_results(pool, [int]))

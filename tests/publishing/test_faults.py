@@ -146,9 +146,9 @@ def test_workers_end_with_their_driver(tmp_path, number):
             (os.killpg if number == signal.SIGINT else os.kill)(driver.pid, number)
             said = driver.communicate(timeout=60)[1]  # ends when the last process that shares stderr has
         finally:
-            for worker in workers:
+            for process in [*workers, driver]:  # a driver that hangs must fail the test, and not hang it too
                 with contextlib.suppress(psutil.NoSuchProcess):
-                    worker.kill()
+                    process.kill()
     assert len(workers) >= 2
     assert loaded(out) == 1
     if number == signal.SIGINT:
