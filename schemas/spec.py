@@ -247,6 +247,14 @@ class Actions(Section):
         "quarantine", "For an action that has no id yet. `extend` gives it the next one."
     )
 
+    @model_validator(mode="before")
+    @classmethod
+    def _spell_slates_one_way(cls, given: Any) -> Any:
+        """A manifest's name for a kind of slate stands for the keys that choose it."""
+        keys = {"slate": {"slate": True}, "open_slate": {"slate": True, "open": True}}
+        kind = str(given.get("kind")).strip().lower() if isinstance(given, dict) else None
+        return given | keys[kind] | {"kind": "auto"} if kind in keys else given
+
 
 class Cut(Section):
     flags: bool = _key(False, "An id names a stream, which is cut into episodes after each end flag.")

@@ -64,9 +64,10 @@ def test_the_examples_of_features_and_actions(tmp_path, monkeypatch, page):
     exec("\n".join(blocks(page, "python")), {})
 
 
-def test_the_example_of_a_new_source(tmp_path, monkeypatch):
+@pytest.mark.parametrize("name", ["InputSplit", "Piece"])  # the first release's manual had the second
+def test_the_example_of_a_new_source(tmp_path, monkeypatch, name):
     monkeypatch.setattr(sources, "READERS", dict(sources.READERS))
-    exec(blocks("docs/architecture.md", "python")[0], {})
+    exec(blocks("docs/architecture.md", "python")[0].replace("InputSplit", name), {})
     table = pa.Table.from_pylist([step("A", 0), step("A", 1)])
     with pa.ipc.new_file(tmp_path / "log.feather", table.schema) as file:
         file.write_table(table)

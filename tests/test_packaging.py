@@ -2,9 +2,12 @@ import os
 import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+
+from tests import support
 
 ROOT = Path(__file__).parents[1]
 DEMO = """
@@ -37,3 +40,20 @@ def test_an_installed_copy_runs_the_demo_outside_the_checkout(tmp_path, source):
     files = subprocess.check_output([sys.executable, "-c", DEMO], cwd=tmp_path, env=environment, text=True).split()
     assert len(files) > 50
     assert all(file.startswith(str(site)) for file in files)
+
+
+def test_a_plain_build_imports_no_capability_that_it_does_not_use(tmp_path):
+    log = support.write_lines(tmp_path / "log.jsonl", [support.step("A", 0), support.step("A", 1)])
+    # A path that looks like a column's name asks for nothing.
+    spec = {"input": {"path": str(log)}, "output": {"path": str(tmp_path / "_row")}, "checks": {"enabled": False}}
+    code = f"import rlprep, sys; rlprep.build({spec}, workers=1); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    unused = (
+        "actions.slates", "decode.sql", "erasure", "incremental.dated", "incremental.growth.extension",
+        "planning.expressions", "planning.lookups", "stages.assemble.streams", "stages.read.spreading",
+        "stages.read.transform", "stages.read.unnest", "stages.reward_passes", "stages.row_counts",
+        "stages.write.images", "why",
+    )  # fmt: skip
+    assert all(find_spec(f"rlprep.pipelines.{name}") for name in unused)
+    assert "rlprep.pipelines.stages.write" in modules
+    assert [name for name in unused if f"rlprep.pipelines.{name}" in modules] == []

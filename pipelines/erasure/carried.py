@@ -17,6 +17,7 @@ from rlprep.pipelines.erasure.quarantine import edited
 from rlprep.pipelines.erasure.target import Found, Target, among, items_of, rows_with, strings
 from rlprep.pipelines.kernels.rows import Arrays, arrays_of
 from rlprep.pipelines.kernels.segments import HIGHEST, LOWEST, Flags, is_valid, latest_before, pick, to_numpy
+from rlprep.pipelines.kernels.stream_parts import part_names
 from rlprep.pipelines.publishing.commit import Publication
 from rlprep.pipelines.stages import blocks
 from rlprep.pipelines.stages.assemble.bucket import SEEN_TABLE
@@ -96,7 +97,7 @@ class CarriedRows:
         first = np.full(len(streams), HIGHEST)
         np.minimum.at(first, stream, number)
         # With no seen rows to tell where it was cut, all that is carried of a stream counts as one episode.
-        names = pc.binary_join_element_wise(rows["id"], pa.array(first[stream]).cast(pa.string()), "#")
+        names = part_names(rows["id"], pa.array(first[stream]))
         names = pa.nulls(len(names), names.type) if shard.split == "rewards" else names
         for seen in (each for each in self.manifest.shards_of(SEEN_TABLE) if each.day == shard.day):
             entries = arrays_of(keep(table := self._load(seen), pc.is_in(table["stream"], streams)))

@@ -20,8 +20,9 @@ from rlprep.pipelines.erasure.hashes import ID, Forgotten
 from rlprep.pipelines.erasure.published import search_shard
 from rlprep.pipelines.erasure.quarantine import read_quarantined, search_quarantined
 from rlprep.pipelines.erasure.request import Value
-from rlprep.pipelines.erasure.target import Found, Target, among, id_part, place_among, streams_of, strings
+from rlprep.pipelines.erasure.target import Found, Target, among, id_part, place_among, strings
 from rlprep.pipelines.kernels.segments import matches, plain
+from rlprep.pipelines.kernels.stream_parts import streams_of
 from rlprep.pipelines.publishing.commit import Publication
 from rlprep.pipelines.stages.assemble.bucket import SEEN_TABLE
 from rlprep.schemas.manifest import Manifest, Shard

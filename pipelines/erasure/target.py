@@ -10,6 +10,7 @@ from rlprep.arrays import keep, without_nulls
 from rlprep.pipelines.decode import scalars
 from rlprep.pipelines.erasure.hashes import HashSet
 from rlprep.pipelines.kernels.segments import Flags, is_list, offsets_of, pick, plain, sums, to_numpy, unlist
+from rlprep.pipelines.kernels.stream_parts import streams_of
 from rlprep.transform.values import fold
 
 # While an id is split, bytes that UTF-8 never has stand for its escaped characters.
@@ -90,7 +91,3 @@ class Target:
         if self.is_cut and len(self.logged):
             found = found | among(streams_of(ids), self.logged)
         return found | self.remembered.has(ids) if self.remembered else found
-
-
-def streams_of(ids: pa.Array) -> pa.Array:
-    return pc.list_element(pc.split_pattern(ids, "#", max_splits=1, reverse=True), 0)

@@ -19,8 +19,9 @@ from rlprep.pipelines.erasure.records import Records, with_reports
 from rlprep.pipelines.erasure.request import Value
 from rlprep.pipelines.erasure.search import Search
 from rlprep.pipelines.erasure.seen import erase_marks, erase_seen, forgotten_routes
-from rlprep.pipelines.erasure.target import Target, streams_of, strings
+from rlprep.pipelines.erasure.target import Target, strings
 from rlprep.pipelines.erasure.unseen import Unseen, censored_fit, renamed_columns
+from rlprep.pipelines.kernels.stream_parts import streams_of
 from rlprep.pipelines.publishing.commit import Publication
 from rlprep.pipelines.stages.assemble.bucket import SEEN_TABLE
 from rlprep.pipelines.stages.marks import MARKS_TABLE

@@ -45,7 +45,6 @@ class Day(Increment):
     window: int | None  # of the reward log
     is_fitted: bool  # an earlier build has fixed the transform
     may_hold: bool  # no earlier day has published, and the spec leaves something to fit
-    holds: bool = False  # everything is carried, since no row of train has fixed the transform yet
 
     def history(self, bucket: Bucket) -> History:
         return self.kind(bucket, self)
@@ -54,6 +53,15 @@ class Day(Increment):
         """Return a day that carries every row, if this one has steps but none in `train` to fit the transform on."""
         lacks_train = stats.steps.total() > 0 and not stats.steps["train"]
         return replace(self, holds=True) if self.may_hold and lacks_train else None
+
+    def waits(self, bucket: Bucket, rows: EpisodeRows) -> list[tuple[Flags, str]]:
+        """Ask the day's own rule which rows are due, with one wait after the other taken out."""
+        if self.holds or self.options.continuing:
+            return [(np.ones(len(rows), bool), "held" if self.holds else "horizon")]
+        unpaid = replace(self, window=None)
+        ungraced = replace(unpaid, options=self.options.model_copy(update={"grace": "0s"}))
+        due = [each.history(bucket).episodes_due(rows) for each in (unpaid, ungraced)]
+        return [(due[0], "window"), (due[1], "grace"), (~due[1], "open")]
 
     def notices(self) -> list[str]:
         return ["all rows are carried until a day has train rows, which fix the transform"] * self.holds

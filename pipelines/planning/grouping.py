@@ -15,7 +15,6 @@ from rlprep.pipelines.stages.assemble.ids import DigestIds, LoggedIds
 from rlprep.pipelines.stages.assemble.repeats import RepeatRules
 from rlprep.pipelines.stages.job import Origin
 from rlprep.pipelines.stages.read.logs import StepLog
-from rlprep.pipelines.stages.read.spreading import AFTER, Spreading
 from rlprep.schemas.spec import Spec, microseconds
 
 
@@ -37,19 +36,23 @@ def check_cut(spec: Spec, layout: Layout, sample: Sample) -> None:
         raise missing_column(sample, name, "columns.timestamp", ", as episodes.cut.gap needs it")
 
 
-def with_spreading(log: StepLog, sample: Sample, source: Source, day: date | None) -> StepLog:
-    """Let the read tasks cut streams, where no other task, log or day has a say in how that is done."""
+def with_router(log: StepLog, sample: Sample, source: Source, day: date | None) -> StepLog:
+    """Choose the router. The read tasks cut streams if no other task, log or day has a say in how that is done."""
     spec, layout = log.spec, log.layout
+    if not (spec.episodes.cut.is_on and layout.number == "_row"):
+        return log
+    from rlprep.pipelines.stages.read.spreading import AFTER, NumberedStreams, Spreading
+
     is_one_file = len({each.path for each in source.input_splits}) == 1
-    is_in_order = layout.number == "_row" and ("_file" in layout.ids or is_one_file)
+    is_in_order = "_file" in layout.ids or is_one_file
     is_numbered_here = all("_row" in part.columns.added or spec.input.env_axis for part in sample.parts)
     is_changed = (
         spec.input.where or spec.input.filter or spec.input.transform or {"_row", "_file"} & spec.input.derive.keys()
     )
     if not (spec.episodes.cut.flags and is_in_order and is_numbered_here) or is_changed or day or spec.rewards.path:
-        return log
+        return replace(log, router=NumberedStreams(file_is_stream=layout.ids == ["_file"]))
     spreading = Spreading(spec.episodes.autoreset, has_closing_rows=not spec.episodes.joined)
-    return replace(log, spreading=spreading, schema=log.schema.append(pa.field(AFTER, pa.int64())))
+    return replace(log, router=spreading, schema=log.schema.append(pa.field(AFTER, pa.int64())))
 
 
 def plan_grouping(

@@ -12,7 +12,7 @@ from rlprep.pipelines.decode.columns import ORDER_COLUMNS, wanted_by
 from rlprep.pipelines.decode.entries import fields_named_by_path
 from rlprep.pipelines.decode.layout import Layout
 from rlprep.pipelines.incremental.full import FullBuild
-from rlprep.pipelines.planning.grouping import check_cut, plan_grouping, with_spreading
+from rlprep.pipelines.planning.grouping import check_cut, plan_grouping, with_router
 from rlprep.pipelines.planning.infer import Inference, missing_column, named_columns
 from rlprep.pipelines.planning.preparation import as_prepared, plan_episode_filter, plan_preparation, preparation_passes
 from rlprep.pipelines.planning.reward_log import PlannedRewards, plan_rewards, reward_passes, step_keys
@@ -39,9 +39,8 @@ from rlprep.pipelines.stages.passes import Pass
 from rlprep.pipelines.stages.profiles import normalized_spaces
 from rlprep.pipelines.stages.read import ReadRules, Task
 from rlprep.pipelines.stages.read.prepare import Preparation
-from rlprep.pipelines.stages.row_counts import RowCounts
 from rlprep.pipelines.stages.write import WriteRules
-from rlprep.pipelines.stages.write.dense import ColumnRules
+from rlprep.pipelines.stages.write.dense import ColumnRules, Densifier
 from rlprep.schemas.spec import Spec
 from rlprep.transform.stored import Fit
 
@@ -82,7 +81,7 @@ def plan_build(build: FullBuild, source: Source, reward_logs: list[Source], into
     steps = plan_steps(
         build, layout, sample, own_splits, rewards.joins_by_time or bool(spec.episodes.cut.gap), episode_filter
     )
-    steps = replace(steps, log=with_spreading(steps.log.with_keys(keys), sample, source, build.day))
+    steps = replace(steps, log=with_router(steps.log.with_keys(keys), sample, source, build.day))
     input_splits = [each for log in (source, *reward_logs) for each in log.input_splits]
     origins = list(map(Origin.of, input_splits))
     episodes = _episode_rules(
@@ -111,7 +110,7 @@ def plan_build(build: FullBuild, source: Source, reward_logs: list[Source], into
             into.directory,
             build.day,
             spec.output.compression,
-            spec.output.images,
+            _densifier(spec),
         ),
         gates=Gates(
             spec.checks,
@@ -133,10 +132,10 @@ def plan_build(build: FullBuild, source: Source, reward_logs: list[Source], into
 
     notices = [*(each for own in (source, *reward_logs) for each in own.notices), *inference.notices]
     notices += [f"columns that are not used: {listing(unused, 12)}"] if unused else []
-    notices += job.writing.check()
+    notices += job.writing.densifying.check(layout)
     is_native = are_native(input_splits) and not _has_json(sample, layout)
     work = Work(job, tasks, max(working_bytes(rows), sample.size), into.scratch, source.frame, is_native)
-    passes = [*RowCounts.needed_by(work), *preparation_passes(spec, preparation, workers), *reward_passes(build, log)]
+    passes = [*_counting_passes(work), *preparation_passes(spec, preparation, workers), *reward_passes(build, log)]
     return Plan(work, list(dict.fromkeys([*notices, *_role_notices(spec, layout, source)])), sizing, passes)
 
 
@@ -226,3 +225,19 @@ def _role_notices(spec: Spec, layout: Layout, source: Source) -> Iterator[str]:
         yield f"the gaps in {listing(gaps)} are read as microseconds, since the sequence number is a time"
     if "reward_timeline" in layout.roles and spec.rewards.path:
         yield "episode_value comes from the timeline, so it leaves out the reward log"
+
+
+def _densifier(spec: Spec) -> type[Densifier]:
+    if spec.output.images != "encoded":
+        return Densifier
+    from rlprep.pipelines.stages.write.images import ImageDensifier
+
+    return ImageDensifier
+
+
+def _counting_passes(work: Work) -> list[Pass]:
+    if not any("_row" in log.preparation.order_columns for log in work.job.reading.logs.values()):
+        return []
+    from rlprep.pipelines.stages.row_counts import RowCounts
+
+    return RowCounts.needed_by(work)

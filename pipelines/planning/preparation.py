@@ -131,5 +131,7 @@ def _transform(spec: Spec, preview: Preview) -> RowStep:
 
 def _order_columns(spec: Spec) -> tuple[str, ...]:
     """Return those of `_file` and `_row` that a role or an expression names, or that a transform may read."""
-    text = repr(spec).lower()
+    logs = (spec.input, *spec.rewards.sections, *spec.lookups.values())
+    keys = [spec.columns, spec.episodes, spec.features.model_copy(update={"from_": None}), spec.splits.by, spec.expect]
+    text = repr([*keys, *(each.model_copy(update={"path": None}) for each in logs)]).lower()
     return tuple(name for name in ("_file", "_row") if spec.input.transform or re.search(rf"(?<!\w){name}\b", text))

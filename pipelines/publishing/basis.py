@@ -17,6 +17,8 @@ def basis_of(logs: Logs, job: Job) -> dict[str, Any]:
         "fitted": list(output.packing.fitted),  # the spaces whose features were fixed beforehand
         "actions": len(output.actions.names or ()),  # how many were fixed beforehand
         "unflagged": output.layout.unflagged,
+        "version": logs.steps and logs.steps.version,
+        "holds": job.episodes.increment.holds,
     }
 
 

@@ -9,7 +9,6 @@ from rlprep.pipelines.incremental.full import FullBuild
 from rlprep.pipelines.publishing.commit import Publication
 from rlprep.pipelines.stages.job import Job, JobResult
 from rlprep.pipelines.stages.stats import Stats
-from rlprep.schemas.images import FORMAT_WITH_ENCODED_IMAGES
 from rlprep.schemas.manifest import Manifest, Run
 from rlprep.schemas.spec import stored_keys
 from rlprep.schemas.tables import REASONS, encode_schema
@@ -51,7 +50,7 @@ def next_manifest(publication: Publication, build: FullBuild, job: Job, result: 
             (each.shard for each in result.written), key=lambda shard: (shard.table, shard.split, shard.path)
         ),
         runs=[],
-        format_version=FORMAT_WITH_ENCODED_IMAGES if build.spec.output.images == "encoded" else 1,
+        format_version=job.writing.densifying.format_version,
     )
     notices = [*run.notices, *(_order_notices(manifest, publication.previous) if publication.previous else ())]
     return build.merged(replace(manifest, runs=[replace(run, notices=notices)]))

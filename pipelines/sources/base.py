@@ -33,6 +33,7 @@ class Chunk:
     filler: int = 0  # stored rows that only close an episode and hold nothing true, which the ledger counts as closing
     size: int = 0  # the bytes that the rows take in memory, roughly, if they are dicts
     skipped: int = 0  # stored rows that the format's own reader passes over, which the ledger counts as filtered
+    ends_mid_line: bool = False  # the last unreadable line ends its file and has no line break
 
     def __post_init__(self) -> None:
         if isinstance(self.rows, pa.Table) and not self.untyped:

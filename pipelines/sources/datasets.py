@@ -15,8 +15,8 @@ def is_dataset(location: str) -> bool:
     return not (is_glob(location) or "\0" in location) and bool(list_versions(Folder(location)))
 
 
-def dataset_files(location: str, version: int | None) -> list[File]:
-    """Return the manifest of the given version, or of the newest, and the shards of its episodes table."""
+def dataset_files(location: str, version: int | None) -> tuple[int, list[File]]:
+    """Return the given version, or else the newest, and its files: the manifest and the episodes table's shards."""
     folder = Folder(location)
     manifest = read_manifest(folder, version)
     if "episodes" not in manifest.schemas and not manifest.runs[0].day:
@@ -32,7 +32,7 @@ def dataset_files(location: str, version: int | None) -> list[File]:
         if not info.is_file:
             raise InputError(f"{path} is missing, though the dataset's manifest names it.\nCopy the dataset again.")
         files.append(File(path, info.size, folder.location, info.mtime_ns or 0))
-    return files
+    return manifest.version, files
 
 
 def refuse_datasets(files: list[File]) -> None:

@@ -25,6 +25,7 @@ class Found:
     files: list[File]  # each once, in name order
     root: str  # the deepest folder that holds all the paths, before any glob or day
     notices: list[str]
+    version: int | None = None  # of the table or dataset that was read, if there is only one
 
 
 @dataclass
@@ -37,8 +38,7 @@ class Search:
     version: int | None = None
     tables: Tables = field(default_factory=Tables)
     _notices: list[str] = field(default_factory=list)
-    _datasets: list[str] = field(default_factory=list)
-    _read: set[Table] = field(default_factory=set)
+    _versions: dict[str, int | None] = field(default_factory=dict)  # by the root of each table and dataset read
 
     def find(self, locations: Sequence[str]) -> Found:
         """Return the files that the locations name, except for hidden files and those that begin with `_`."""
@@ -61,7 +61,8 @@ class Search:
                     f"the input takes in {folder}, which is a published dataset.\n"
                     "Name only the logs or, to read its episodes, only the dataset."
                 )
-        return Found(files, common_folder(roots), list(dict.fromkeys(self._notices)))
+        version = next(iter(self._versions.values())) if len(self._versions) == 1 else None
+        return Found(files, common_folder(roots), list(dict.fromkeys(self._notices)), version)
 
     def _on_the_day(self, location: str) -> str:
         if self.day:
@@ -80,8 +81,8 @@ class Search:
                 f"{folder} is both the input and the output, and a build would replace what it reads.\n"
                 "Give another folder as --output."
             )
-        self._datasets.append(folder)
-        return dataset_files(folder, self.version)
+        self._versions[folder], files = dataset_files(folder, self.version)
+        return files
 
     def _absent(self, given: str, location: str) -> InputError:
         if self.day and is_dataset(given):
@@ -134,7 +135,8 @@ class Search:
     def _live(self, selection: Selection, listed: list[File], root: str) -> list[File]:
         table = selection.table
         snapshot = self.tables.open(table, self.version)
-        self._read.add(table)
+        if table.format in VERSIONED:
+            self._versions[table.root] = snapshot.version
         self._notices += snapshot.notices
         chosen = selection.among(snapshot.files)
         dead = {file.path for file in listed}.difference(file.path for file in chosen)
@@ -143,7 +145,7 @@ class Search:
         return live_files(table, snapshot, chosen, root)
 
     def _check_version(self, locations: Sequence[str]) -> None:
-        roots = sorted([*self._datasets, *(table.root for table in self._read if table.format in VERSIONED)])
+        roots = sorted(self._versions)
         if self.version is not None and len(roots) != 1:
             held = f"{len(roots)} tables: {listing(roots, 3)}" if roots else "no Delta or Iceberg table"
             raise InputError(

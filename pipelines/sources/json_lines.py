@@ -76,9 +76,8 @@ class JsonSplit(TextSplit):
                 elif each.strip():
                     unreadable.append((position, each[:200].rstrip()))
         notices += self.notices(block, unreadable)
-        return Chunk(
-            rows, np.array(positions, np.int64), block.share, unreadable, block.last, notices=notices, size=size
-        )
+        chunk = Chunk(rows, np.array(positions, np.int64), block.share, unreadable, block.last, notices=notices)
+        return replace(chunk, size=size, ends_mid_line=block.ends_mid_line(unreadable))
 
     def _document(self) -> Iterator[Chunk]:
         """Read objects that span lines or lie in an array. An object's position is the line that it begins on."""

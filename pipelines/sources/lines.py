@@ -43,6 +43,9 @@ class Lines:
     def last(self) -> int:
         return self.first + self.count - 1
 
+    def ends_mid_line(self, unreadable: list[tuple[int, str]]) -> bool:
+        return bool(unreadable) and unreadable[-1][0] == self.last and not self.text.endswith(b"\n")
+
 
 class _Trickle:
     """This feeds a decompressor in small reads at first, so that the file's position tells how much was decoded.
@@ -188,7 +191,7 @@ class TextSplit(InputSplit):
         return data
 
     def notices(self, block: Lines, unreadable: list[tuple[int, str]]) -> list[str]:
-        is_cut = unreadable and unreadable[-1][0] == block.last and not block.text.endswith(b"\n")
+        is_cut = block.ends_mid_line(unreadable)
         return [f"{self.path} ends in the middle of a line; it may have been cut off"] if is_cut else []
 
     def text_of(self, data: bytes | bytearray, first_line: int) -> str:

@@ -1,6 +1,5 @@
 """An id names an episode or, with `episodes.cut`, a whole stream or one of its parts."""
 
-import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,10 +8,9 @@ import pyarrow.compute as pc
 
 from rlprep.errors import listing
 from rlprep.pipelines.kernels.segments import Flags, to_numpy
+from rlprep.pipelines.kernels.stream_parts import streams_of
 from rlprep.pipelines.why.rows import Row
 from rlprep.schemas.manifest import Manifest
-
-_PART = r"#-?[0-9]*$"
 
 
 @dataclass(frozen=True)
@@ -43,10 +41,10 @@ class Asked:
         """Mark the episodes that those rows can make."""
         if pa.types.is_dictionary(ids.type):
             return np.append(self.is_published(ids.dictionary), False)[to_numpy(ids.indices, -1)]
-        return self.is_logged(pc.replace_substring_regex(ids, _PART, "") if self.is_cut else ids)
+        return self.is_logged(streams_of(ids) if self.is_cut else ids)
 
     def stream_of(self, episode: str) -> str:
-        return re.sub(_PART, "", episode) if self.is_cut else episode
+        return str(streams_of(pa.array([episode]))[0]) if self.is_cut else episode
 
     def names(self, row: Row) -> bool:
         return self.text in (row.mdp_id, row.logged_id)

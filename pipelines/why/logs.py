@@ -1,7 +1,6 @@
 """This finds the logs that a run read, along with its spec, and tells whether they still are what it read."""
 
 import math
-import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
@@ -16,7 +15,6 @@ from rlprep.pipelines.sources.logs import Logs
 from rlprep.schemas.manifest import Manifest, Run
 from rlprep.schemas.spec import Spec, listed
 
-_VERSION_READ = re.compile(r" is read at (?:version|snapshot) (-?[0-9]+)$", re.MULTILINE)
 _MOST_DURING_A_BUILD = 100  # files that came after a build had listed its input, and before it published
 
 
@@ -76,10 +74,10 @@ def _with_paths(keys: dict[str, Any], given: Spec) -> dict[str, Any]:
 
 
 def _as_it_was(spec: Spec, run: Run) -> FoundLogs:
-    """Open a table at the version that the run's notices name. Failing that, take the logs as they are now."""
-    for version in re.findall(_VERSION_READ, "\n".join(run.notices)) if spec.input.version is None else ():
+    """Open a table at the version that the run read. Failing that, take the logs as they are now."""
+    if (version := run.basis.get("version")) is not None:
         with suppress(NoReplayError):
-            pinned = spec.input.model_copy(update={"version": int(version)})
+            pinned = spec.input.model_copy(update={"version": version})
             return _checked(spec.model_copy(update={"input": pinned}), run)
     return _checked(spec, run)
 

@@ -97,7 +97,7 @@ class _Narrowed(Preparation):
             with rows.located():
                 ids = self._ids(rows.columns)
             is_needed = self.asked.is_logged(ids)
-            if self.log.reports_unreadable:  # such a row spoils the episode around it, whatever its id
+            if self.log.router.reports_unreadable:  # such a row spoils the episode around it, whatever its id
                 is_needed = is_needed | ~is_valid(ids)
             rows = rows.where(is_needed)
         return replace(rows, filtered=tuple(filtered))

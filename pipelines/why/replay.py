@@ -131,8 +131,9 @@ class _Replay:
         build = replace(build, fit=self._fixed_fit())
         plan = plan_build(build, source, self._logs.open_rewards(spec), Publication(self._scratch), 1)
         job, increment = plan.work.job, plan.work.job.episodes.increment
-        holding = replace(increment, holds=True) if self._day else increment  # type: ignore[call-arg]
-        if set(holding.notices()) <= set(self._run.notices):
+        holding = replace(increment, holds=True)
+        was_noticed = any(notice in self._run.notices for notice in holding.notices())
+        if self._run.basis.get("holds", was_noticed):  # the first release left only the notice
             job = replace(job, episodes=replace(job.episodes, increment=holding))
         if manifest.forgotten:
             from rlprep.pipelines.why.forgotten import screened

@@ -1,7 +1,6 @@
 """This watches `assemble` decide about one id's rows, and describes each row with the rule that decided it."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -93,25 +92,13 @@ class Witness(Observer):
             (is_filtered & decisions.is_unwanted[rows.episode], "unwanted"),
             (is_filtered & among(distinct, lengths > (options.max_steps or np.inf)), "too_long"),
             (is_filtered, "crosses"),
-            *((among(distinct, waits), name) for waits, name in self._waiting(bucket, distinct)),
+            *((among(distinct, waits), name) for waits, name in self._rules.increment.waits(bucket, distinct)),
         ]
         conditions, names = zip(*first_that_holds, strict=True)
         chosen = np.select(conditions, names, "carried_out").tolist()
         found = {index: causes.OF_STEPS.get(name) for index, name in zip(rows.index.tolist(), chosen, strict=True)}
         unpaid = dict(zip(rows.index.tolist(), rows.episode.tolist(), strict=True))
         return {index: cause or self._unpaid(decisions, unpaid[index]) for index, cause in found.items()}
-
-    def _waiting(self, bucket: Bucket, rows: EpisodeRows) -> list[tuple[Flags, str]]:
-        """Find what keeps rows from being due, by asking the day's own rule with one wait after the other taken out."""
-        day: Any = self._rules.increment
-        if not self._day:
-            return []
-        if day.holds or day.options.continuing:
-            return [(np.ones(len(rows), bool), "held" if day.holds else "horizon")]
-        unpaid = replace(day, window=None)
-        ungraced = replace(unpaid, options=day.options.model_copy(update={"grace": "0s"}))
-        due = [each.history(bucket).episodes_due(rows) for each in (unpaid, ungraced)]
-        return [(due[0], "window"), (due[1], "grace"), (~due[1], "open")]
 
     def _unpaid(self, decisions: Decisions, episode: int) -> Cause:
         """Name the first required reward log that has no match for an episode."""

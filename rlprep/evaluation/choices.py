@@ -48,7 +48,7 @@ class Choices:
 
     def may_have_density(self, offer: Offer | None) -> np.ndarray | bool:
         """Say in which rows a policy may give the logged action more than 1."""
-        return self._log.manifest.action_kind != "open" and not self._log.has_slates
+        return "action_index" not in self._log.columns and not self._log.has_slates
 
     def count(self, offer: Offer, mass: np.ndarray) -> None:
         """Take note of the policy's mass on each possible choice."""
@@ -173,9 +173,6 @@ class FeatureCandidates(Candidates):
 
 
 def choices_of(log: Log) -> Choices:
-    kind, lists_candidates = log.manifest.action_kind, "possible_actions" in log.columns
-    if "possible_actions_mask" in log.columns and not log.has_slates:
-        return ActionIds(log)
-    if lists_candidates and kind in ("open", "features"):
-        return OpenCandidates(log) if kind == "open" else FeatureCandidates(log)
-    return Choices(log)
+    """Choose by the stored columns, so that an action space from a plug-in works if it stores the same ones."""
+    kinds: tuple[type[Choices], ...] = () if log.has_slates else (ActionIds, OpenCandidates, FeatureCandidates)
+    return next((kind for kind in kinds if log.columns.issuperset(kind.columns)), Choices)(log)

@@ -248,3 +248,14 @@ def test_lists_of_plain_words_are_split_as_they_would_be_parsed():
             fast += 1
             assert found.to_pylist() == [[] if each == {} else each for each in parsed_lists(cells)]
     assert 50 < fast < 250
+
+
+@pytest.mark.parametrize("kind", ["Slate", "open_slate"])
+def test_a_kind_of_slate_means_the_same_as_its_flags(tmp_path, kind):
+    ones = np.ones((2, 1))
+    np.savez(
+        tmp_path / "log.npz", mdp_id=[0, 0], sequence_number=[0, 1], state_features=ones, action=[[7], [7]], reward=ones
+    )
+    build(tmp_path / "out", input={"path": tmp_path / "log.npz"}, actions={"kind": kind})
+    assert pq.read_table(tmp_path / "out/transitions")["action"].to_pylist() == [[7], [7]]
+    assert rlprep.load(tmp_path / "out").actions == ([] if kind == "open_slate" else list("01234567"))

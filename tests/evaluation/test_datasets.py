@@ -10,6 +10,7 @@ import pytest
 
 import rlprep
 from rlprep import InputError
+from rlprep.pipelines.actions import ACTION_SPACES
 from tests.evaluation.logs import BOTH, always, built, coin_flips, values
 from tests.support import step, write_lines
 
@@ -265,3 +266,9 @@ def test_a_dataset_that_has_read_no_row_yet_is_refused(tmp_path):
     rlprep.build(spec, date="2026-03-01", workers=1)
     with pytest.raises(InputError, match="has no steps"):
         ips(tmp_path / "days")
+
+
+def test_an_action_space_from_a_plug_in_is_judged_by_the_columns_that_it_stores(tmp_path, monkeypatch):
+    monkeypatch.setitem(ACTION_SPACES, "tools", ACTION_SPACES["open"])
+    built(tmp_path, [flip("A", 0, possible_actions=["a", "b", "c", "d"])], actions={"kind": "tools"})
+    assert ips(tmp_path, "uniform") == pytest.approx(0.25 / 0.5)

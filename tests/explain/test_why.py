@@ -381,3 +381,25 @@ def test_only_a_spec_that_is_passed_runs_a_transform(tmp_path):
         rlprep.why(tmp_path / "out", "A")
     assert "renames" not in sys.modules
     assert counts(rlprep.why(tmp_path / "out", "A", spec=tmp_path / "spec.json").rows) == {"published": 1}
+
+
+def test_a_table_s_version_outlasts_an_erasure_that_censors_the_notices(tmp_path):
+    from deltalake import write_deltalake
+
+    rows = pa.Table.from_pylist([step("A", 0, user="ann"), step("B", 0, user="version")])
+    write_deltalake(tmp_path / "table", rows)
+    spec = {"input": {"path": tmp_path / "table"}, "columns": {"keep": ["user"]}, "checks": NO_CHECKS}
+    dataset = support.build(tmp_path / "dataset", **spec).path
+    write_deltalake(tmp_path / "table", rows, mode="append")
+    rlprep.forget(dataset, ["version"], "user")
+    found = rlprep.why(dataset, "A")
+    assert (found.complete, counts(found.rows)) == (True, {"published": 1})
+
+
+def test_a_dataset_is_read_at_the_version_that_was_built_from(tmp_path):
+    both = {"output": {"tables": ["transitions", "episodes"]}, "checks": NO_CHECKS}
+    support.build(tmp_path / "first", [step("A", 0)], **both)
+    second = support.build(tmp_path / "second", input={"path": tmp_path / "first"}, checks=NO_CHECKS).path
+    support.build(tmp_path / "first", [step("B", 0)], **both)
+    found = rlprep.why(second, "A")
+    assert (found.complete, counts(found.rows)) == (True, {"published": 1})

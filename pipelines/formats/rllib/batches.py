@@ -33,8 +33,7 @@ class BatchSplit(JsonSplit):
         share = 0.0
         for chunk in super().chunks(wanted):
             # A writer that was stopped leaves half a line at the end. Any other would leave holes in episodes.
-            is_cut = any("cut off" in notice for notice in chunk.notices)
-            if damaged := chunk.unreadable[: -1 if is_cut else None]:
+            if damaged := chunk.unreadable[: -1 if chunk.ends_mid_line else None]:
                 raise InputError(
                     f"{self.place(damaged[0][0])} is not JSON, so episodes would lack its steps: "
                     f"{excerpt(damaged[0][1])}.\nCopy the file again, or remove it from the input."

@@ -10,7 +10,6 @@ from rlprep.pipelines.actions import action_space
 from rlprep.pipelines.actions.base import AS_LIST
 from rlprep.pipelines.actions.names import NO_ACTION
 from rlprep.pipelines.actions.open import with_json
-from rlprep.pipelines.actions.slates import slate_items
 from rlprep.pipelines.decode import scalars
 from rlprep.pipelines.decode.columns import Column, Columns, holds_nested, is_all_null, is_text
 from rlprep.pipelines.decode.features import items_of, list_items
@@ -34,7 +33,7 @@ def action_kind(log: Evidence) -> tuple[str, bool]:
         return "feature_slate", False
     if actions.kind == "feature_slate":
         raise InputError("actions.kind is feature_slate.\nRemove it, and set actions.slate and actions.lookup.")
-    if actions.slate or actions.kind in ("slate", "open_slate"):
+    if actions.slate:
         return _slate_kind(log, names)
     if actions.kind not in ("auto", "discrete", "features"):  # a registered space makes sense of the column by itself
         return actions.kind, False
@@ -109,7 +108,7 @@ def looks_like_masks(column: Column, name: str) -> bool | None:
 
 def _slate_kind(log: Evidence, names: list[str]) -> tuple[str, bool]:
     actions, name = log.spec.actions, names[0]
-    if actions.kind not in ("auto", "discrete", "slate", "open_slate"):
+    if actions.kind not in ("auto", "discrete"):
         raise InputError(f"the items of a slate are ids or open, and actions.kind is {actions.kind}.\nRemove that key.")
     if len(names) > 1 or log.is_glob(name):
         raise InputError(
@@ -117,12 +116,12 @@ def _slate_kind(log: Evidence, names: list[str]) -> tuple[str, bool]:
             "Join the columns into a list with input.derive, as in {slate: '[first, second]'}."
         )
     kinds = {"text"} if log.spec.columns.types.get(name) == "string" else _item_kinds(log, name)
-    is_open = actions.open or actions.kind == "open_slate"
-    return "open_slate" if is_open else "slate", bool(kinds) and kinds <= {"integers", "whole floats"}
+    return "open_slate" if actions.open else "slate", bool(kinds) and kinds <= {"integers", "whole floats"}
 
 
 def _item_kinds(log: Evidence, name: str) -> set[str]:
     """Return what `_value_kinds` does, for the items of a column of lists."""
+    from rlprep.pipelines.actions.slates import slate_items
 
     def kind_of(column: Column, _: object) -> str:
         counts, items, _ = slate_items(column, name)

@@ -125,7 +125,7 @@ def _is_mostly_filled(log: Evidence, name: str) -> bool:
 
 def _require_numbers(log: Evidence, name: str, role: str) -> None:
     if role != "discount" and any(log.sample.each(name, lambda column, _: holds_lists(column))):
-        if log.spec.actions.slate or log.spec.actions.kind in ("slate", "open_slate"):
+        if log.spec.actions.slate:
             return
         if log.holds_nested(name):
             raise InputError(

@@ -36,7 +36,8 @@ class DeltaSnapshot(Snapshot):
                     f"{self._name} needs the reader feature {listing(sorted(unknown))}, which rlprep cannot honour.\n"
                     "Export its rows to Parquet, or pass it to rlprep.build as a Spark frame."
                 )
-            self.notices = [f"{self._name} is read at version {self._table.version()}"]
+            self.version = self._table.version()
+            self.notices = [f"{self._name} is read at version {self.version}"]
             self._columns = self._readable_columns()
             actions = pa.table(self._table.get_add_actions())
             needed = [name for name in ("path", "partition", "deletion_vector") if name in actions.column_names]

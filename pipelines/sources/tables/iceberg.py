@@ -71,7 +71,8 @@ class IcebergSnapshot(Snapshot):
             entries = [entry for manifest in manifests for entry in manifest.fetch_manifest_entry(self._io)]
             self.files = [self._data_file(each) for each in entries if each.data_file.content == DataFileContent.DATA]
         self._deletes = [each for each in entries if each.data_file.content != DataFileContent.DATA]
-        self.notices = [*notices, *([f"{self._name} is read at snapshot {snapshot.snapshot_id}"] if snapshot else [])]
+        self.version = snapshot.snapshot_id if snapshot else None
+        self.notices = [*notices, *([f"{self._name} is read at snapshot {self.version}"] if snapshot else [])]
 
     def live_rows(self, files: Sequence[DataFile]) -> list[LiveRows]:
         entries: list[ManifestEntry] = [file.entry for file in files]

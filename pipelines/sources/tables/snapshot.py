@@ -24,6 +24,7 @@ class Snapshot(ABC):
 
     files: list[DataFile]
     notices: list[str]
+    version: int | None = None  # what `input.version` would be to read it again
 
     @abstractmethod
     def live_rows(self, files: Sequence[DataFile]) -> Sequence[LiveRows | None]:

@@ -73,6 +73,7 @@ class History:
 @dataclass(frozen=True)
 class Increment:
     day: date | None = None
+    holds: bool = False  # everything is carried, since no row of train has fixed the transform yet
 
     def history(self, bucket: Bucket) -> History:
         return History(bucket)
@@ -80,6 +81,10 @@ class Increment:
     def second_try(self, stats: Stats) -> "Increment | None":
         """Return the increment with which the job has to run again, if its counts show that it must."""
         return None
+
+    def waits(self, bucket: Bucket, rows: EpisodeRows) -> list[tuple[Flags, str]]:
+        """Mark the rows that each named cause would keep from being due. The first that marks a row explains it."""
+        return []
 
     def notices(self) -> list[str]:
         return []

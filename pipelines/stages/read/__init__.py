@@ -25,7 +25,7 @@ from rlprep.pipelines.stages.packing import Packing
 from rlprep.pipelines.stages.partitions import Partitions
 from rlprep.pipelines.stages.quarantine import rejects
 from rlprep.pipelines.stages.read.logged import LoggedRows
-from rlprep.pipelines.stages.read.logs import FILTERED, UNREADABLE, Log
+from rlprep.pipelines.stages.read.logs import FILTERED, Log
 from rlprep.pipelines.stages.screen import Screen
 from rlprep.pipelines.stages.stats import STATS, Stats
 from rlprep.schemas.manifest import Shard
@@ -87,7 +87,7 @@ def stored_block(folder: Folder, shard: Shard) -> Block:
 class _Reader:
     def __init__(self, rules: ReadRules, partitions: Partitions, log: Log) -> None:
         self._rules, self._partitions, self._log, self._decoder = rules, partitions, log, log.decoder()
-        self._stats = Stats()
+        self._router, self._stats = log.router, Stats()
         self._read = self._filtered = self._quarantined = 0
         self._waiting: list[tuple[int, LoggedRows]] = []  # to be decoded
         self._buffer: list[pa.Table] = []  # to be cut into blocks
@@ -114,7 +114,7 @@ class _Reader:
                 texts = tuple(self._rules.screen.lines(texts))
                 lines = {"piece": pa.array([number] * len(texts), pa.int32()), "position": positions, "text": texts}
                 yield self._reject(pa.table(lines), "unreadable")
-                self._note_unreadable(input_split, rows.unreadable_rows)
+                self._unreadable += self._router.unreadable(input_split, rows.unreadable_rows)
             if len(rows.positions):
                 if self._waiting and not _can_join(self._waiting[0][1], rows):
                     yield from self._decode_waiting()
@@ -145,18 +145,13 @@ class _Reader:
     def finish(self, counted: Stats) -> Iterator[Keyed]:
         yield from self._decode_waiting()
         yield from self._flush()
-        if self._log.layout.ids == ["_file"] and not self._log.spreading:
+        if self._router.knows_ids_of_unreadable:
             yield from self._cut("unreadable", self._unreadable, {})
         elif self._unreadable:  # such a row could be of any stream
             block = pa.concat_tables(self._unreadable).combine_chunks()
             label = blocks.label(self._rules.packing, "unreadable")
             yield from ((bucket, block.replace_schema_metadata(label)) for bucket in range(self._partitions.buckets))
         yield STATS, self._stats.add(self._decoder.stats(self._read, self._filtered, self._quarantined), counted)
-
-    def _note_unreadable(self, input_split: InputSplit, numbers: Ints) -> None:
-        if self._log.reports_unreadable and len(numbers):
-            names, places = (pa.repeat(each, len(numbers)) for each in (input_split.name, input_split.number))
-            self._unreadable.append(pa.table([names, numbers, places.cast(pa.int32())], UNREADABLE))
 
     def _decode_waiting(self) -> Iterator[Keyed]:
         """Small files are decoded together, since each decoding has a fixed cost."""
@@ -183,8 +178,9 @@ class _Reader:
             bad = {reason: found[~is_forgotten] for reason, found in bad.items()}
         if is_bad.any():
             yield from (self._reject(keep(table, found), reason) for reason, found in bad.items() if found.any())
-            for number, rows in parts if self._log.reports_unreadable else ():
-                self._note_unreadable(rows.input_split, table["number"].to_numpy()[is_bad & (numbers == number)])
+            for number, rows in parts if self._router.reports_unreadable else ():
+                own = table["number"].to_numpy()[is_bad & (numbers == number)]
+                self._unreadable += self._router.unreadable(rows.input_split, own)
             table = keep(table, ~is_bad)
         self._buffer.append(conformed(table, self._log.schema))
         self._buffered += table.get_total_buffer_size()
@@ -212,8 +208,8 @@ class _Reader:
         table = blocks.joined(tables, packing.spaces)
         columns, label = arrays_of(table), blocks.label(packing, kind, tokens)
 
-        if kind == "steps" and self._log.spreading:
-            routes, more = self._log.spreading.routes(columns)
+        if kind == "steps" and (routed := self._router.routes(columns)):
+            routes, more = routed
             buckets, columns = ranges(routes, self._partitions.buckets), columns | more
         else:
             buckets = self._buckets(columns, tokens)

@@ -24,13 +24,12 @@ from rlprep.pipelines.stages.episode_filter import EpisodeFilter
 from rlprep.pipelines.stages.packing import Packing
 from rlprep.pipelines.stages.read.logged import LoggedRows
 from rlprep.pipelines.stages.read.prepare import Preparation
-from rlprep.pipelines.stages.read.spreading import Spreading
+from rlprep.pipelines.stages.read.routing import Router
 from rlprep.pipelines.stages.stats import Stats
 from rlprep.schemas.spec import Spec
 
 _MOST_SKIPPED = 100  # filtered rows that cannot be decoded; each costs its chunk another try
 FILTERED = pa.schema({"id": pa.string(), "number": pa.int64(), "ends": pa.bool_()})  # whether it has an end flag
-UNREADABLE = pa.schema({"id": pa.string(), "number": pa.int64(), "piece": pa.int32()})  # the id is that of its file
 REWARDS = pa.schema(
     {
         "id": pa.string(), "number": pa.int64(), "time": pa.int64(), "time_ns": pa.int16(), "reward": pa.float64(),
@@ -75,15 +74,10 @@ class Log(ABC):
     columns: list[str]  # the names and globs that may be read
     preparation: Preparation
     schema: pa.Schema  # of the decoded rows
-    spreading: Spreading | None = field(default=None, kw_only=True)
+    router: Router = field(default_factory=Router, kw_only=True)
 
     @abstractmethod
     def decoder(self) -> LogDecoder: ...
-
-    @property
-    def reports_unreadable(self) -> bool:
-        """Tell whether `assemble` must know the `_row` of each unreadable row, to quarantine the episode around it."""
-        return self.name == "steps" and self.spec.episodes.cut.is_on and self.layout.number == "_row"
 
 
 @dataclass(frozen=True)

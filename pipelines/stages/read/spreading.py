@@ -1,23 +1,45 @@
-"""Lets a read task send the whole episodes that it holds to any bucket, so that a long stream is cut in parallel.
+"""These routers serve streams whose rows are numbered by `_row`, and are cut into episodes."""
 
-A stream's rows normally all go to one bucket, since a row from any task may move a cut. But if the rows are numbered
-by `_row` within one file, a task knows that it holds every row between its first and its last.
-"""
-
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 
 from rlprep.pipelines.kernels.hashing import combine, hash_values
 from rlprep.pipelines.kernels.rows import Arrays, EpisodeRows
-from rlprep.pipelines.kernels.segments import Flags, Hashes, Segments, to_numpy
+from rlprep.pipelines.kernels.segments import Flags, Hashes, Ints, Segments, to_numpy
+from rlprep.pipelines.sources.base import InputSplit
+from rlprep.pipelines.stages.read.routing import Router
 
 AFTER = "after"  # on the first row of a stretch that was sent on its own: the number of the step before it
+UNREADABLE = pa.schema({"id": pa.string(), "number": pa.int64(), "piece": pa.int32()})  # the id is that of its file
 
 
 @dataclass(frozen=True)
-class Spreading:
+class NumberedStreams(Router):
+    """This reports the `_row` of each unreadable row, so that the episode around it can be quarantined."""
+
+    reports_unreadable = True
+
+    file_is_stream: bool = field(default=False, kw_only=True)  # and all of its rows go to one bucket
+
+    def unreadable(self, input_split: InputSplit, numbers: Ints) -> list[pa.Table]:
+        names, places = (pa.repeat(each, len(numbers)) for each in (input_split.name, input_split.number))
+        return [pa.table([names, numbers, places.cast(pa.int32())], UNREADABLE)] if len(numbers) else []
+
+    @property
+    def knows_ids_of_unreadable(self) -> bool:
+        return self.file_is_stream
+
+
+@dataclass(frozen=True)
+class Spreading(NumberedStreams):
+    """This lets a read task send the whole episodes that it holds to any bucket, so that a stream is cut in parallel.
+
+    A stream's rows normally all go to one bucket, since a row from any task may move a cut. But if the rows are
+    numbered within one file, a task knows that it holds every row between its first and its last.
+    """
+
     autoreset: bool
     has_closing_rows: bool
 

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import date
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -45,19 +44,10 @@ class WriteRules:
     directory: str  # this build's own, below `folder`
     day: date | None
     compression: str
-    images: str = "pixels"
-
-    def check(self) -> list[str]:
-        """Raise `InputError` if the columns cannot be written as asked, and else return any notices."""
-        return _encoded_images().check_images(self.columns.layout) if self.images == "encoded" else []
+    densifying: type[Densifier] = Densifier
 
     def densifier(self, fit: Fit, tokens: Tokens) -> Densifier:
-        kind = _encoded_images().ImageDensifier if self.images == "encoded" else Densifier
-        return kind(self.columns, fit, tokens)
-
-
-def _encoded_images() -> Any:
-    return import_module("rlprep.pipelines.stages.write.images")
+        return self.densifying(self.columns, fit, tokens)
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,13 @@ class ColumnRules:
 
 
 class Densifier:
+    format_version = 1  # the oldest format of a dataset that can hold its columns
+
+    @staticmethod
+    def check(layout: Layout) -> list[str]:
+        """Raise `InputError` if these columns cannot be written, and else return any notices."""
+        return []
+
     def __init__(self, rules: ColumnRules, fit: Fit, tokens: Tokens) -> None:
         self._rules = rules
         self.clamped = Counter[tuple[str, str]]()  # values of states and chosen actions, by space and feature

@@ -16,21 +16,23 @@ from rlprep.pipelines.decode.layout import Layout, passed
 from rlprep.pipelines.kernels.rows import Arrays
 from rlprep.pipelines.kernels.segments import is_valid, lists, to_numpy
 from rlprep.pipelines.stages.write.dense import Densifier
-from rlprep.schemas.images import CLIP, CLIPS, ImageKind, holds, replaced
+from rlprep.schemas.images import CLIP, CLIPS, FORMAT_WITH_ENCODED_IMAGES, ImageKind, holds, replaced
 
 _LEAST_PIXEL_BYTES = 1024  # a smaller array is not worth a key
 
 
-def check_images(layout: Layout) -> list[str]:
-    """Raise `InputError` if these columns cannot be stored with encoded images. Otherwise return any notices."""
-    if CLIPS in layout.passed.names:
-        raise InputError(f'output.images: encoded adds the column "{CLIPS}", and the log has one.\nRename it.')
-    if any(holds(field.type, _test_for(layout, field.name)) for field in layout.passed):
-        return []
-    return ["output.images is encoded, but no observation is an image or another large array of a fixed shape"]
-
-
 class ImageDensifier(Densifier):
+    format_version = FORMAT_WITH_ENCODED_IMAGES
+
+    @staticmethod
+    def check(layout: Layout) -> list[str]:
+        """Raise `InputError` if these columns cannot be stored with encoded images. Else return any notices."""
+        if CLIPS in layout.passed.names:
+            raise InputError(f'output.images: encoded adds the column "{CLIPS}", and the log has one.\nRename it.')
+        if any(holds(field.type, _test_for(layout, field.name)) for field in layout.passed):
+            return []
+        return ["output.images is encoded, but no observation is an image or another large array of a fixed shape"]
+
     def transitions(self, rows: Arrays) -> pa.Table:
         keyed = self._keyed(rows)
         if "next_state" in rows:

@@ -12,6 +12,7 @@ from rlprep.arrays import keep, take
 from rlprep.pipelines.kernels.references import referenced
 from rlprep.pipelines.kernels.rows import EpisodeRows, arrays_of
 from rlprep.pipelines.kernels.segments import HIGHEST, LOWEST, Flags, Ints, Segments, latest_before, pick, to_numpy
+from rlprep.pipelines.kernels.stream_parts import part_names
 from rlprep.pipelines.stages import blocks
 from rlprep.pipelines.stages.assemble.bucket import SEEN_TABLE, Bucket, Episodes
 from rlprep.pipelines.stages.assemble.repeats import RepeatRules, drop_repeats
@@ -20,8 +21,8 @@ from rlprep.pipelines.stages.assemble.streams.cuts import CutRules, Marks
 from rlprep.pipelines.stages.assemble.streams.finished import enclosing, extents_of, finished_episodes
 from rlprep.pipelines.stages.assemble.streams.windows import Bound
 from rlprep.pipelines.stages.blocks import Block, Merged
-from rlprep.pipelines.stages.read.logs import FILTERED, UNREADABLE
-from rlprep.pipelines.stages.read.spreading import AFTER
+from rlprep.pipelines.stages.read.logs import FILTERED
+from rlprep.pipelines.stages.read.spreading import AFTER, UNREADABLE
 
 _IGNORED = ("action", "reward", "terms", "slate")  # how the columns begin that count for nothing in a reset row
 
@@ -84,8 +85,7 @@ class Parts:
         rest = Marks.of_rows(np.arange(len(none)), none, none, np.zeros(len(none)), cuts.FILTERED)
         every = Marks(*map(np.concatenate, zip(vars(episodes).values(), vars(rest).values(), strict=True))).where(used)
         streams = take(self._streams, every.stream)
-        numbers = pa.array(every.named, mask=every.kind == cuts.FILTERED).cast(pa.string()).fill_null("")
-        ids = pc.binary_join_element_wise(streams, numbers, "#")
+        ids = part_names(streams, pa.array(every.named, mask=every.kind == cuts.FILTERED))
 
         def renamed(own: EpisodeRows, columns: dict[str, pa.Array]) -> EpisodeRows:
             index = np.full(len(columns["id"]), -1)
