@@ -142,56 +142,62 @@ class Section(BaseModel):
 
 
 class Input(Section):
-    path: Location | list[Location] | None = _key(None, "A file, folder, glob or list of them.")
-    format: Annotated[str, AnyCase] = _key("auto", "`auto` goes by the files' names.")
+    path: Location | list[Location] | None = _key(
+        None, "Where the logs are: a file, a folder, a glob or a list of them."
+    )
+    format: Annotated[str, AnyCase] = _key("auto", "The logs' format. `auto` recognizes it from the files.")
     version: int | None = _key(
-        None, "A Delta table's or dataset's version, or an Iceberg snapshot's id. Null: the newest.", ge=0
+        None, "The version of a Delta table or dataset, or the id of an Iceberg snapshot. Null reads the newest.", ge=0
     )
     where: dict[Name, Annotated[list[Allowed], BeforeValidator(_listed)]] = _key(
-        {}, "`column: [values]`. Other rows are `filtered` before any rule."
+        {}, "The rows to keep, as `column: [values]`. Other rows are `filtered` before any rule applies."
     )
-    encoding: Annotated[str, AfterValidator(_encoding)] = _key("utf-8", "Of CSV and JSON files, such as `cp1252`.")
+    encoding: Annotated[str, AfterValidator(_encoding)] = _key(
+        "utf-8", "The text encoding of CSV and JSON files, such as `cp1252`."
+    )
     separator: str | None = _key(
-        None, "What separates CSV cells; found from the header if null.", pattern=r"^[\x01-\x7f]$"
+        None, "The character between CSV cells. Null detects it from the header.", pattern=r"^[\x01-\x7f]$"
     )
-    decimal: Literal[".", ","] | None = _key(None, "The decimal mark of numbers written as text; found if null.")
+    decimal: Literal[".", ","] | None = _key(None, "The decimal mark of numbers written as text. Null detects it.")
     day_first: bool | None = _key(None, "Whether 01/02/2026 is in February. If null, such a date is an error.")
     timezone: Annotated[str, AfterValidator(_zone)] = _key(
         "UTC", "The zone of times that name none, such as `Europe/Paris`."
     )
     ambiguous_times: Annotated[Literal["earlier", "later"], AnyCase] | None = _key(
-        None, "Which is meant by a local time that occurs twice when the clocks go back. If null, it is an error."
+        None, "`earlier` or `later`, for a local time that occurs twice as clocks go back. Null makes it an error."
     )
     split_files: bool = _key(True, "Whether a large text file is shared among tasks.")
     header: Names | None = _key(None, "The column names of CSV files that have no header.")
-    unnest: Names = _key([], "List columns whose entries are the rows. Several run in step.")
-    env_axis: bool = _key(False, "The arrays of an `.npz` or HDF5 file are `[steps, environments, ...]`.")
+    unnest: Names = _key([], "List columns to expand into a row for each entry. Several lists are zipped together.")
+    env_axis: bool = _key(False, "Whether the arrays of an `.npz` or HDF5 file are `[steps, environments, ...]`.")
     transform: Function | None = _key(
         None, "`module:function`, or a callable in Python, that takes an Arrow table and returns the same rows."
     )
-    derive: dict[Name, Sql] = _key({}, "`name: SQL expression`. Each sees the ones before it.")
-    filter: Sql | None = _key(None, "An SQL condition. Other rows are `filtered` before any rule.")
+    derive: dict[Name, Sql] = _key({}, "New columns, as `name: SQL expression`. Each may use the ones before it.")
+    filter: Sql | None = _key(
+        None, "An SQL condition for the rows to keep. Other rows are `filtered` before any rule applies."
+    )
 
 
 class Lookup(Section):
     path: Location | list[Location] = Field(description="The table's file, folder or glob.")
-    format: Annotated[str, AnyCase] = _key("auto", "The format of its files. `auto` goes by their names.")
-    key: Key = Field(description="A column of both the log and the table, a list of them, or `{log's: table's}`.")
+    format: Annotated[str, AnyCase] = _key("auto", "The files' format. `auto` goes by their names.")
+    key: Key = Field(description="The column to join by, a list of columns, or `{log's column: table's column}`.")
     as_of: Name | None = _key(None, "The table's column of times. A step sees the latest row strictly before it.")
 
 
 class Output(Section):
     path: Location | None = _key(None, "The dataset's folder.")
     tables: Annotated[list[Literal["transitions", "episodes"]], BeforeValidator(_listed)] = _key(
-        ["transitions"], "`transitions`, `episodes` or both.", min_length=1
+        ["transitions"], "The tables to write: `transitions`, `episodes` or both.", min_length=1
     )
-    shard_rows: int | None = _key(None, "Rows per shard, roughly. If null, it follows the size of a row.", ge=1)
+    shard_rows: int | None = _key(None, "Roughly how many rows a shard holds. Null chooses by the size of a row.", ge=1)
     compression: Literal["zstd", "lz4", "snappy", "none"] = _key(
         "zstd", "The Parquet codec. `lz4` builds and loads faster than `zstd`, and its files are larger."
     )
     keep_versions: int = _key(3, "How many versions stay readable.", ge=2)
     images: Literal["pixels", "encoded"] = _key(
-        "pixels", "`encoded` stores each image once, as it came, in the episodes table. The loader decodes it."
+        "pixels", "`encoded` stores each image once, undecoded, in the episodes table. The loader decodes it."
     )
 
     @model_validator(mode="before")
@@ -204,47 +210,64 @@ class Output(Section):
 
 
 class Columns(Section):
-    mdp_id: Name | Names | None = _key("mdp_id", "The episode's id, or a list of columns. Null: a bandit log.")
+    mdp_id: Name | Names | None = _key(
+        "mdp_id", "The column or columns that identify an episode. Use null for a bandit log."
+    )
     sequence_number: Name | None = _key(
-        "sequence_number", "An integer, a time or seconds. Null: a bandit log with an id for each decision."
+        "sequence_number",
+        "The integer, time or seconds that order the steps. Use null for a bandit log with decision ids.",
     )
     state_features: Name | Names | None = _key(
-        "state_features", "A map, struct or vector, or a list or glob of columns. Null: none."
+        "state_features", "A map, struct or vector column, or a list or glob of columns. Use null if there are none."
     )
-    action: Name | Names = _key("action", "A string or integer is discrete. A map, vector, float or list is features.")
-    reward: Name | dict[Name, float] | None = _key("reward", "A column, or `{column: weight}`. Null: demonstrations.")
+    action: Name | Names = _key(
+        "action", "A string or integer is a discrete action. A map, vector, float or list is a feature action."
+    )
+    reward: Name | dict[Name, float] | None = _key(
+        "reward", "A column, or `{column: weight}` for a weighted sum. Use null for demonstrations."
+    )
     action_probability: Name | None = _key("action_probability", "The logging policy's propensity.")
     possible_actions: Name | None = _key("possible_actions", "The actions allowed, or the candidates.")
-    terminated: Name | None = _key("terminated", "Set where the episode truly ended.")
-    truncated: Name | None = _key("truncated", "Set where the episode was cut short.")
-    discount: Name | None = _key("discount", "Multiplies `gamma` on leaving the step.")
+    terminated: Name | None = _key("terminated", "A flag that is set where the episode truly ended.")
+    truncated: Name | None = _key("truncated", "A flag that is set where the episode was cut short.")
+    discount: Name | None = _key(
+        "discount", "A logged discount, which multiplies `gamma` between this step and the next."
+    )
     next_state_features: Name | Names | None = _key("next_state_features", "The state that the step led to.")
     timestamp: Name | None = _key("timestamp", "When the step happened.")
-    metrics: Name | None = _key("metrics", "Named numbers, passed through.")
-    info: Name | None = _key("info", "Anything, passed through as JSON.")
-    next_action: Name | Names | None = _key("next_action", "Joined logs only.")
-    possible_next_actions: Name | None = _key("possible_next_actions", "Joined logs only.")
-    time_diff: Name | None = _key("time_diff", "Joined logs only.")
-    reward_timeline: Name | None = _key("reward_timeline", "Joined logs only: steps ahead to reward.")
-    observations: Names = _key([], "Tensors, images or text, passed through as they are, each with `next_<name>`.")
-    keep: Names = _key([], "Columns passed through as they are.")
+    metrics: Name | None = _key("metrics", "Named numbers, which are stored as they were logged.")
+    info: Name | None = _key("info", "Any further data, which is stored as JSON.")
+    next_action: Name | Names | None = _key("next_action", "In a joined log, the next step's action.")
+    possible_next_actions: Name | None = _key(
+        "possible_next_actions", "In a joined log, the next step's possible actions."
+    )
+    time_diff: Name | None = _key("time_diff", "In a joined log, the gap in `sequence_number` to the next step.")
+    reward_timeline: Name | None = _key(
+        "reward_timeline", "In a joined log, a map from gaps in `sequence_number` to rewards."
+    )
+    observations: Names = _key(
+        [], "Tensors, images or text to store as they were logged. Each also gets `next_<name>`."
+    )
+    keep: Names = _key([], "Other columns to store as they were logged.")
     per_episode: Names = _key([], "Kept columns that describe a whole episode. Exports put them beside the steps.")
     types: dict[Name, Literal["string", "int64", "float64", "bool", "json", "list"]] = _key(
-        {}, "The type of a pass-through column or a state feature, where the sample misleads."
+        {}, "`column: type`, to override the inferred type of a pass-through column or a state feature."
     )
 
 
 class Actions(Section):
     names: Names | None = _key(None, "The discrete actions, in id order.")
-    masks: bool = _key(False, "Possible actions are logged as 0/1 masks.")
-    open: bool = _key(False, "A catalogue or free text: actions stay as logged, with no ids.")
+    masks: bool = _key(False, "Whether possible actions are logged as 0/1 masks.")
+    open: bool = _key(False, "Whether to store actions as logged, with no ids, as for a catalogue or free text.")
     kind: Annotated[str, AnyCase] = _key(
         "auto", "`discrete`, `features` or another registered action space. `auto` goes by the column's type."
     )
-    lookup: Name | None = _key(None, "A lookup keyed by the action, whose rows give actions and candidates features.")
-    slate: bool = _key(False, "The action is an ordered list of items.")
+    lookup: Name | None = _key(
+        None, "The lookup, keyed by the action, that supplies the features of actions and candidates."
+    )
+    slate: bool = _key(False, "Whether the action is an ordered list of items.")
     on_new: Annotated[Literal["quarantine", "extend"], AnyCase] = _key(
-        "quarantine", "For an action that has no id yet. `extend` gives it the next one."
+        "quarantine", "What to do with an action that has no id yet. `extend` gives it the next id."
     )
 
     @model_validator(mode="before")
@@ -257,8 +280,8 @@ class Actions(Section):
 
 
 class Cut(Section):
-    flags: bool = _key(False, "An id names a stream, which is cut into episodes after each end flag.")
-    gap: Duration | None = _key(None, "A stream is cut wherever `timestamp` moves on by more than this.")
+    flags: bool = _key(False, "Whether to treat each id as a stream, and cut it into episodes after each end flag.")
+    gap: Duration | None = _key(None, "A stream is cut wherever `timestamp` advances by more than this duration.")
 
     @property
     def is_on(self) -> bool:
@@ -267,18 +290,24 @@ class Cut(Section):
 
 class Episodes(Section):
     cut: Cut = Cut()
-    autoreset: bool = _key(False, "The row after an end flag only gives the final state, as Gymnasium logs it.")
-    filter: Sql | None = _key(None, "An SQL aggregate over an episode's rows. If it is not true, they are `filtered`.")
+    autoreset: bool = _key(False, "Whether the row after an end flag is a closing row, as Gymnasium logs it.")
+    filter: Sql | None = _key(
+        None, "An SQL aggregate over an episode's rows. The episode is `filtered` unless it is true."
+    )
     unflagged: Annotated[Literal["auto", "terminated", "truncated"], AnyCase] = _key(
-        "auto", "How an episode with no end flag ended. `auto`: truncated if the log has a flag column."
+        "auto", "How an episode with no end flag ended. `auto` is truncated if the log has end flags, else terminated."
     )
     on_conflict: Annotated[Literal["quarantine", "latest"], AnyCase] = _key(
-        "quarantine", "For rows with one id and number that differ. `latest` goes by `timestamp`."
+        "quarantine", "What to do when rows with the same id and number differ. `latest` chooses by `timestamp`."
     )
-    joined: bool = _key(False, "Rows already are transitions.")
-    continuing: bool = _key(False, "Ids such as users, which never end. Needs `returns.horizon`.")
-    max_steps: int | None = _key(None, "Longer episodes are `filtered`.", ge=1)
-    time_limit: int | None = _key(None, "Steps per episode, for flat arrays that mark no time-outs.", ge=1)
+    joined: bool = _key(False, "Whether this is a joined log, whose rows already hold their next state.")
+    continuing: bool = _key(
+        False, "Whether episodes never end, as when the id is a user's. This needs `returns.horizon`."
+    )
+    max_steps: int | None = _key(None, "Episodes with more steps than this are `filtered`.", ge=1)
+    time_limit: int | None = _key(
+        None, "The environment's limit in steps, for flat arrays that do not mark time-outs.", ge=1
+    )
     last_step: Annotated[Literal["auto", "real", "padding"], AnyCase] = _key(
         "auto",
         "For RLDS and d3rlpy 1: whether an episode's last row has a real action and reward, or only a final state.",
@@ -290,36 +319,44 @@ class Episodes(Section):
 
 class Returns(Section):
     gamma: Share = _key(0.99, "The discount for one step or tick.")
-    n_step: int = _key(1, "Steps that a row covers.", ge=1, le=10**9)
+    n_step: int = _key(1, "How many steps a transition covers.", ge=1, le=10**9)
     horizon: int | None = _key(None, "`episode_value` sums rewards less than this many ticks ahead.", ge=1, le=10**15)
-    clock: Annotated[Literal["steps", "sequence_number"], AnyCase] = _key("steps", "What a tick is counted in.")
+    clock: Annotated[Literal["steps", "sequence_number"], AnyCase] = _key(
+        "steps", "Whether discounting counts steps, or gaps in `sequence_number`."
+    )
     tick: Annotated[int, Field(ge=1, le=10**15)] | Duration | None = _key(
-        None, "One tick of `sequence_number`: a duration if it is a time, else an integer."
+        None, "The length of a tick: a duration if `sequence_number` is a time, and otherwise an integer."
     )
 
 
 class RewardColumns(Section):
-    mdp_id: Name | Names | None = _key(None, "If null, as in the main log.")
-    sequence_number: Name | None = _key(None, "If left out, as in the main log, where the reward log has it.")
-    timestamp: Name | None = _key(None, "If null, as in the main log.")
-    reward: float | str | None = _key(None, "A column, or a number that each row is worth.")
-    event_id: Name | Names | None = _key(None, "Rows are the same event exactly when this is equal.")
+    mdp_id: Name | Names | None = _key(None, "The episode's id. Null uses the main log's column name.")
+    sequence_number: Name | None = _key(
+        None, "The step's number. If left out, the main log's column name is used, if the reward log has it."
+    )
+    timestamp: Name | None = _key(None, "When the reward happened. Null uses the main log's column name.")
+    reward: float | str | None = _key(None, "The reward's column, or a fixed reward for every row.")
+    event_id: Name | Names | None = _key(None, "The event's id. Rows are duplicates exactly when they share it.")
 
 
 class Rewards(Section):
     path: Location | list[Location] | None = _key(
         None, "A separate log of rewards. For several, make `rewards` a list of sections."
     )
-    format: Annotated[str, AnyCase] = _key("auto", "The format of its files. `auto` goes by their names.")
+    format: Annotated[str, AnyCase] = _key("auto", "The files' format. `auto` goes by their names.")
     columns: RewardColumns = RewardColumns()
-    window: Duration | None = _key(None, "How long after its step a reward still counts. Null: no limit.")
+    window: Duration | None = _key(None, "How long after its step a reward still counts. Null sets no limit.")
     default: float = _key(0, "The reward of a step with no match.")
     combine: Annotated[Literal["sum", "max", "min", "mean", "count", "first", "last"], AnyCase] = _key(
-        "sum", "For several matches."
+        "sum", "How to combine several rewards that match one step."
     )
-    key: Key | None = _key(None, "Join by a column of both logs, or by `{main log's: reward log's}`, and not by id.")
-    scope: Annotated[Literal["step", "episode"], AnyCase] = _key("step", "`episode` pays an episode's last step.")
-    required: bool = _key(False, "An episode with no match is `filtered`.")
+    key: Key | None = _key(
+        None, "A column to join by instead of the id, or `{main log's column: reward log's column}`."
+    )
+    scope: Annotated[Literal["step", "episode"], AnyCase] = _key(
+        "step", "`episode` gives each reward to its episode's last step."
+    )
+    required: bool = _key(False, "If true, an episode with no match in this log is `filtered`.")
     derive: dict[Name, Sql] = _key({}, "As `input.derive`, for the reward log.")
     filter: Sql | None = _key(None, "As `input.filter`, for the reward log.")
 
@@ -369,30 +406,40 @@ OneOrMoreRewards = Annotated[
 
 
 class Ids(Section):
-    length: int = _key(1, "How many of a list's last entries are kept.", ge=1, le=10_000)
-    min_count: int = _key(1, "An id that `train` holds less often counts as unseen.", ge=1)
+    length: int = _key(1, "How many ids to keep from the end of a list.", ge=1, le=10_000)
+    min_count: int = _key(1, "An id that occurs fewer times than this in `train` counts as unseen.", ge=1)
 
 
 class Features(Section):
     names: Names | None = _key(None, "The state features to use, in column order.")
-    normalize: bool | Literal["states"] = _key(False, "`states` leaves feature actions raw.")
-    types: dict[Name, FeatureType] = _key({}, "`name: TYPE`, in place of the type that would be detected.")
-    from_: Location | None = _key(None, "A dataset, a features.json or ReAgent's normalization JSON.", alias="from")
+    normalize: bool | Literal["states"] = _key(
+        False, "`true` normalizes state features and feature actions. `states` leaves the actions raw."
+    )
+    types: dict[Name, FeatureType] = _key(
+        {}, "`name: TYPE`, to override the normalization type that is detected for a feature."
+    )
+    from_: Location | None = _key(
+        None, "A transform to reuse: a dataset, a `features.json` or ReAgent's normalization JSON.", alias="from"
+    )
     method: Annotated[Literal["reagent", "standard", "minmax", "quantile"], AnyCase] = _key(
         "reagent", "How numbers are normalized. All but `reagent` imply `normalize`."
     )
     ids: dict[Name, Annotated[Ids, BeforeValidator(lambda given: given or {})]] = _key(
-        {}, "`column: {length: 1, min_count: 1}`. Its ids are stored as integers, for an embedding."
+        {}, "Columns of ids to store as integers for an embedding, as `column: {length: 1, min_count: 1}`."
     )
     on_new: Annotated[Literal["ignore", "extend"], AnyCase] = _key(
-        "ignore", "For a feature, value or id of `train` that a fixed transform lacks. `extend` appends it."
+        "ignore", "What to do with a feature, value or id in `train` that the transform lacks. `extend` appends it."
     )
 
 
 class Splits(Section):
-    by: Name = _key("mdp_id", "Episodes with one value in this column share a split.")
-    fractions: dict[SplitName, Share] = _key({"train": 1}, "Each split's share. They sum to 1.")
-    time: dict[SplitName, Instant] = _key({}, "`split: start`, in place of fractions. `train` comes before them.")
+    by: Name = _key("mdp_id", "Episodes with the same value in this column go to the same split.")
+    fractions: dict[SplitName, Share] = _key(
+        {"train": 1}, "Each split's share, as `split: fraction`. The fractions must sum to 1."
+    )
+    time: dict[SplitName, Instant] = _key(
+        {}, "`split: start`, to split by time instead. `train` is everything before the first start."
+    )
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -413,7 +460,7 @@ class Checks(Section):
     enabled: bool = _key(True, "False skips the expectation suite, the warnings and the report.")
     max_quarantined: Share = _key(0.01, "The share of rows that may be quarantined.")
     max_unmatched: Share = _key(0.5, "The share of a reward log that may have no step.")
-    allow_empty: bool = _key(False, "With `--date`: a day may have no rows.")
+    allow_empty: bool = _key(False, "With `--date`: whether a day may have no rows.")
     suite: Location | None = _key(None, "A Great Expectations suite, as JSON, run on every shard.")
     promote: Annotated[list[WarningName], BeforeValidator(_listed)] = _key([], "Warnings that fail the build.")
 
@@ -421,21 +468,25 @@ class Checks(Section):
 class Robot(Section):
     fps: float | None = _key(None, "Steps per second, for the export to LeRobot.", gt=0)
     type: str | None = _key(None, "LeRobot's `robot_type`.")
-    names: dict[str, Any] = _key({}, "By LeRobot feature, the names of its entries, such as the joints.")
+    names: dict[str, Any] = _key({}, "For each LeRobot feature, the names of its entries, such as the joints.")
     stills: list[str] = _key([], "The cameras that are exported as PNG images, and not as video.")
 
 
 class About(Section):
-    description: str | None = _key(None, "For the dataset card and exports.")
-    homepage: str | None = _key(None, "Likewise.")
-    citation: str | None = _key(None, "Likewise.")
-    license: str | None = _key(None, "Likewise.")
-    supervised_keys: tuple[Name, Name] | None = _key(None, "The input and the target, for supervised use.")
-    robot: Robot | None = _key(None, "A LeRobot input fills this in.")
+    description: str | None = _key(None, "A description, for the dataset card and exports.")
+    homepage: str | None = _key(None, "A home page, for the dataset card and exports.")
+    citation: str | None = _key(None, "A citation, for the dataset card and exports.")
+    license: str | None = _key(None, "A licence, such as `cc-by-4.0`, for the dataset card and exports.")
+    supervised_keys: tuple[Name, Name] | None = _key(
+        None, "The names of the input and the target, for supervised learning."
+    )
+    robot: Robot | None = _key(
+        None, "`{fps, type, names, stills}`, for the export to LeRobot. A LeRobot input fills this in."
+    )
 
 
 class Expected(Section):
-    shape: list[int | None] | None = _key(None, "Of one step's value; null stands for any length.")
+    shape: list[int | None] | None = _key(None, "The shape of one step's value. A null entry allows any length.")
     dtype: str | None = _key(None, "A NumPy name such as `float32`, or `string`.")
 
 
@@ -451,7 +502,7 @@ class Spec(Section):
     """A spec says what to read, how to interpret it and where to publish it."""
 
     input: Input = Input()
-    lookups: dict[Name, Lookup] = _key({}, "`name: {path, key, as_of}`. Each adds a struct column from a table.")
+    lookups: dict[Name, Lookup] = _key({}, "Tables to join, as `name: {path, key, as_of}`. Each adds a struct column.")
     output: Output = Output()
     columns: Columns = Columns()
     actions: Actions = Actions()
@@ -462,8 +513,8 @@ class Spec(Section):
     splits: Splits = Splits()
     checks: Checks = Checks()
     about: About = About()
-    expect: dict[Name, Expected] = _key({}, "`column: {shape, dtype}`, checked on every row as it was logged.")
-    seed: int = _key(0, "Fixes the shuffle and the splits.", ge=0, lt=2**63)
+    expect: dict[Name, Expected] = _key({}, "`column: {shape, dtype}`, which every logged row must match.")
+    seed: int = _key(0, "The seed for the shuffle and the splits.", ge=0, lt=2**63)
 
     @model_validator(mode="before")
     @classmethod

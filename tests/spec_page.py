@@ -11,6 +11,18 @@ PAGE = Path(__file__).parents[1] / "docs" / "spec.md"
 OPENING = """\
 # Spec and commands
 
+A spec says where the logs are, which column is which, and what to compute. Save this one as `spec.yaml`, put in your
+own names, and run `rlprep build spec.yaml`:
+
+```yaml
+input: {path: logs}
+columns: {mdp_id: trip, sequence_number: step, state_features: [battery, position], action: move}
+returns: {gamma: 0.95}
+output: {path: dataset}
+```
+
+## Commands
+
 ```
 rlprep init PATH...                    print a spec that fits these logs
 rlprep build [SPEC] [--input PATH] [--output DIR] [--engine local|spark|beam] [--workers N]
@@ -27,25 +39,28 @@ rlprep forget DIR --ids FILE [--column NAME]
 rlprep demo [DIR] [--days N] [--logs-only]
 ```
 
-| Exit status | In Python | Means |
+In Python, call `rlprep.build(spec, data=None, engine="local", *, date=None, workers=None)`, where `spec` is a file, a
+dict or an `rlprep.Spec`. The result has `path`, `version`, `day`, `ledger`, `reward_ledger`, `quarantine`, `warnings`
+and `notices`.
+
+| Exit status | In Python | Meaning |
 |---|---|---|
-| 0 | | Done. Only this publishes. |
-| 1 | `rlprep.GateError` | A quality gate failed. `evaluate` exits so when the logs cannot judge the policy. |
-| 2 | `rlprep.InputError` | Bad usage, spec or input. |
-| 3 | `rlprep.RunError` | The engine or the storage broke. |
+| 0 | | The command succeeded. A build publishes only with this status. |
+| 1 | `rlprep.GateError` | A gate failed, or `evaluate` found that the logs cannot judge the policy. |
+| 2 | `rlprep.InputError` | The command line, the spec or the input is wrong. |
+| 3 | `rlprep.RunError` | The engine or the storage failed. |
 
-The three errors share the base `rlprep.RlprepError`. Progress and summaries go to stderr.
+All three errors derive from `rlprep.RlprepError`. Progress and summaries go to stderr.
 
-`rlprep.build(spec, data=None, engine="local", *, date=None, workers=None)` takes a file, a dict or an `rlprep.Spec`.
-Its result has `path`, `version`, `day`, `ledger`, `reward_ledger`, `quarantine`, `warnings` and `notices`.
+## Writing a spec
 
-A spec is YAML, TOML or JSON. Every key is optional, and an unknown one is an error. Relative paths start at the spec's
-folder. Durations are like `90s`, `6h` or `7d`. The roles from `action_probability` on are used if the log has them.
-The tables below are generated from `schemas/spec.py`. For several [reward logs](rewards.md), make `rewards` a list of
-sections.
+- A spec is YAML, TOML or JSON. Every key is optional, and an unknown key is an error.
+- Relative paths start at the spec's folder. Durations are written like `90s`, `6h` or `7d`.
+- Under `columns`, the roles from `action_probability` to `reward_timeline` are used only if the log has them.
+- For several [reward logs](rewards.md), make `rewards` a list of sections.
 
-The package ships the same keys as a [JSON Schema](../schemas/spec.schema.json). The first line that `init` prints names
-that file, so an editor with the YAML language server completes the keys and marks a wrong one.
+The tables below and a [JSON Schema](../schemas/spec.schema.json) are generated from `schemas/spec.py`. The first line
+that `init` prints points to that schema, so an editor with the YAML language server completes keys and marks mistakes.
 """
 
 
@@ -66,7 +81,8 @@ def page():
     for key, row in rows(Spec, ""):
         sections.setdefault(key.partition(".")[0] if "." in key else "Other keys", []).append(row)
     tables = [
-        "\n".join([f"## {name}", "", "| Key | Default | |", "|---|---|---|", *own]) for name, own in sections.items()
+        "\n".join([f"## {name}", "", "| Key | Default | Meaning |", "|---|---|---|", *own])
+        for name, own in sections.items()
     ]
     return OPENING + "\n" + "\n\n".join(tables) + "\n"
 
