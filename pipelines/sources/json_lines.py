@@ -36,6 +36,18 @@ def json_splits(file: File, spec: Spec) -> list[InputSplit]:
     return list(JsonSplit.cut(file, spec))
 
 
+def _begins_with_several_lines(head: bytes) -> bool:
+    """Tell whether the first object spans lines. One that was cut off can swallow the next line, but never two."""
+    text = head.decode(errors="replace").lstrip()
+    try:
+        end, most = json.JSONDecoder().raw_decode(text)[1], 1
+    except json.JSONDecodeError as error:
+        end, most = error.pos, 2
+    except (ValueError, RecursionError):
+        return False
+    return text.startswith("{") and sum(bool(line.strip()) for line in text[:end].split("\n")) > most
+
+
 @dataclass(frozen=True)
 class JsonSplit(TextSplit):
     line_end = re.compile(rb"\n|\}" + _NEXT_OBJECT)
@@ -44,7 +56,7 @@ class JsonSplit(TextSplit):
         return _JOINT.sub(b"}\n", text)
 
     def can_split(self, head: bytes) -> bool:
-        return not _DOCUMENT.match(head)
+        return not (_DOCUMENT.match(head) or _begins_with_several_lines(head))
 
     def chunks(self, wanted: Wanted) -> Iterator[Chunk]:
         head = b"" if self.start else self.head()

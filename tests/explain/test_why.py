@@ -383,7 +383,7 @@ def test_only_a_spec_that_is_passed_runs_a_transform(tmp_path):
     assert counts(rlprep.why(tmp_path / "out", "A", spec=tmp_path / "spec.json").rows) == {"published": 1}
 
 
-def test_a_table_s_version_outlasts_an_erasure_that_censors_the_notices(tmp_path):
+def test_an_erasure_that_censors_the_notices_keeps_a_table_s_version(tmp_path):
     from deltalake import write_deltalake
 
     rows = pa.Table.from_pylist([step("A", 0, user="ann"), step("B", 0, user="version")])

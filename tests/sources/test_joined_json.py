@@ -22,6 +22,7 @@ FILES = {
     "with-a-mark-and-spaces": ("\ufeff" + " ".join(map(json.dumps, ROWS))).encode(),
     "lines-too": (JOINED.replace("}{", "}\r\n{", 1) + "\n").encode(),
     "indented": "".join(json.dumps(row, indent=1) for row in ROWS).encode(),
+    "wrapped-by-hand.json": "\n".join(json.dumps(row).replace(", ", ",\n  ", 1) for row in ROWS).encode(),
     "20260301_101500_00007_abcde_bucket-00000": as_parquet(TABLE),
 }
 
@@ -100,3 +101,18 @@ def test_a_stream_is_no_line_to_the_limit_and_errors_count_its_objects(build, wr
 def test_other_files_get_advice_that_fits_them(build, write, name, advice):
     with refused(f"found no log in a known format.*{advice}"):
         build(write(name, b"\x93\x00\x01"))
+
+
+def test_a_first_object_that_spans_more_than_the_head_of_its_file(write):
+    text = '{"id": 1, "steps": [\n' + ",\n".join(['{"t": 0}'] * 10_000) + "]}"
+    (split,) = open_files(find_files(str(write("log.json", text))), Spec()).input_splits
+    assert [len(row["steps"]) for chunk in split.chunks(bool) for row in chunk.rows] == [10_000]
+
+
+@pytest.mark.parametrize("following", [1, 3])
+def test_a_first_line_that_is_cut_off_anywhere_is_only_a_bad_line(write, following):
+    line = json.dumps({"id": 1, "state": {"x": [1, 2]}, "action": "a"})
+    for length in range(2, len(line)):
+        path = write("log.jsonl", f"{line[:length]}\n" + f"{line}\n" * following)
+        (chunk,) = open_files(find_files(str(path)), Spec()).input_splits[0].chunks(bool)
+        assert (len(chunk.rows), len(chunk.unreadable)) == (following, 1), line[:length]

@@ -1,6 +1,7 @@
 import json
 import random
 from collections import Counter
+from dataclasses import replace
 from datetime import timedelta
 
 import pyarrow as pa
@@ -12,7 +13,7 @@ from rlprep.errors import InputError
 from rlprep.pipelines.planning import plan, sizing
 from rlprep.pipelines.sources import lines, parquet
 from rlprep.pipelines.stages.assemble.streams import windows
-from rlprep.pipelines.stages.read.spreading import Spreading
+from rlprep.pipelines.stages.read.spreading import NumberedStreams, Spreading
 from tests import support
 from tests.streams.logs import START, by_day, rewards_for, scatter, streams, with_ids, without_ids
 from tests.support import step, write_lines
@@ -187,7 +188,7 @@ def test_tasks_that_cut_their_own_rows_agree_with_one_that_sees_the_stream(tmp_p
     (tmp_path / "log.jsonl").write_text("\n".join(lines_of_log))
     spec = {"input": {"path": tmp_path / "log.jsonl"}, "columns": BY_ROW | {"mdp_id": "env"}, "episodes": episodes}
     with monkeypatch.context() as patch:
-        patch.setattr(plan, "with_spreading", lambda log, *_: log)
+        patch.setattr(plan, "with_router", lambda log, *_: replace(log, router=NumberedStreams()))
         whole = build(tmp_path / "whole", **spec)
     monkeypatch.setattr(lines, "SPLIT_BYTES", 5000)
     monkeypatch.setattr(sizing, "_BUCKET_BYTES", 20_000)

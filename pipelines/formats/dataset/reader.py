@@ -162,12 +162,15 @@ def _notices(folder: Folder, manifest: Manifest, recipe: Recipe, spec: Spec, own
         "its build published, with its filters, joins and rewards applied"
     )
     shaping = [("returns", key) for key in now["returns"]] + [("features", "normalize"), ("features", "method")]
-    if differing := [
+    differing = [
         f"{section}.{key}: {str(stored[section][key]).lower()}"
         for section, key in shaping
         if stored[section].get(key, now[section][key]) != now[section][key]
         and key not in getattr(spec, section).model_fields_set
-    ]:
+    ]
+    if stored["seed"] != spec.seed and "seed" not in spec.model_fields_set:
+        differing.append(f"seed: {stored['seed']}")
+    if differing:
         yield f"the dataset's own settings are not taken over; to keep them, set {listing(differing)}"
     if FOR_REBUILDS not in recipe.stored and recipe.has_numbers:
         yield (
