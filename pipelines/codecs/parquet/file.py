@@ -145,6 +145,7 @@ def _open_writer(sink: pa.NativeFile, draft: pa.Schema, schema: pa.Schema | None
         compression_level=levels,
         write_statistics=False,  # of no use on shuffled rows
         use_dictionary=[path for path, kind in leaves.items() if path != "mdp_id" and _is_repetitive(path, kind)],
+        data_page_version="1.0",  # the loader reads these pages itself, and pyarrow 27 would write version 2
         write_page_index=False,
         write_page_checksum=True,
         store_schema=False,
