@@ -9,6 +9,7 @@ from rlprep.pipelines.decode.layout import Layout
 from rlprep.pipelines.decode.vocabulary import Token
 from rlprep.pipelines.incremental.full import FullBuild
 from rlprep.pipelines.publishing.value_notices import value_notices
+from rlprep.pipelines.stages.counts import Remarks
 from rlprep.pipelines.stages.gates import reward_log_names
 from rlprep.pipelines.stages.job import Job, JobResult
 from rlprep.pipelines.stages.packing import Packing
@@ -64,6 +65,11 @@ def _type_notices(spec: Spec, fit: Fit) -> Iterator[str]:
         yield f"features.types names features that the dataset lacks: {listing(unknown, 5)}"
 
 
+def _hides_resets(remarks: Remarks) -> bool:
+    """Tell whether first rows are paid far less often than second ones. Only each stream's first is a real step."""
+    return remarks.paid_second_rows >= max(10, remarks.longer_parts / 2, 3 * remarks.paid_first_rows)
+
+
 def _remarks(spec: Spec, stats: Stats) -> Iterator[str]:
     remarks = stats.remarks
     if count := remarks.gapped_episodes:
@@ -95,6 +101,12 @@ def _remarks(spec: Spec, stats: Stats) -> Iterator[str]:
         yield (
             f"{counted(count, 'step')} {_verb(count, 'has', 'have')} an action with no feature; "
             "log null if there is none"
+        )
+    if _hides_resets(remarks) and "autoreset" not in spec.episodes.model_fields_set:
+        yield (
+            f"{remarks.longer_parts - remarks.paid_first_rows:,} of {remarks.longer_parts:,} episodes begin with a "
+            "reward of 0, though most second steps have a reward, so their first rows may be the resets that "
+            "Gymnasium's vector environments log; set episodes.autoreset: true if they are, and false if they are steps"
         )
     if count := remarks.broken_chains:
         yield f"time_diff skips a row in {counted(count, 'place')}; episode_value stops there"

@@ -85,6 +85,9 @@ class Remarks(Counts):
     stranded_rewards: int = 0  # of a whole episode, whose last step makes no transition
     differing_repeats: int = 0  # rewards that count as duplicates, though a column without a role differs
     shared_keys: int = 0  # rewards whose key several steps have
+    longer_parts: int = 0  # episodes of two rows or more that flags cut from a stream, without `autoreset`
+    paid_first_rows: int = 0  # of those, the ones whose first row has a reward
+    paid_second_rows: int = 0
 
 
 @dataclass(frozen=True)

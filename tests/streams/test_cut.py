@@ -261,3 +261,21 @@ def test_a_fraction_that_the_sample_missed_names_the_key(tmp_path):
 def test_a_cut_that_has_nothing_to_go_by_is_refused(tmp_path, spec, words):
     with pytest.raises(InputError, match=words):
         rlprep.build({"output": {"path": tmp_path}, **spec}, [step("A", 0)])
+
+
+@pytest.mark.parametrize(
+    ("rewards", "keys", "is_noticed"),
+    [
+        ((0, 1, 1), {}, True),
+        ((0, 1, 1), {"autoreset": False}, False),
+        ((0, 1, 1), {"autoreset": True}, False),
+        ((1, 1, 1), {}, False),
+        ((0, 0, 1), {}, False),
+    ],
+)
+def test_a_notice_when_reset_rows_seem_to_be_read_as_steps(tmp_path, rewards, keys, is_noticed):
+    rows = [{"x": n, "action": "a", "reward": rewards[n % 3], "done": n % 3 == 2} for n in range(1, 60)]
+    log = write_lines(tmp_path / "log.jsonl", rows)
+    built = build(tmp_path / "out", input={"path": log}, columns=BY_ROW, episodes=FLAGS | keys)
+    assert any("19 of 20 episodes begin with a reward of 0" in each for each in built.result.notices) == is_noticed
+    assert any("autoreset" in each for each in built.result.notices) == is_noticed

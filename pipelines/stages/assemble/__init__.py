@@ -105,7 +105,8 @@ def _assemble(
             label = blocks.label(rules.packing, name, bucket.tokens)
             yield from blocks.cut(keys, partial(take, table), table.nbytes / len(table), label)
     published = count_steps(steps, rules.splitter.names, rules.packing.feature_spaces)
-    return counted.add(published, tested, rewards.stats, gaps, day_counts, fitted_on, measured)
+    grouped = Stats(remarks=rules.grouping.remarks(distinct))
+    return counted.add(published, grouped, tested, rewards.stats, gaps, day_counts, fitted_on, measured)
 
 
 def empty_rows(rules: EpisodeRules, table: str) -> pa.Table:

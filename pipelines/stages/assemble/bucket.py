@@ -12,6 +12,7 @@ from rlprep.pipelines.kernels.rows import Arrays, EpisodeRows, arrays_of
 from rlprep.pipelines.kernels.segments import Flags, Hashes, Ints, to_numpy
 from rlprep.pipelines.stages import blocks
 from rlprep.pipelines.stages.assemble.ids import LoggedIds
+from rlprep.pipelines.stages.counts import Remarks
 from rlprep.pipelines.stages.digests import digests
 from rlprep.pipelines.stages.packing import Packing
 from rlprep.pipelines.stages.read.logs import REWARDS
@@ -64,6 +65,10 @@ class Grouping:
     def buckets(self, parts: Iterable[blocks.Block], growth: float) -> Iterator[Bucket]:
         """Join a task's blocks into at least one bucket. `growth` is how many times their usual size tasks are."""
         return map(self.sorted, self.ids.merge(self.packing, parts))
+
+    def remarks(self, rows: EpisodeRows) -> Remarks:
+        """Count the signs in a bucket's distinct rows that they were grouped wrongly."""
+        return Remarks()
 
     def sorted(self, merged: blocks.Merged) -> Bucket:
         return _sorted(self.packing, self.schema, self.ids, merged)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rlprep.pipelines.kernels.rows import EpisodeRows
 from rlprep.pipelines.kernels.segments import LOWEST
 from rlprep.pipelines.stages.assemble.bucket import Bucket, Grouping
 from rlprep.pipelines.stages.assemble.repeats import RepeatRules
@@ -12,6 +13,7 @@ from rlprep.pipelines.stages.assemble.streams.cuts import CutRules
 from rlprep.pipelines.stages.assemble.streams.parts import Parts
 from rlprep.pipelines.stages.assemble.streams.windows import Windows
 from rlprep.pipelines.stages.blocks import Block
+from rlprep.pipelines.stages.counts import Remarks
 
 __all__ = ["CutRules", "Resets", "Streams"]
 
@@ -45,3 +47,11 @@ class Streams(Resets):
             del merged, episodes
             yield bucket
             del bucket
+
+    def remarks(self, rows: EpisodeRows) -> Remarks:
+        """A reset row that is taken for a step begins the next episode, and never has a reward."""
+        if self.rules.autoreset or not self.rules.flags:
+            return Remarks()
+        is_paid, second = rows.values("reward", 0.0) != 0, np.flatnonzero(rows.episodes.place == 1)
+        paid_first, paid_second = int(is_paid[second - 1].sum()), int(is_paid[second].sum())
+        return Remarks(longer_parts=len(second), paid_first_rows=paid_first, paid_second_rows=paid_second)
