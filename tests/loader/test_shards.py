@@ -26,7 +26,8 @@ TEXT = pa.array([None, "a", "é"] * (ROWS // 3))
 
 def written(table, **options):
     sink = io.BytesIO()
-    pq.write_table(table, sink, **{"write_page_checksum": True, "data_page_size": 999, **options})
+    usual = {"write_page_checksum": True, "data_page_size": 999, "data_page_version": "1.0"}
+    pq.write_table(table, sink, **usual | options)
     return sink.getvalue()
 
 
