@@ -275,7 +275,7 @@ class Actions(Section):
     def _spell_slates_one_way(cls, given: Any) -> Any:
         """A manifest's name for a kind of slate stands for the keys that choose it."""
         keys = {"slate": {"slate": True}, "open_slate": {"slate": True, "open": True}}
-        kind = str(given.get("kind")).strip().lower() if isinstance(given, dict) else None
+        kind = _lower(str(given.get("kind"))) if isinstance(given, dict) else None
         return given | keys[kind] | {"kind": "auto"} if kind in keys else given
 
 

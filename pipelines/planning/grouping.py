@@ -50,7 +50,7 @@ def with_router(log: StepLog, sample: Sample, source: Source, day: date | None) 
         spec.input.where or spec.input.filter or spec.input.transform or {"_row", "_file"} & spec.input.derive.keys()
     )
     if not (spec.episodes.cut.flags and is_in_order and is_numbered_here) or is_changed or day or spec.rewards.path:
-        return replace(log, router=NumberedStreams(file_is_stream=layout.ids == ["_file"]))
+        return replace(log, router=NumberedStreams(knows_ids_of_unreadable=layout.ids == ["_file"]))
     spreading = Spreading(spec.episodes.autoreset, has_closing_rows=not spec.episodes.joined)
     return replace(log, router=spreading, schema=log.schema.append(pa.field(AFTER, pa.int64())))
 

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from rlprep.errors import listing
 from rlprep.pipelines.kernels.segments import Flags, to_numpy
-from rlprep.pipelines.kernels.stream_parts import streams_of
+from rlprep.pipelines.kernels.stream_parts import stream_of, streams_of
 from rlprep.pipelines.why.rows import Row
 from rlprep.schemas.manifest import Manifest
 
@@ -44,7 +44,7 @@ class Asked:
         return self.is_logged(streams_of(ids) if self.is_cut else ids)
 
     def stream_of(self, episode: str) -> str:
-        return str(streams_of(pa.array([episode]))[0]) if self.is_cut else episode
+        return stream_of(episode) if self.is_cut else episode
 
     def names(self, row: Row) -> bool:
         return self.text in (row.mdp_id, row.logged_id)

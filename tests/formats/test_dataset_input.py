@@ -9,7 +9,6 @@ import pytest
 
 from rlprep import InputError
 from rlprep.pipelines.planning.infer import Inference
-from tests import support
 from tests.days_and_whole import assert_days_equal_the_whole, by_key
 from tests.formats.helpers import rows_of
 from tests.support import build, step, write_lines
@@ -304,6 +303,6 @@ def test_a_dataset_of_an_earlier_release_says_what_it_lacks(tmp_path, monkeypatc
 @pytest.mark.parametrize(("given", "is_named"), [({}, True), ({"seed": 0}, False), ({"seed": 5}, False)])
 def test_a_notice_names_a_seed_that_is_not_taken_over(tmp_path, given, is_named):
     quick = {"output": {"tables": ["transitions", "episodes"]}, "checks": {"enabled": False}}
-    support.build(tmp_path / "first", [support.step("A", 0)], seed=5, **quick)
-    again = support.build(tmp_path / "again", input={"path": tmp_path / "first"}, **quick, **given)
+    build(tmp_path / "first", [step("A", 0)], seed=5, **quick)
+    again = build(tmp_path / "again", input={"path": tmp_path / "first"}, **quick, **given)
     assert any("to keep them, set seed: 5" in notice for notice in again.result.notices) == is_named

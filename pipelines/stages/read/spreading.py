@@ -1,6 +1,6 @@
 """These routers serve streams whose rows are numbered by `_row`, and are cut into episodes."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -21,15 +21,9 @@ class NumberedStreams(Router):
 
     reports_unreadable = True
 
-    file_is_stream: bool = field(default=False, kw_only=True)  # and all of its rows go to one bucket
-
     def unreadable(self, input_split: InputSplit, numbers: Ints) -> list[pa.Table]:
         names, places = (pa.repeat(each, len(numbers)) for each in (input_split.name, input_split.number))
         return [pa.table([names, numbers, places.cast(pa.int32())], UNREADABLE)] if len(numbers) else []
-
-    @property
-    def knows_ids_of_unreadable(self) -> bool:
-        return self.file_is_stream
 
 
 @dataclass(frozen=True)
