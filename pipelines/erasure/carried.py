@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 import orjson
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from rlprep.arrays import keep, without_nulls
 from rlprep.pipelines.actions import action_space
@@ -16,11 +15,9 @@ from rlprep.pipelines.erasure.files import Erased, read_whole, write_successor
 from rlprep.pipelines.erasure.quarantine import edited
 from rlprep.pipelines.erasure.target import Found, Target, among, items_of, rows_with, strings
 from rlprep.pipelines.kernels.rows import Arrays, arrays_of
-from rlprep.pipelines.kernels.segments import HIGHEST, LOWEST, Flags, is_valid, latest_before, pick, to_numpy
-from rlprep.pipelines.kernels.stream_parts import part_names
+from rlprep.pipelines.kernels.segments import Flags, to_numpy
 from rlprep.pipelines.publishing.commit import Publication
 from rlprep.pipelines.stages import blocks
-from rlprep.pipelines.stages.assemble.bucket import SEEN_TABLE
 from rlprep.pipelines.stages.packing import Packing
 from rlprep.schemas.manifest import Manifest, Shard
 from rlprep.schemas.spec import Spec, listed
@@ -33,7 +30,6 @@ class CarriedRows:
     into: Publication
     manifest: Manifest
     column: str
-    is_cut: bool
 
     def search(self, values: pa.Array, shard: Shard) -> Found:
         """Find the episodes of which a carried step has one of the values in the kept column."""
@@ -90,25 +86,7 @@ class CarriedRows:
 
     def _episodes(self, shard: Shard, rows: Arrays) -> pa.Array:
         """Return the id under which each row would be published."""
-        if not self.is_cut:
-            return rows["id"]
-        encoded, numbers = rows["id"].dictionary_encode(), rows["number"]
-        streams, stream, number = encoded.dictionary, to_numpy(encoded.indices).astype(np.int64), to_numpy(numbers, 0)
-        first = np.full(len(streams), HIGHEST)
-        np.minimum.at(first, stream, number)
-        # With no seen rows to tell where it was cut, all that is carried of a stream counts as one episode.
-        names = part_names(rows["id"], pa.array(first[stream]))
-        names = pa.nulls(len(names), names.type) if shard.split == "rewards" else names
-        for seen in (each for each in self.manifest.shards_of(SEEN_TABLE) if each.day == shard.day):
-            entries = arrays_of(keep(table := self._load(seen), pc.is_in(table["stream"], streams)))
-            own = to_numpy(pc.index_in(entries["stream"], streams)).astype(np.int64)
-            found = latest_before(own, to_numpy(entries["low"]), stream, number)
-            if shard.split == "rewards":  # one may be waiting for a step of the next episode
-                by_time = latest_before(own, to_numpy(entries["first_time"]), stream, to_numpy(rows["time"], LOWEST))
-                found[number > np.append(to_numpy(entries["high"]), HIGHEST)[found]] = -1
-                found = np.where(is_valid(numbers), found, by_time)
-            names = pc.coalesce(pick(entries["id"], found), names)
-        return names
+        return rows["id"]
 
     def _load(self, shard: Shard) -> pa.Table:
         return blocks.load(read_whole(self.into.folder, shard))

@@ -7,12 +7,13 @@ import pyarrow as pa
 
 from rlprep.errors import listing
 from rlprep.pipelines.decode.layout import Layout
-from rlprep.pipelines.erasure.carried import CarriedRows, key_names
+from rlprep.pipelines.erasure.carried import key_names
 from rlprep.pipelines.erasure.censor import Censor
 from rlprep.pipelines.erasure.hashes import ID, Forgotten, remembering
+from rlprep.pipelines.erasure.naming import naming_of
 from rlprep.pipelines.erasure.records import Records, renamed_keys
-from rlprep.pipelines.erasure.screen import MARK, ForgottenScreen
-from rlprep.pipelines.erasure.target import Target, place_among
+from rlprep.pipelines.erasure.screen import MARK
+from rlprep.pipelines.erasure.target import place_among
 from rlprep.pipelines.erasure.unseen import censored_fit
 from rlprep.pipelines.incremental.history import days_kept
 from rlprep.pipelines.kernels.hashing import combine, hash_values
@@ -47,13 +48,12 @@ class PastErasures(Erasures):
         log, day, censor = job.reading.logs["steps"], job.episodes.increment.day, self._censor
         censor = replace(censor, id_columns=log.layout.ids)
         options, packing = log.spec.episodes, job.writing.packing
-        screen = ForgottenScreen(
+        screen = naming_of(log.spec).screen(
             censor=censor,
             key_columns=key_names(log.spec),
             joins_by_key=any(section.key for section in log.spec.rewards.sections),
             has_ids=bool(log.layout.ids),
             has_discrete_actions="action" not in packing.feature_spaces,
-            is_cut=options.cut.is_on,
             today=day.toordinal() if day else 0,
             stores_seen_rows=bool(day and days_kept(options)),
         )
@@ -113,9 +113,9 @@ class PastErasures(Erasures):
 
         Old ones may hold the first rows of an episode that showed a forgotten value only later, and these do not count.
         """
-        is_cut = job.reading.logs["steps"].spec.episodes.cut.is_on
-        carried = CarriedRows(self._into, self._previous, ID, is_cut)
-        target = Target(is_cut, remembered=self._forgotten.episodes)
+        naming = naming_of(job.reading.logs["steps"].spec)
+        carried = naming.carried(self._into, self._previous, ID)
+        target = naming.target(remembered=self._forgotten.episodes)
         packing, total = job.reading.packing, 0
         for shard in (each for each in shards if each.table == "carry" and each.split in _COMPARED):
             merged = blocks.merge(packing, [stored_block(self._into.folder, shard)])

@@ -21,13 +21,15 @@ from rlprep.pipelines.stages.kept_hashes import KEPT_HASHES, hashes_of
 from rlprep.schemas.manifest import Shard
 
 
-def search_quarantined(into: Publication, column: str, values: pa.Array, is_cut: bool, shard: Shard) -> Found:
+def search_quarantined(
+    into: Publication, column: str, values: pa.Array, lone_reasons: Sequence[str], shard: Shard
+) -> Found:
     """Find the episodes of which a quarantined row had one of the values in a kept column."""
     rows = arrays_of(read_quarantined(into, shard))
     if not (has_value := _has_value(rows, column, values)).any():
         return Found()
     met = np.isin(hashes_of(values, column), to_numpy(rows[KEPT_HASHES.name].flatten()))
-    is_alone = among(rows["reason"], strings(["unreadable", "late"] if is_cut else ["unreadable"]))  # of no episode
+    is_alone = among(rows["reason"], strings(list(lone_reasons)))
     return Found.of(keep(values, met), keep(rows[ID], has_value & ~is_alone))
 
 

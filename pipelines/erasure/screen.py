@@ -15,13 +15,12 @@ from rlprep.pipelines.decode.layout import Tokens, passed
 from rlprep.pipelines.decode.scalars import texts
 from rlprep.pipelines.erasure.carried import censored_ids, has_forgotten_key
 from rlprep.pipelines.erasure.censor import GONE, Censor, is_gone
-from rlprep.pipelines.erasure.hashes import ID, HashSet
-from rlprep.pipelines.erasure.seen import NAMELESS, nameless
+from rlprep.pipelines.erasure.hashes import HashSet
+from rlprep.pipelines.erasure.seen import NAMELESS
 from rlprep.pipelines.erasure.target import among, items_of, rows_with, strings
-from rlprep.pipelines.incremental.seen import SeenRows
 from rlprep.pipelines.kernels.ids import IdCounts
 from rlprep.pipelines.kernels.rows import EpisodeRows, arrays_of
-from rlprep.pipelines.kernels.segments import HIGHEST, Flags, plain, sums, to_numpy
+from rlprep.pipelines.kernels.segments import Flags, plain, sums, to_numpy
 from rlprep.pipelines.stages.assemble.bucket import SEEN_TABLE, Bucket
 from rlprep.pipelines.stages.counts import Ledger, Remarks, RewardLedger
 from rlprep.pipelines.stages.read.logged import LoggedRows
@@ -40,7 +39,6 @@ class ForgottenScreen(Screen):
     joins_by_key: bool
     has_ids: bool
     has_discrete_actions: bool
-    is_cut: bool
     today: int  # as an ordinal, in a dated build
     stores_seen_rows: bool
 
@@ -69,18 +67,17 @@ class ForgottenScreen(Screen):
 
     def sifted(self, bucket: Bucket) -> tuple[Bucket, Stats]:
         """Take out the forgotten episodes with their rewards, at once, so that none is carried or remembered."""
-        forgotten, logged = self.censor.forgotten, bucket.episodes.logged_ids if self.is_cut else bucket.ids
+        forgotten, logged = self.censor.forgotten, self._logged_ids(bucket)
         rows, rewards = bucket.rows, bucket.rewards
         has_value = np.bincount(rows.episode[rows.has(MARK)], minlength=len(bucket.ids)) > 0
-        is_named = self.censor.logged_ids(logged)
-        goes = has_value | is_named | (self.is_cut and forgotten.of(ID).has(bucket.ids))
+        goes = has_value | self._are_named(bucket)
         goes |= self._named_after_a_value(logged, np.bincount(rows.episode, minlength=len(goes)) == 0)
         if self.today:
             goes |= forgotten.episodes.has(bucket.ids)
             if forgotten.keys:
                 is_stepless = to_numpy(pc.starts_with(logged, "\0"), False)
                 goes |= is_stepless & forgotten.keys.has(pc.utf8_slice_codeunits(logged, 1))
-        rest = replace(_only(bucket, ~goes), tokens=self.tokens(bucket.tokens))
+        rest = replace(only(bucket, ~goes), tokens=self.tokens(bucket.tokens))
         if seen := bucket.tables.get(SEEN_TABLE):
             rest = replace(rest, tables=bucket.tables | {SEEN_TABLE: self._of_others(seen, keep(bucket.ids, goes))})
         if not goes.any():
@@ -95,11 +92,7 @@ class ForgottenScreen(Screen):
             keys = (without_nulls(steps[name]) for name in steps.columns if name.startswith("key."))
             stats.forgotten = {("episodes", each) for each in episodes}
             stats.forgotten |= {("keys", each) for own in keys for each in forgotten.keys.hashes_of(own)}
-        if self.is_cut and self.stores_seen_rows:
-            is_part = (np.bincount(steps.episode, minlength=len(goes)) > 0) & ~is_named
-            is_part &= ~among(logged, strings(self.censor.mentioning(keep(logged, is_part).unique().to_pylist())))
-            rest = replace(rest, rejected=[*rest.rejected, (SEEN_TABLE, "steps", self._places(bucket, is_part))])
-        return rest, stats
+        return self._with_places(rest, bucket, np.bincount(steps.episode, minlength=len(goes)) > 0), stats
 
     def tokens(self, tokens: Tokens) -> Tokens:
         """Return the tokens without the forgotten values that other episodes have among their features or actions."""
@@ -117,6 +110,17 @@ class ForgottenScreen(Screen):
         surveyed = replace(stats.surveyed, ids={name: known_ids(own) for name, own in stats.surveyed.ids.items()})
         return replace(stats, train=known(stats.train), elsewhere=known(stats.elsewhere), surveyed=surveyed)
 
+    def _logged_ids(self, bucket: Bucket) -> pa.Array:
+        return bucket.ids
+
+    def _are_named(self, bucket: Bucket) -> Flags:
+        """Mark the episodes whose id has been forgotten."""
+        return self.censor.logged_ids(self._logged_ids(bucket))
+
+    def _with_places(self, rest: Bucket, bucket: Bucket, gone: Flags) -> Bucket:
+        """Add to the rest of a bucket what later days must know of the episodes that have gone, which is nothing."""
+        return rest
+
     def _named_after_a_value(self, ids: pa.Array, chosen: Flags) -> Flags:
         """Mark those of the chosen ids, such as ann-17, that hold a value of a kept column. No step tells whose."""
         if not (self.censor.columns and chosen.any()):
@@ -131,13 +135,8 @@ class ForgottenScreen(Screen):
         stays[later] = ~(among(ids, gone) | self.censor.forgotten.episodes.has(ids) | among(ids, strings([NAMELESS])))
         return seen if stays.all() else keep(seen, stays)
 
-    def _places(self, bucket: Bucket, chosen: Flags) -> pa.Table:
-        own, none = replace(_only(bucket, chosen), tables={}), np.zeros(0, np.int64)
-        reached = {"through": np.full(len(own.ids), HIGHEST)}
-        return pa.table(nameless(SeenRows(own, self.today).entries(reached, none, none.view(np.uint64))))
 
-
-def _only(bucket: Bucket, chosen: Flags) -> Bucket:
+def only(bucket: Bucket, chosen: Flags) -> Bucket:
     """Return the bucket with only these of its ids."""
     if chosen.all():
         return bucket

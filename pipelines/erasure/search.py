@@ -17,12 +17,12 @@ from rlprep.pipelines.erasure.carried import CarriedRows
 from rlprep.pipelines.erasure.censor import Censor
 from rlprep.pipelines.erasure.files import stored_ids
 from rlprep.pipelines.erasure.hashes import ID, Forgotten
+from rlprep.pipelines.erasure.naming import Naming
 from rlprep.pipelines.erasure.published import search_shard
 from rlprep.pipelines.erasure.quarantine import read_quarantined, search_quarantined
 from rlprep.pipelines.erasure.request import Value
 from rlprep.pipelines.erasure.target import Found, Target, among, id_part, place_among, strings
 from rlprep.pipelines.kernels.segments import matches, plain
-from rlprep.pipelines.kernels.stream_parts import streams_of
 from rlprep.pipelines.publishing.commit import Publication
 from rlprep.pipelines.stages.assemble.bucket import SEEN_TABLE
 from rlprep.schemas.manifest import Manifest, Shard
@@ -37,6 +37,7 @@ class Search:
     into: Publication
     manifest: Manifest
     column: str
+    naming: Naming
     carried: CarriedRows
     before: Forgotten
     pool: Executor
@@ -62,12 +63,11 @@ class Search:
 
     def target(self, values: pa.Array) -> tuple[Found, Target]:
         """Return what has the values, and all that goes. Ids need no search, since the erasure itself meets them."""
-        is_cut = self.carried.is_cut
         if self.column == ID:
-            return Found(), Target(is_cut, values, values)
+            return Found(), self.naming.target(values, values)
         found = self._find(values)
         ids = found.ids if self._place is not None else self._named_after(values, found.ids)
-        return found, Target(is_cut, strings(ids), strings(ids | found.ids), self.before.episodes)
+        return found, self.naming.target(strings(ids), strings(ids | found.ids), self.before.episodes)
 
     @property
     def _place(self) -> int | None:
@@ -76,9 +76,10 @@ class Search:
     def _find(self, values: pa.Array) -> Found:
         if self.column == ID or self._place is not None:
             return self._in(partial(self._search_ids, values), *TABLES, *_UNPUBLISHED)
+        quarantined = partial(search_quarantined, self.into, self.column, values, self.naming.lone_reasons)
         return (
             self._in(partial(search_shard, self.into, self.column, values), *TABLES)
-            | self._in(partial(search_quarantined, self.into, self.column, values, self.carried.is_cut), "quarantine")
+            | self._in(quarantined, "quarantine")
             | self._in(partial(self.carried.search, values), "carry")
         )
 
@@ -86,7 +87,7 @@ class Search:
         """Find the episodes and streams whose id, or whose id's part from the column, is one of the values."""
         found = Found()
         for stored in self._ids(shard):
-            for ids in (stored, streams_of(stored)) if self.carried.is_cut else (stored,):
+            for ids in self.naming.readings(stored):
                 own = ids if self._place is None else id_part(ids, self._place)
                 if (hits := among(own, values)).any():
                     found |= Found.of(keep(own, hits), keep(ids, hits))
@@ -94,18 +95,14 @@ class Search:
 
     def _named_after(self, values: pa.Array, going: set[str]) -> set[str]:
         """Return the ids, such as ann-17, that hold one of the values and of which no step is left to say whose."""
-        censor, is_cut = (
-            Censor(Forgotten.nothing().with_values(self.column, values.to_pylist()), []),
-            self.carried.is_cut,
-        )
+        censor = Censor(Forgotten.nothing().with_values(self.column, values.to_pylist()), [])
 
         def mentions(shard: Shard) -> Found:
             return Found(ids={each for ids in self._ids(shard) for each in censor.mentioning(ids.unique().to_pylist())})
 
-        named = self._in(mentions, *_UNPUBLISHED).ids
-        if not (named := (named | set(streams_of(strings(named)).to_pylist()) if is_cut else named) - going):
+        if not (named := self.naming.with_streams(self._in(mentions, *_UNPUBLISHED).ids) - going):
             return named
-        target = Target(is_cut, strings(named), strings(named))
+        target = self.naming.target(strings(named), strings(named))
 
         def steps(shard: Shard) -> Found:
             if shard.table == "carry":
@@ -113,7 +110,7 @@ class Search:
             return Found(ids={each for ids in self._ids(shard) for each in keep(ids, target.names(ids)).to_pylist()})
 
         staying = self._in(steps, *TABLES, "carry").ids - going
-        return named - staying - set(streams_of(strings(staying)).to_pylist() if is_cut else ())
+        return named - self.naming.with_streams(staying)
 
     def _has_binary_ids(self) -> bool:
         """Tell whether the column was logged as Parquet's UUIDs, which are stored as their 16 bytes."""

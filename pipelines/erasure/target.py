@@ -10,7 +10,6 @@ from rlprep.arrays import keep, without_nulls
 from rlprep.pipelines.decode import scalars
 from rlprep.pipelines.erasure.hashes import HashSet
 from rlprep.pipelines.kernels.segments import Flags, is_list, offsets_of, pick, plain, sums, to_numpy, unlist
-from rlprep.pipelines.kernels.stream_parts import streams_of
 from rlprep.transform.values import fold
 
 # While an id is split, bytes that UTF-8 never has stand for its escaped characters.
@@ -80,7 +79,6 @@ class Found:
 
 @dataclass(frozen=True)
 class Target:
-    is_cut: bool  # a logged id names a stream, and its episodes are named <stream>#<number>
     logged: pa.Array = field(default_factory=lambda: strings([]))  # ids as they were logged
     episodes: pa.Array = field(default_factory=lambda: strings([]))  # ids as they are published
     remembered: HashSet | None = None  # further episodes, in which later builds have met a forgotten value
@@ -88,6 +86,4 @@ class Target:
     def names(self, ids: pa.Array) -> Flags:
         """Mark the published ids of the forgotten episodes."""
         found = among(ids, self.episodes)
-        if self.is_cut and len(self.logged):
-            found = found | among(streams_of(ids), self.logged)
         return found | self.remembered.has(ids) if self.remembered else found

@@ -8,20 +8,20 @@ from typing import TypeVar
 
 import pyarrow as pa
 
-from rlprep.pipelines.erasure.carried import CarriedRows, key_names
+from rlprep.pipelines.erasure.carried import key_names
 from rlprep.pipelines.erasure.censor import Censor
 from rlprep.pipelines.erasure.files import Erased
 from rlprep.pipelines.erasure.hashes import ID, Forgotten, remembering
 from rlprep.pipelines.erasure.ledgers import recounted
+from rlprep.pipelines.erasure.naming import naming_of
 from rlprep.pipelines.erasure.published import PublishedTables
 from rlprep.pipelines.erasure.quarantine import erase_quarantined
 from rlprep.pipelines.erasure.records import Records, with_reports
 from rlprep.pipelines.erasure.request import Value
 from rlprep.pipelines.erasure.search import Search
-from rlprep.pipelines.erasure.seen import erase_marks, erase_seen, forgotten_routes
+from rlprep.pipelines.erasure.seen import erase_marks, forgotten_routes
 from rlprep.pipelines.erasure.target import Target, strings
 from rlprep.pipelines.erasure.unseen import Unseen, censored_fit, renamed_columns
-from rlprep.pipelines.kernels.stream_parts import streams_of
 from rlprep.pipelines.publishing.commit import Publication
 from rlprep.pipelines.stages.assemble.bucket import SEEN_TABLE
 from rlprep.pipelines.stages.marks import MARKS_TABLE
@@ -49,13 +49,13 @@ class Eraser:
     def __init__(self, into: Publication, previous: Manifest, column: str, pool: Executor) -> None:
         self._into, self._previous, self._column, self._pool = into, previous, column, pool
         self._spec = Spec.model_validate(previous.spec | {"input": {}})  # the first release stored filters now refused
-        self._is_cut = self._spec.episodes.cut.is_on
-        self._carried = CarriedRows(into, previous, column, self._is_cut)
+        self._naming = naming_of(self._spec)
+        self._carried = self._naming.carried(into, previous, column)
         self._before = Forgotten.read(into.folder, previous)
 
     def draft(self, given: list[Value]) -> Draft:
         into, previous, before = self._into, self._previous, self._before
-        search = Search(into, previous, self._column, self._carried, before, self._pool)
+        search = Search(into, previous, self._column, self._naming, self._carried, before, self._pool)
         meant = search.meant(given)
         values = strings(list(meant))
         forgotten = before.with_values(self._column, list(meant))
@@ -69,7 +69,7 @@ class Eraser:
         files = self._erase(target, censor, values, Unseen(censor, old, new))
         met, ids = found.values, {each for file in files for each in file.ids}
         if self._column == ID:
-            met = meant.keys() & (ids | set(streams_of(strings(ids)).to_pylist() if self._is_cut else ()))
+            met = meant.keys() & self._naming.with_streams(ids)
         forgotten = replace(forgotten, keys=forgotten.keys.with_values(key for file in files for key in file.keys))
 
         # The measures quote rows of the quarantine, also those that went without their episodes.
@@ -92,7 +92,7 @@ class Eraser:
         files = self._each(PublishedTables(into, target, unseen, compression).erase, *TABLES)
         quarantined = partial(erase_quarantined, into, target, censor, self._column, values, compression)
         files += self._each(quarantined, "quarantine")
-        files += self._each(partial(erase_seen, into, target, censor), SEEN_TABLE)
+        files += self._each(partial(self._naming.erase_seen, into, target, censor), SEEN_TABLE)
         files += self._each(partial(erase_marks, into, forgotten_routes(self._spec, censor, values)), MARKS_TABLE)
         rewards = previous.shards_of("carry", "rewards")
         files += self._pool.map(partial(carried, set()), set(previous.shards_of("carry")).difference(rewards))
@@ -123,7 +123,7 @@ class Eraser:
                 ids |= file.ids
             elif (file.old.table, file.old.split, file.old.day) == ("carry", "steps", self._previous.runs[-1].day):
                 carried |= file.ids
-        return len(ids) + len(carried if self._is_cut else carried - ids)
+        return self._naming.count(ids, carried)
 
     def _each(self, work: Callable[[Shard], Result], *tables: str) -> list[Result]:
         shards = (shard for shard in self._previous.shards if shard.table in tables)

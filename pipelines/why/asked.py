@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rlprep.errors import listing
-from rlprep.pipelines.kernels.segments import Flags, to_numpy
+from rlprep.pipelines.kernels.segments import Flags, is_valid, to_numpy
 from rlprep.pipelines.kernels.stream_parts import stream_of, streams_of
 from rlprep.pipelines.why.rows import Row
 from rlprep.schemas.manifest import Manifest
@@ -37,6 +37,10 @@ class Asked:
         found += [pc.is_in(ids, pa.array(self.stepless, ids.type))] if self.stepless else []
         return np.logical_or.reduce([to_numpy(each, False) for each in found])
 
+    def is_needed(self, ids: pa.Array) -> Flags:
+        """Mark the rows that decide what became of the id. In a stream, one with no id spoils the episode around it."""
+        return self.is_logged(ids) | ~is_valid(ids) if self.is_cut else self.is_logged(ids)
+
     def is_published(self, ids: pa.Array) -> Flags:
         """Mark the episodes that those rows can make."""
         if pa.types.is_dictionary(ids.type):
@@ -45,6 +49,10 @@ class Asked:
 
     def stream_of(self, episode: str) -> str:
         return stream_of(episode) if self.is_cut else episode
+
+    def episode_of(self, name: str) -> str:
+        """Rows of a stream that belong to none of its episodes are gathered under the stream's id and a bare #."""
+        return name.removesuffix("#") if self.is_cut else name
 
     def names(self, row: Row) -> bool:
         return self.text in (row.mdp_id, row.logged_id)

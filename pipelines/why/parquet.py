@@ -12,7 +12,7 @@ from rlprep.pipelines.decode.columns import ORDER_COLUMNS, wanted_by
 from rlprep.pipelines.decode.layout import Layout
 from rlprep.pipelines.decode.rewards import RewardColumns
 from rlprep.pipelines.decode.steps import episode_ids, sequence_numbers
-from rlprep.pipelines.kernels.segments import LOWEST, Ints, is_valid, offsets_of, to_numpy
+from rlprep.pipelines.kernels.segments import LOWEST, Ints, offsets_of, to_numpy
 from rlprep.pipelines.sources.base import Chunk, InputSplit, Source, Wanted
 from rlprep.pipelines.sources.parquet import ParquetSplit, open_parquet
 from rlprep.pipelines.stages.read.prepare import Preparation
@@ -46,10 +46,7 @@ def search(input_splits: Sequence[InputSplit], spec: Spec, layout: Layout, asked
         positions, numbers = [np.zeros(0, np.int64)], [np.zeros(0, np.int64)]
         for rows in numbering.rows(input_split, wanted_by(keys)):
             with rows.located():
-                logged = episode_ids(rows.columns, ids, spec)
-                is_own = asked.is_logged(logged)
-                if asked.is_cut:  # a row with no id spoils the episode around it
-                    is_own = is_own | ~is_valid(logged)
+                is_own = asked.is_needed(episode_ids(rows.columns, ids, spec))
                 if not is_own.any():
                     continue
                 own = pa.nulls(is_own.sum(), pa.int64())

@@ -39,7 +39,7 @@ class Witness(Observer):
         for _, _, table in bucket.rejected:
             self._rows += self._rejected(table)
         for row in bucket.tables["filtered"].to_pylist() if "filtered" in bucket.tables else ():
-            self._parts[self._asked.stream_of(row["id"]), row["number"]] = self._episode(row["id"])
+            self._parts[self._asked.stream_of(row["id"]), row["number"]] = self._asked.episode_of(row["id"])
 
     def rows(self, filtered: list[dict[str, Any]]) -> list[Row]:
         """Return all that was seen, and the rows that a filter took before that."""
@@ -47,7 +47,9 @@ class Witness(Observer):
         for row, place in zip(filtered, self._places(pa.Table.from_pylist(filtered, REJECTED)), strict=True):
             log = self._spec.rewards.title(row["section"] or 0) if "section" in row else STEPS
             name, number = row["id"], row["number"]
-            episode = self._episode(row["episode"]) if "episode" in row else self._parts.get((name, number), name)
+            episode = (
+                self._asked.episode_of(row["episode"]) if "episode" in row else self._parts.get((name, number), name)
+            )
             rows.append(Row(log, episode, name, "filtered", *_within(log, row["cause"]), number, **place))
         return [row for row in rows if self._asked.columns or row.mdp_id in (self._asked.text, *self._asked.stepless)]
 
@@ -139,13 +141,9 @@ class Witness(Observer):
         log = self._log_of[input_split]
         return log if log == STEPS else self._spec.rewards.title(int(log.partition(".")[2] or 0))
 
-    def _episode(self, name: str) -> str:
-        """Rows of a stream that belong to none of its episodes are gathered under the stream's id and a bare #."""
-        return name.removesuffix("#") if self._asked.is_cut else name
-
     def _names(self, bucket: Bucket, rows: EpisodeRows) -> list[tuple[str, str]]:
         """Return each row's episode and logged id."""
-        names = [(self._episode(name), self._asked.stream_of(name)) for name in bucket.ids.to_pylist()]
+        names = [(self._asked.episode_of(name), self._asked.stream_of(name)) for name in bucket.ids.to_pylist()]
         return [names[episode] for episode in rows.episode.tolist()]
 
     def _places_of(self, rows: EpisodeRows) -> list[dict[str, Any]]:
