@@ -9,7 +9,7 @@ from rlprep.evaluation.estimators import estimate
 from rlprep.evaluation.log import Log
 from rlprep.evaluation.policies import Function, Scorer
 from rlprep.evaluation.result import Estimate, Evaluation, judged
-from rlprep.loader.dataset import Dataset, load
+from rlprep.loader.dataset import Dataset, load, stored_of
 from rlprep.loader.order import whole_number
 
 __all__ = ["Estimate", "Evaluation", "evaluate"]
@@ -34,7 +34,7 @@ def evaluate(
     if not isinstance(data, Dataset | str | os.PathLike):
         raise InputError(f"cannot evaluate on a {type(data).__name__}.\nPass rlprep.load(DIR, split), or DIR.")
     seed = whole_number("seed", seed, 0)
-    log = Log(data if isinstance(data, Dataset) else load(data), ignore_gaps)
+    log = Log(stored_of(data if isinstance(data, Dataset) else load(data)), ignore_gaps)
     scorer = Scorer(choices_of(log), policy, q)
     # The log's own columns are copied first, since the user's functions may change the batch.
     parts = [

@@ -13,8 +13,8 @@ from rlprep.loader.actions import ActionForm
 from rlprep.loader.batch import Batch
 from rlprep.loader.batches import Batches, TableRows
 from rlprep.loader.columns import from_arrow
-from rlprep.loader.dataset import Dataset
 from rlprep.loader.order import Order
+from rlprep.loader.stored import StoredSplit
 from rlprep.loader.table import Table
 from rlprep.schemas.manifest import Run
 from rlprep.schemas.tables import decode_schema
@@ -32,9 +32,9 @@ _OWN_COLUMNS = (
 class Log:
     """A log is the steps of one split, with the rules by which the build discounted them."""
 
-    def __init__(self, data: Dataset, ignore_gaps: bool) -> None:
-        self._data, self.manifest, self.title = data, data._manifest, str(data._folder)
-        self._runs = [run for run in self.manifest.runs if run.day in data._days]
+    def __init__(self, data: StoredSplit, ignore_gaps: bool) -> None:
+        self._data, self.manifest, self.title = data, data.manifest, str(data.folder)
+        self._runs = data.runs
         self._returns, episodes = self.manifest.spec["returns"], self.manifest.spec["episodes"]
         self.is_joined: bool = episodes["joined"]
         self.has_one_step = self.manifest.inferred.get("number") is None  # each row is an episode
@@ -47,10 +47,10 @@ class Log:
         if not ignore_gaps:
             self._refuse_gaps()
         self._table = self._choose_table()
-        shards = self.manifest.shards_of(self._table, data._split)
-        self._days = [day for day in dict.fromkeys(shard.day for shard in shards) if day in data._days]
+        shards = self.manifest.shards_of(self._table, data.split)
+        self._days = [day for day in dict.fromkeys(shard.day for shard in shards) if day in data.days]
         if not self._days:
-            raise InputError(f"the split {data._split!r} of {self.title} has no steps.\nChoose another split.")
+            raise InputError(f"the split {data.split!r} of {self.title} has no steps.\nChoose another split.")
 
     def __len__(self) -> int:
         """Return about how many steps there are: those that make no transition are left out."""
@@ -143,7 +143,7 @@ class Log:
             yield "the episodes still open on the last day are left out, and tend to be the longer ones"
 
     def _tables(self) -> Iterator[Table]:
-        return (self._data._table(self._table, day) for day in self._days)
+        return (self._data.table(self._table, day) for day in self._days)
 
     def _keys_set(self, *keys: str) -> list[str]:
         """Return those of these keys that the spec of any day had."""
@@ -159,10 +159,6 @@ class Log:
         return sum(run.ledger[outcome] for run in self._runs)
 
     def _choose_table(self) -> str:
-        def has(table: str) -> bool:
-            lacking = set(self.manifest.days_without(table)) & {run.day for run in self._runs}
-            return table in self.manifest.schemas and not lacking
-
         if self._returns["n_step"] > 1 and not self.has_one_step:
             flaw = f"has returns.n_step: {self._returns['n_step']}, so a transition's reward is not one step's"
         elif lost := self._total("no_next_state"):
@@ -171,8 +167,8 @@ class Log:
                 "episode with no final state makes none"
             )
         else:
-            return "transitions" if has("transitions") else "episodes"
-        if has("episodes"):
+            return "transitions" if self._data.has("transitions") else "episodes"
+        if self._data.has("episodes"):
             return "episodes"
         raise InputError(
             f"{self.title} {flaw}.\n"

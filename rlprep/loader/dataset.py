@@ -13,11 +13,9 @@ from rlprep.loader.batch import Batch
 from rlprep.loader.batches import Batches, TableRows
 from rlprep.loader.days import Days, choose_days
 from rlprep.loader.episodes import Episodes
-from rlprep.loader.order import Order, OrderOptions, draw, whole_number
-from rlprep.loader.table import Table
-from rlprep.schemas.images import has_encoded_images
-from rlprep.schemas.manifest import Manifest, read_manifest, require_table
-from rlprep.schemas.tables import FOR_REBUILDS, decode_schema
+from rlprep.loader.order import Order, OrderOptions, draw
+from rlprep.loader.stored import StoredSplit
+from rlprep.schemas.manifest import Manifest, read_manifest
 from rlprep.storage import Folder
 
 if TYPE_CHECKING:
@@ -49,15 +47,14 @@ class Dataset:
     """A dataset gives one split's transitions and episodes. `rlprep.load` opens it."""
 
     def __init__(self, folder: Folder, manifest: Manifest, split: str, days: list[str | None]) -> None:
-        self._folder, self._manifest, self._split, self._days = folder, manifest, split, days
-        self._tables: dict[tuple[str, frozenset[str | None]], Table] = {}
+        self._stored, self._manifest = StoredSplit(folder, manifest, split, days), manifest
 
     def __repr__(self) -> str:
-        return f"<{self._folder}, version {self.version}, split {self._split}: {len(self):,} transitions>"
+        return f"<{self._stored.folder}, version {self.version}, split {self._stored.split}: {len(self):,} transitions>"
 
     def __len__(self) -> int:
         """Return the number of transitions, whichever tables were written."""
-        return sum(run.transitions.get(self._split, 0) for run in self._manifest.runs if run.day in self._days)
+        return len(self._stored)
 
     @property
     def version(self) -> int:
@@ -78,7 +75,7 @@ class Dataset:
         """Return the transform that made this version's `state_features`. DIR/features.json has the newest one."""
         from rlprep.transform import FeatureTransform
 
-        return FeatureTransform.load(self._folder.locate(self._manifest.transform))
+        return FeatureTransform.load(self._stored.folder.locate(self._manifest.transform))
 
     def batches(self, batch_size: int, **options: Unpack[BatchOptions]) -> Batches:
         """Iterate over the transitions, each once per epoch across all ranks, in an order fixed by `seed` and `epoch`.
@@ -100,22 +97,22 @@ class Dataset:
         self, n: int, seed: int | None = None, *, columns: Sequence[str] | None = None, **form: Unpack[ActionOptions]
     ) -> Batch:
         """Return one batch of `n` transitions, drawn with replacement."""
-        table = self._table("transitions")
+        table = self._stored.table("transitions")
         names = table.names(columns)
         present = ActionForm.choose(table.schema, self._manifest, names, **form)
         return present(table.take(draw(n, seed, len(table)), names))
 
     def episodes(self, *, limit: int | None = None, days: Days | None = None, trust: bool = False) -> Episodes:
         """Return the episodes. With `trust`, infos are restored in full, which runs whatever code they name."""
-        return Episodes(self._table("episodes", days, limit), self._manifest, trust)
+        return Episodes(self._stored.table("episodes", days, limit), self._manifest, trust)
 
     def to_arrow(self, columns: Sequence[str] | None = None) -> pa.Table:
         """Read all transitions into an Arrow table, in stored order."""
-        return self._table("transitions").to_arrow(columns)
+        return self._stored.table("transitions").to_arrow(columns)
 
     def to_hf(self, columns: Sequence[str] | None = None) -> Any:
         """Read all transitions into a Hugging Face `Dataset` in memory, in stored order."""
-        return self._table("transitions").to_hf(columns)
+        return self._stored.table("transitions").to_hf(columns)
 
     def to_pandas(self, columns: Sequence[str] | None = None) -> Any:
         """Read all transitions into a data frame, in stored order. A cell holds a vector or an image as an array."""
@@ -127,38 +124,25 @@ class Dataset:
         """Read all transitions into a d3rlpy `ReplayBuffer`. `observation` picks columns, or dotted parts of them."""
         from rlprep.loader.replay import replay_buffer
 
-        return replay_buffer(self, observation)
+        return replay_buffer(self._stored, observation)
 
     def to_tensordict(self, columns: Sequence[str] | None = None, **form: Unpack[ActionOptions]) -> Any:
         """Read all transitions into a TensorDict in TorchRL's layout, episode by episode."""
         from rlprep.loader.replay import tensordict
 
-        return tensordict(self, columns, form)
+        return tensordict(self._stored, columns, form)
 
     def _plan(self, batch_size: int, options: dict[str, Any]) -> tuple[TableRows, Order]:
         if unknown := sorted(options.keys() - BatchOptions.__optional_keys__):
             known = listing(sorted(BatchOptions.__optional_keys__))
             raise TypeError(f"there is no option {unknown[0]!r}.\nChoose among: {known}.")
         order = Order(batch_size, **{key: options[key] for key in options.keys() & OrderOptions.__optional_keys__})
-        table = self._table("transitions", options.get("days"), options.get("limit"))
+        table = self._stored.table("transitions", options.get("days"), options.get("limit"))
         names = table.names(options.get("columns"))
         form = {key: options[key] for key in options.keys() & ActionOptions.__optional_keys__}
         return TableRows(table, names, ActionForm.choose(table.schema, self._manifest, names, **form)), order
 
-    def _table(self, name: str, days: Days | None = None, limit: int | None = None) -> Table:
-        chosen = frozenset(self._days if days is None else choose_days(days, self._days))
-        require_table(self._folder, self._manifest, name, chosen)
-        if (name, chosen) not in self._tables:
-            shards = [shard for shard in self._manifest.shards_of(name, self._split) if shard.day in chosen]
-            schema = decode_schema(self._manifest.schemas[name])
-            schema = schema.remove(schema.names.index(FOR_REBUILDS)) if FOR_REBUILDS in schema.names else schema
-            # Only the latest choice of days is kept, since each may hold its rows in memory.
-            self._tables = {key: table for key, table in self._tables.items() if key[0] != name}
-            self._tables[name, chosen] = Table.open(self._folder, self.version, schema, shards)
-            if has_encoded_images(self._manifest):
-                from rlprep.loader.images import with_images
 
-                holders = [shard for shard in self._manifest.shards_of("episodes", self._split) if shard.day in chosen]
-                self._tables[name, chosen] = with_images(self._tables[name, chosen], holders)
-        table = self._tables[name, chosen]
-        return table if limit is None else table.sliced(slice(whole_number("limit", limit, 0)))
+def stored_of(data: Dataset) -> StoredSplit:
+    """Give other parts of rlprep a dataset's tables and manifest, which are no part of its public interface."""
+    return data._stored

@@ -14,7 +14,7 @@ from rlprep.loader.actions import ActionOptions
 from rlprep.loader.batch import Batch
 from rlprep.loader.batches import RowStream, TableRows
 from rlprep.loader.columns import concatenate, take
-from rlprep.loader.dataset import Dataset
+from rlprep.loader.dataset import Dataset, stored_of
 from rlprep.loader.order import Order, generator, whole_number
 from rlprep.loader.position import Saved, refuse_changes, states_in
 from rlprep.loader.schedule import Left, Schedule, left_after
@@ -36,8 +36,9 @@ def mix(datasets: Sequence[Dataset], weights: Sequence[float] | None = None) -> 
     first = _meaning(datasets[0])
     for number, data in enumerate(datasets[1:], 1):
         if differing := [name for name, value in _meaning(data).items() if value != first[name]]:
-            remedy = f"Build {data._folder} with features.from: {datasets[0]._folder}, and the same actions.names."
-            if str(data._folder) == str(datasets[0]._folder):
+            own, other = (str(stored_of(each).folder) for each in (data, datasets[0]))
+            remedy = f"Build {own} with features.from: {other}, and the same actions.names."
+            if own == other:
                 remedy = "Load both from one version, and tell them apart with split or days."
             raise InputError(
                 f"datasets 0 and {number} differ in their {differing[0]}, so their columns do not mean the same.\n"
@@ -50,11 +51,12 @@ def _meaning(data: Dataset) -> dict[str, Any]:
     """Return all that decides which number stands for what."""
     from rlprep.transform.serving import read_fit
 
-    fit = read_fit(data._folder.locate(data._manifest.transform))
+    stored = stored_of(data)
+    fit = read_fit(stored.folder.locate(stored.manifest.transform))
     spaces = {space: [replace(each, statistics=None) for each in own] for space, own in fit.by_space.items()}
     return {
         "features": data.features,
-        "actions": (data._manifest.action_kind, data.actions),
+        "actions": (stored.manifest.action_kind, data.actions),
         "transform": (spaces, {name: (ids.length, ids.data) for name, ids in fit.ids.items()}),
     }
 
@@ -83,7 +85,7 @@ class Mixture:
                     "Leave it out. Another seed gives another order."
                 )
         order = Order(batch_size, seed=seed, rank=rank, world_size=world_size, repeat=True)
-        schemas = [data._table("transitions").schema for data in self._datasets]
+        schemas = [stored_of(data).table("transitions").schema for data in self._datasets]
         if columns is None:
             columns = [name for name in schemas[0].names if all(name in schema.names for schema in schemas)]
         sources = [data._plan(batch_size, {"columns": columns, **form})[0] for data in self._datasets]

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
@@ -12,35 +12,34 @@ from rlprep.errors import InputError, listing, require
 from rlprep.loader.actions import ActionForm, ActionOptions
 from rlprep.loader.batch import Batch
 from rlprep.loader.columns import to_arrow
+from rlprep.loader.episodes import Episodes
 from rlprep.loader.for_d3rlpy import Episode, Parts, check_actions, episode
 from rlprep.loader.keys import observed
-
-if TYPE_CHECKING:
-    from rlprep.loader.dataset import Dataset
+from rlprep.loader.stored import StoredSplit
 
 _EPISODES_AT_ONCE = 64
 _LOST_DISCOUNTS = "d3rlpy discounts every step by its own gamma, so this dataset's other discounts are not used."
 
 
-def replay_buffer(data: "Dataset", observation: Sequence[str] | None) -> Any:
+def replay_buffer(data: StoredSplit, observation: Sequence[str] | None) -> Any:
     d3rlpy = require("d3rlpy", "d3rlpy")
-    is_discrete = data._manifest.action_kind == "discrete"
+    is_discrete = data.manifest.action_kind == "discrete"
     return d3rlpy.dataset.ReplayBuffer(
         d3rlpy.dataset.InfiniteBuffer(),
         episodes=[d3rlpy.dataset.Episode(*each) for each in d3rlpy_episodes(data, observation)],
         # Left to itself, d3rlpy guesses both from the values that it sees.
         action_space=d3rlpy.ActionSpace.DISCRETE if is_discrete else d3rlpy.ActionSpace.CONTINUOUS,
-        action_size=len(data.actions),
+        action_size=len(data.manifest.actions),
     )
 
 
-def d3rlpy_episodes(data: "Dataset", observation: Sequence[str] | None = None) -> list[Episode]:
+def d3rlpy_episodes(data: StoredSplit, observation: Sequence[str] | None = None) -> list[Episode]:
     """Return the episodes that have a transition, from the episodes table or else by chaining the transitions."""
-    manifest = data._manifest
+    manifest = data.manifest
     check_actions(manifest.action_kind)
     # Only transitions have the next state that each row of a joined log gave.
-    uses_episodes = _has(data, "episodes") and not (manifest.spec["episodes"]["joined"] and _has(data, "transitions"))
-    stored = data._table("episodes" if uses_episodes else "transitions").schema.names
+    uses_episodes = data.has("episodes") and not (manifest.spec["episodes"]["joined"] and data.has("transitions"))
+    stored = data.table("episodes" if uses_episodes else "transitions").schema.names
     ids = [f"{name}_ids" for name in manifest.inferred.get("id_lengths", ())]
     observations = [*manifest.inferred.get("observations", ()), *ids]
     known = [name for name in ("state_features", *observations) if name in stored]
@@ -58,14 +57,11 @@ def d3rlpy_episodes(data: "Dataset", observation: Sequence[str] | None = None) -
     return [each for each in episodes if each.terminated or len(each.actions) > 1]
 
 
-def _has(data: "Dataset", table: str) -> bool:
-    return table in data._manifest.schemas and not set(data._manifest.days_without(table)) & set(data._days)
-
-
-def _from_episodes(data: "Dataset", states: list[str], paths: Sequence[str], values: list[str]) -> Iterator[Episode]:
-    is_uneven = data._manifest.spec["returns"]["clock"] != "steps"
+def _from_episodes(data: StoredSplit, states: list[str], paths: Sequence[str], values: list[str]) -> Iterator[Episode]:
+    is_uneven = data.manifest.spec["returns"]["clock"] != "steps"
     columns = [*states, *values, "action", "terminated"]
-    for batch in data.episodes().batches(_EPISODES_AT_ONCE, shuffle=False, columns=columns):
+    episodes = Episodes(data.table("episodes"), data.manifest, False)
+    for batch in episodes.batches(_EPISODES_AT_ONCE, shuffle=False, columns=columns):
         parts = _picked({name: batch[name] for name in states}, paths)
         for row, terminated in enumerate(batch.terminated.tolist()):
             if "discount" in batch:
@@ -77,8 +73,10 @@ def _from_episodes(data: "Dataset", states: list[str], paths: Sequence[str], val
         warnings.warn(_LOST_DISCOUNTS, stacklevel=6)
 
 
-def _from_transitions(data: "Dataset", states: list[str], paths: Sequence[str], values: list[str]) -> Iterator[Episode]:
-    returns = data._manifest.spec["returns"]
+def _from_transitions(
+    data: StoredSplit, states: list[str], paths: Sequence[str], values: list[str]
+) -> Iterator[Episode]:
+    returns = data.manifest.spec["returns"]
     if returns["n_step"] > 1:
         raise InputError(
             f"d3rlpy needs single steps, and these transitions cover up to {returns['n_step']}.\n"
@@ -98,7 +96,7 @@ def _from_transitions(data: "Dataset", states: list[str], paths: Sequence[str], 
         yield episode(seen, rows.action[start:stop], rewards, bool(rows.terminated[stop - 1]))
 
 
-def tensordict(data: "Dataset", columns: Sequence[str] | None, form: ActionOptions) -> Any:
+def tensordict(data: StoredSplit, columns: Sequence[str] | None, form: ActionOptions) -> Any:
     require("tensordict", "torchrl")
     _check_rows(data)
     rows, is_last = _by_episode(data, columns, form)
@@ -106,9 +104,9 @@ def tensordict(data: "Dataset", columns: Sequence[str] | None, form: ActionOptio
     return rows.to_tensordict()
 
 
-def _by_episode(data: "Dataset", columns: Sequence[str] | None, form: ActionOptions) -> tuple[Batch, np.ndarray]:
+def _by_episode(data: StoredSplit, columns: Sequence[str] | None, form: ActionOptions) -> tuple[Batch, np.ndarray]:
     """Return all transitions with each episode's in order, and flags for the rows that no next step follows."""
-    table = data._table("transitions")
+    table = data.table("transitions")
     # An id that returns on a later day is another episode, whose numbers may start again.
     days = np.unique([group.shard.day or "" for group in table.groups], return_inverse=True)[1]
     keys = table.to_arrow(["mdp_id", "sequence_number", "step_index"])
@@ -119,10 +117,10 @@ def _by_episode(data: "Dataset", columns: Sequence[str] | None, form: ActionOpti
     is_last[:-1] |= (own["mdp_id"][1:] != own["mdp_id"][:-1]) | (own["step_index"][1:] != own["step_index"][:-1] + 1)
     is_last[-1] = True
     names = table.names(columns)
-    return ActionForm.choose(table.schema, data._manifest, names, **form)(table.take(places, names)), is_last
+    return ActionForm.choose(table.schema, data.manifest, names, **form)(table.take(places, names)), is_last
 
 
-def _check_rows(data: "Dataset") -> None:
+def _check_rows(data: StoredSplit) -> None:
     if not len(data):
         raise InputError("there are no transitions to hand over.\nChoose a split, or days, with rows.")
 

@@ -6,7 +6,7 @@ import pytest
 
 import rlprep
 from rlprep.evaluation import resampling
-from rlprep.loader.dataset import Dataset
+from rlprep.loader.dataset import Dataset, stored_of
 from tests.evaluation.logs import built, coin_flips
 
 STATES, ACTIONS, GAMMA, LOGS, EPISODES = 4, 3, 0.9, 200, 300
@@ -45,7 +45,8 @@ def test_the_intervals_cover_the_true_value_and_the_true_q_narrows_them(tmp_path
     splits = {"fractions": dict.fromkeys(["train", *(f"log{number}" for number in range(1, LOGS))], 1 / LOGS)}
     log = play(LOGS * EPISODES, np.random.default_rng(1))
     data = built(tmp_path, log, splits=splits, returns={"gamma": GAMMA}, columns={"state_features": ["state"]})
-    logs = (Dataset(data._folder, data._manifest, split, [None]) for split in splits["fractions"])  # one manifest
+    stored = stored_of(data)
+    logs = (Dataset(stored.folder, stored.manifest, split, [None]) for split in splits["fractions"])  # one manifest
     found = [rlprep.evaluate(own, by_state(TARGET), by_state(Q), seed=seed).estimates for seed, own in enumerate(logs)]
     covered = {name: np.mean([each[name].low <= V.mean() <= each[name].high for each in found]) for name in found[0]}
     assert list(covered) == ["ips", "snips", "dm", "dr", "wdr"]

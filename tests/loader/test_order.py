@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 import rlprep
+from rlprep.loader.dataset import stored_of
 from rlprep.loader.order import Order
 
 RELEASED = Path(__file__).parents[1] / "released/format-1/episodes/dataset"
@@ -20,7 +21,7 @@ def test_a_position_that_the_release_saved_resumes():
 
 
 def test_pools_and_their_shuffles_are_the_releases():
-    table = rlprep.load(RELEASED)._table("transitions")
+    table = stored_of(rlprep.load(RELEASED)).table("transitions")
     (group,) = table.groups
     assert group.bytes == 998
 

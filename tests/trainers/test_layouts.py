@@ -13,6 +13,7 @@ import pytest
 import rlprep
 from rlprep import InputError
 from rlprep.loader.columns import to_arrow
+from rlprep.loader.dataset import stored_of
 from rlprep.loader.for_d3rlpy import Episode
 from rlprep.loader.for_torchrl import torchrl_keys
 from rlprep.loader.replay import _by_episode, d3rlpy_episodes
@@ -34,7 +35,7 @@ def built(tmp_path_factory):
 @pytest.mark.parametrize("name", logs.NAMES)
 def test_d3rlpy_gets_each_transition_once(built, name):
     data = rlprep.load(built[name])
-    episodes = d3rlpy_episodes(data)
+    episodes = d3rlpy_episodes(stored_of(data))
     assert logs.of_d3rlpy(episodes) == logs.transitions(name)
     assert len(logs.transitions(name)) == len(data)
     assert {each.rewards.dtype for each in episodes} == {np.dtype(np.float32)}
@@ -110,11 +111,11 @@ def parts(tmp_path_factory):
 
 def test_parts_of_an_observation_for_d3rlpy(parts, tmp_path):
     with pytest.warns(UserWarning, match="demonstrations"):
-        (episode,) = d3rlpy_episodes(rlprep.load(parts), ["seen.grip", "seen.grey", "seen.arm"])
+        (episode,) = d3rlpy_episodes(stored_of(rlprep.load(parts)), ["seen.grip", "seen.grey", "seen.arm"])
         with pytest.raises(InputError, match=r"seen\.task is not"):
-            d3rlpy_episodes(rlprep.load(parts))
+            d3rlpy_episodes(stored_of(rlprep.load(parts)))
         with pytest.raises(InputError, match=r"no part 'seen\.leg'"):
-            d3rlpy_episodes(rlprep.load(parts), ["seen.leg"])
+            d3rlpy_episodes(stored_of(rlprep.load(parts)), ["seen.leg"])
     grey, vector = episode.observations
     assert (grey.shape, vector.tolist()) == ((3, 1, 4, 5), [[0, 0, 0], [1, 1, 1], [1, 2, 2]])
     for to in ("d3rlpy", "rllib"):
@@ -129,7 +130,7 @@ def test_parts_of_an_observation_for_d3rlpy(parts, tmp_path):
 def test_discounts_that_d3rlpy_cannot_use_are_reported(tmp_path, tables):
     build(tmp_path / "data", [row | {"discount": 0.5} for row in steps(4)], tables=tables)
     with pytest.warns(UserWarning, match="other discounts are not used"):
-        d3rlpy_episodes(rlprep.load(tmp_path / "data"))
+        d3rlpy_episodes(stored_of(rlprep.load(tmp_path / "data")))
     if "episodes" in tables:
         assert "logged discount below 1" in " ".join(export(tmp_path / "data", tmp_path / "out", "rllib").notices)
 
@@ -142,7 +143,7 @@ def test_several_observed_columns_become_one_vector(tmp_path):
     assert [[row["obs"][at] for at in (0, 1, 3)] for row in table.to_pylist()] == [
         [7, 8, t.as_py()] for t in table["t"]
     ]
-    for episode in d3rlpy_episodes(rlprep.load(tmp_path / "data")):
+    for episode in d3rlpy_episodes(stored_of(rlprep.load(tmp_path / "data"))):
         assert episode.observations[:, 1:].tolist() == [[at, 7, 8] for at in range(len(episode.actions))]
 
 
@@ -159,7 +160,7 @@ def test_encoded_images_are_handed_over_as_pixels(built, tmp_path):
     spec = {"input": {"path": built["pixels"]}, "output": {"path": tmp_path / "data", "images": "encoded"}}
     rlprep.build(spec | {"checks": {"enabled": False}})
     data = rlprep.load(tmp_path / "data")
-    assert logs.of_d3rlpy(d3rlpy_episodes(data)) == logs.transitions("pixels")
+    assert logs.of_d3rlpy(d3rlpy_episodes(stored_of(data))) == logs.transitions("pixels")
     assert np.array_equal(*(np.stack(each.to_pandas()["next_seen"].tolist()) for each in (plain, data)))
     batch = next(rlprep.mix([plain, data]).batches(2 * len(data)))
     assert batch.seen[batch.source == 0].sum() == batch.seen[batch.source == 1].sum()
@@ -175,7 +176,7 @@ def test_joined_rows_that_do_not_chain_stay_apart(tmp_path):
     numbered = [row | {"mdp_id": "a", "sequence_number": at} for at, row in enumerate(rows)]
     for name, log in {"anonymous": rows, "numbered": numbered}.items():
         data = rlprep.load(build(tmp_path / name, log, episodes={"joined": True}))
-        found = [each[:5] for each in logs.of_d3rlpy(d3rlpy_episodes(data))]
+        found = [each[:5] for each in logs.of_d3rlpy(d3rlpy_episodes(stored_of(data)))]
         assert found == [logs.row(now, 0, now, then, then == 7, False)[:5] for now, then in pairs]
         notices = " ".join(export(tmp_path / name, tmp_path / f"{name}-out", "rllib").notices)
         assert ("even if the step logged another" in notices) == (name == "numbered")
@@ -184,10 +185,10 @@ def test_joined_rows_that_do_not_chain_stay_apart(tmp_path):
 def test_what_d3rlpy_cannot_take_is_refused(tmp_path):
     several = build(tmp_path / "n", steps(4), tables=["transitions"], returns={"n_step": 3})
     with pytest.raises(InputError, match="needs single steps"):
-        d3rlpy_episodes(rlprep.load(several))
+        d3rlpy_episodes(stored_of(rlprep.load(several)))
     texts = build(tmp_path / "open", steps(4), actions={"open": True})
     with pytest.raises(InputError, match="kind 'open'"):
-        d3rlpy_episodes(rlprep.load(texts))
+        d3rlpy_episodes(stored_of(rlprep.load(texts)))
     with pytest.raises(InputError, match="RLlib takes one action id"):
         export(texts, tmp_path / "out", "rllib")
 
@@ -209,6 +210,6 @@ def test_an_id_that_returns_on_a_later_day_is_another_trajectory(tmp_path):
     rows = [flip("A", t, reward=day, timestamp=time_on(day, t)) for day in (1, 4) for t in range(3)]
     rows += [flip(f"B{day}", 0, reward=9, timestamp=time_on(day)) for day in (2, 3)]
     days = nightly(tmp_path, rows, ["transitions"], 4, episodes={"idle_timeout": "2h", "memory": "1d"})
-    rows, is_last = _by_episode(rlprep.load(days), None, {})
+    rows, is_last = _by_episode(stored_of(rlprep.load(days)), None, {})
     assert (rows.reward.tolist(), np.flatnonzero(is_last).tolist()) == ([1, 1, 1, 4, 4, 4, 9, 9], [2, 5, 6, 7])
-    assert [len(each.actions) for each in d3rlpy_episodes(rlprep.load(days))] == [3, 3, 1, 1]
+    assert [len(each.actions) for each in d3rlpy_episodes(stored_of(rlprep.load(days)))] == [3, 3, 1, 1]
