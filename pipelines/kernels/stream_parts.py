@@ -5,7 +5,7 @@ import re
 import pyarrow as pa
 import pyarrow.compute as pc
 
-_NUMBER = r"#-?[0-9]*$"
+_NUMBER = r"#-?[0-9]*"
 
 
 def part_names(streams: pa.Array, numbers: pa.Array) -> pa.Array:
@@ -14,9 +14,9 @@ def part_names(streams: pa.Array, numbers: pa.Array) -> pa.Array:
 
 def streams_of(names: pa.Array) -> pa.Array:
     """Return the stream of each part. Any other id stays as it is, even if it has a # of its own."""
-    return pc.replace_substring_regex(names, _NUMBER, "")
+    return pc.replace_substring_regex(names, f"{_NUMBER}$", "")
 
 
 def stream_of(name: str) -> str:
     """Do the same for one id. Arrow would compile the pattern again for each."""
-    return re.sub(_NUMBER, "", name)
+    return re.sub(rf"{_NUMBER}\Z", "", name)  # Python's $ also matches before a last newline
