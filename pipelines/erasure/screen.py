@@ -70,7 +70,8 @@ class ForgottenScreen(Screen):
         forgotten, logged = self.censor.forgotten, self._logged_ids(bucket)
         rows, rewards = bucket.rows, bucket.rewards
         has_value = np.bincount(rows.episode[rows.has(MARK)], minlength=len(bucket.ids)) > 0
-        goes = has_value | self._are_named(bucket)
+        is_named = self.censor.logged_ids(logged)
+        goes = has_value | is_named | self._named_parts(bucket)
         goes |= self._named_after_a_value(logged, np.bincount(rows.episode, minlength=len(goes)) == 0)
         if self.today:
             goes |= forgotten.episodes.has(bucket.ids)
@@ -92,7 +93,8 @@ class ForgottenScreen(Screen):
             keys = (without_nulls(steps[name]) for name in steps.columns if name.startswith("key."))
             stats.forgotten = {("episodes", each) for each in episodes}
             stats.forgotten |= {("keys", each) for own in keys for each in forgotten.keys.hashes_of(own)}
-        return self._with_places(rest, bucket, np.bincount(steps.episode, minlength=len(goes)) > 0), stats
+        had_steps = np.bincount(steps.episode, minlength=len(goes)) > 0
+        return self._with_places(rest, bucket, had_steps & ~is_named), stats
 
     def tokens(self, tokens: Tokens) -> Tokens:
         """Return the tokens without the forgotten values that other episodes have among their features or actions."""
@@ -113,9 +115,9 @@ class ForgottenScreen(Screen):
     def _logged_ids(self, bucket: Bucket) -> pa.Array:
         return bucket.ids
 
-    def _are_named(self, bucket: Bucket) -> Flags:
-        """Mark the episodes whose id has been forgotten."""
-        return self.censor.logged_ids(self._logged_ids(bucket))
+    def _named_parts(self, bucket: Bucket) -> Flags:
+        """Mark the episodes that were forgotten as STREAM#NUMBER, which only a stream has."""
+        return np.zeros(len(bucket.ids), bool)
 
     def _with_places(self, rest: Bucket, bucket: Bucket, gone: Flags) -> Bucket:
         """Add to the rest of a bucket what later days must know of the episodes that have gone, which is nothing."""

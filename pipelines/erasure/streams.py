@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from rlprep.arrays import keep
 from rlprep.pipelines.erasure.carried import CarriedRows
 from rlprep.pipelines.erasure.censor import Censor
-from rlprep.pipelines.erasure.files import Erased, read_whole, stored_ids
+from rlprep.pipelines.erasure.files import Erased, read_whole
 from rlprep.pipelines.erasure.hashes import ID
 from rlprep.pipelines.erasure.screen import ForgottenScreen, only
 from rlprep.pipelines.erasure.seen import NAMELESS, write_entries
@@ -69,15 +69,14 @@ class StreamScreen(ForgottenScreen):
     def _logged_ids(self, bucket: Bucket) -> pa.Array:
         return bucket.episodes.logged_ids
 
-    def _are_named(self, bucket: Bucket) -> Flags:
-        return super()._are_named(bucket) | self.censor.forgotten.of(ID).has(bucket.ids)
+    def _named_parts(self, bucket: Bucket) -> Flags:
+        return self.censor.forgotten.of(ID).has(bucket.ids)
 
     def _with_places(self, rest: Bucket, bucket: Bucket, gone: Flags) -> Bucket:
         if not self.stores_seen_rows:
             return rest
         streams = self._logged_ids(bucket)
-        is_part = gone & ~self.censor.logged_ids(streams)
-        is_part &= ~among(streams, strings(self.censor.mentioning(keep(streams, is_part).unique().to_pylist())))
+        is_part = gone & ~among(streams, strings(self.censor.mentioning(keep(streams, gone).unique().to_pylist())))
         own, none = replace(only(bucket, is_part), tables={}), np.zeros(0, np.int64)
         reached = {"through": np.full(len(own.ids), HIGHEST)}
         places = pa.table(_nameless(SeenRows(own, self.today).entries(reached, none, none.view(np.uint64))))
@@ -85,7 +84,8 @@ class StreamScreen(ForgottenScreen):
 
 
 def erase_seen_parts(into: Publication, target: Target, censor: Censor, shard: Shard) -> Erased:
-    ids, table = plain(stored_ids(into.folder, shard)), blocks.load(read_whole(into.folder, shard))
+    table = blocks.load(read_whole(into.folder, shard))
+    ids = plain(table["id"])
     goes = target.names(ids)
     rest = keep(table, ~goes & ~_of_forgotten_streams(target, censor, plain(table["stream"]), ids))
     if len(rest) == len(table):
